@@ -51,7 +51,7 @@ def test_the_model_is_left_as_it_was():
         ((9, 30), (1, 1), {}),
         ((4, 5, 90), 7, {"dims": 1}),
         ((20, 21, 22), (5, 9, 6), {"dims": 3, "bilinear": True, "norm": "batch"}),
-        ((300, 1000), None, {}),
+        ((900, 1200), None, {}),
     ],
 )
 def test_no_seams_in_any_dimension_or_tile(shape, tile, options):

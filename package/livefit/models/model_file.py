@@ -1,6 +1,7 @@
 """One safetensors file that holds a model's weights, scaling, architecture and axes."""
 
 import json
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +19,27 @@ FORMAT_VERSION = 1
 # The models that a description builds. Stored files use these names: never drop one.
 _BUILT_IN: dict[str, type[Autoencoder | UNet]] = {"Autoencoder": Autoencoder, "UNet": UNet}
 
+_Layers = tuple[list[tuple[str, str]], set[str]]
+
 
 def describe_model(model: nn.Module) -> dict[str, Any]:
     """The model's class, and its `arguments` if they alone build it again."""
     description: dict[str, Any] = {"class": type(model).__name__, "arguments": None}
-    if type(model) in _BUILT_IN.values() and _is_as_built(model):
+    if is_as_built(model):
         description["arguments"] = model.arguments
     return description
+
+
+def is_as_built(model: Any) -> bool:
+    """Whether it is one of our own models, and no layer has been swapped or added."""
+    if type(model) not in _BUILT_IN.values() or model.arguments is None:
+        return False
+    shape = {**model.arguments, "learning_rate": 0, "optimizer": None}
+    return _layers(model) == _layers_as_built(type(model).__name__, json.dumps(shape, default=int))
+
+
+def has_hooks(model: nn.Module) -> bool:
+    return any(each._forward_hooks or each._forward_pre_hooks for each in model.modules())
 
 
 def build_model(description: dict[str, Any], weights: dict[str, Tensor]) -> nn.Module:
@@ -90,9 +105,12 @@ def _blank(name: str, arguments: dict[str, Any]) -> nn.Module:
         return _BUILT_IN[name](**arguments)
 
 
-def _is_as_built(model: Any) -> bool:
-    """False once a layer has been swapped or added."""
-    if model.arguments is None:
-        return False
-    fresh = _blank(type(model).__name__, {**model.arguments, "loss_fn": model.loss_fn})
-    return repr(fresh) == repr(model) and fresh.state_dict().keys() == model.state_dict().keys()
+@lru_cache(16)
+def _layers_as_built(name: str, arguments: str) -> _Layers:
+    return _layers(_blank(name, json.loads(arguments)))
+
+
+def _layers(model: nn.Module) -> _Layers:
+    """All but the loss, which is no part of a description."""
+    parts = [(name, repr(part)) for name, part in model.named_children() if name != "loss_fn"]
+    return parts, {key for key in model.state_dict() if not key.startswith("loss_fn.")}

@@ -1,6 +1,6 @@
 """A U-Net for regression, which takes and gives raw amplitudes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -80,8 +80,7 @@ class UNet(Supervised):
         return {**asdict(self.config), **training}
 
     def forward(self, inputs: Tensor) -> Tensor:
-        self._check("inputs", inputs.shape, self.config.n_channels, "n_channels")
-        return self.target_scaling.undo(self.network(self.input_scaling(inputs)))
+        return self._in_raw_units(self.network, inputs)
 
     def loss(self, prediction: Tensor, target: Tensor) -> Tensor:
         """The loss in scaled units, where gradients have the same size for any survey."""
@@ -117,6 +116,10 @@ class UNet(Supervised):
             return optimizer
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, WarmUpAndDecay(self.trainer))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def _in_raw_units(self, network: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+        self._check("inputs", inputs.shape, self.config.n_channels, "n_channels")
+        return self.target_scaling.undo(network(self.input_scaling(inputs)))
 
     def _check(self, what: str, shape: Sequence[int], channels: int, option: str) -> None:
         dims = self.config.dims

@@ -27,19 +27,26 @@ class UNetNetwork(nn.Module):
             _pair_filters(next(self.encoders.parameters()))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        space = inputs.shape[2:]
-        padding: list[int] = []
-        for size, cell in zip(space, self.config.alignment, strict=True):
-            padding = [0, -size % cell, *padding]
-        features = nn.functional.pad(inputs, padding)
-
-        skips = []
-        for level, encoder in enumerate(self.encoders):
-            features = encoder(self.pool(features) if level else features)
+        features, skips = self.padded(inputs), []
+        for level in range(len(self.encoders)):
+            features = self.encode(level, features)
             skips.append(features)
         for level in reversed(range(self.config.depth)):
-            features = self.decoders[level](torch.cat([skips[level], self.ups[level](features)], 1))
-        return self.head(features)[(..., *map(slice, space))]
+            features = self.decode(level, skips[level], features)
+        return self.head(features)[(..., *map(slice, inputs.shape[2:]))]
+
+    def padded(self, inputs: Tensor) -> Tensor:
+        """To whole cells of the deepest level."""
+        padding: list[int] = []
+        for size, cell in zip(inputs.shape[2:], self.config.alignment, strict=True):
+            padding = [0, -size % cell, *padding]
+        return nn.functional.pad(inputs, padding)
+
+    def encode(self, level: int, above: Tensor) -> Tensor:
+        return self.encoders[level](self.pool(above) if level else above)
+
+    def decode(self, level: int, skip: Tensor, below: Tensor) -> Tensor:
+        return self.decoders[level](torch.cat([skip, self.ups[level](below)], 1))
 
 
 def _layer(kind: str, config: UNetConfig) -> type[nn.Module]:

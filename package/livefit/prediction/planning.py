@@ -10,13 +10,16 @@ from torch import nn
 from livefit.arrays.lazy import LazyArray
 from livefit.arrays.sections import Sections
 from livefit.errors import OptionError
+from livefit.models.model_file import has_hooks, is_as_built
 from livefit.models.unet import UNet
+from livefit.prediction.banding import BandedUNet
 from livefit.prediction.blending import BlendedAxis, stride_of
 from livefit.prediction.predictor import Predictor
 from livefit.prediction.tiling import Axis, HaloAxis, Tiling, tile_within
 
 # Samples in one call of the model. The default U-Net takes about 600 bytes for each.
 _CPU_VALUES, _GPU_VALUES = 2**18, 2**20
+_BANDED_VALUES = 2**20  # in bands, it takes about 200
 _WHOLE_SECTIONS_UP_TO = 2**22
 _BLENDED_TILE = {1: 2**14, 2: 512, 3: 64}
 _BLENDED_AT_ONCE = 2**24
@@ -34,7 +37,9 @@ def plan(
     space, values = sections.space[-dims:], _GPU_VALUES if gpu else _CPU_VALUES
     # Instance and group norms take statistics of all that they are shown, so no halo is enough.
     if isinstance(network, UNet) and network.config.norm not in ("instance", "group"):
-        axes = _with_halo(network, space, sizes, values)
+        is_banded = not gpu and _is_plain(network)
+        axes = _with_halo(network, space, sizes, _BANDED_VALUES if is_banded else values)
+        network = BandedUNet(network) if is_banded else network
     elif sizes is None and math.prod(space) <= _WHOLE_SECTIONS_UP_TO:
         axes = [HaloAxis(size, size) for size in space]
     else:
@@ -42,6 +47,12 @@ def plan(
     if takes_traces:
         axes.insert(0, HaloAxis(sections.space[0], max(1, values // axes[0].step)))
     return Predictor(network, Tiling(sections.count, axes, values), dims), sections
+
+
+def _is_plain(network: UNet) -> bool:
+    """Bands go around `forward`, so they need one that nobody has changed, hooked or compiled."""
+    is_replaced = ("forward" in vars(part) or part._compiled_call_impl for part in network.modules())
+    return is_as_built(network) and not has_hooks(network) and not any(is_replaced)
 
 
 def _expectations(network: nn.Module, source: LazyArray, tile: Any) -> tuple[int, int | None]:

@@ -17,7 +17,7 @@ from livefit.datasets.base import Subset
 from livefit.datasets.field_windows import WindowReader
 from livefit.models.autoencoder import Autoencoder
 from livefit.models.metrics import RegressionScores
-from livefit.models.model_file import describe_model
+from livefit.models.model_file import describe_model, has_hooks
 from livefit.models.scaling import Scaling
 from livefit.models.supervised import Supervised
 from livefit.models.unet import UNet
@@ -132,5 +132,5 @@ def _is_untouched(model: Supervised | Autoencoder) -> bool:
         vars(model).keys() <= plain
         and dict(model.named_children()).keys() <= parts
         and all(each.requires_grad and each.dtype == torch.float32 for each in model.parameters())
-        and not any(each._forward_hooks or each._forward_pre_hooks for each in model.modules())
+        and not has_hooks(model)
     )
