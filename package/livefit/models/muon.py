@@ -1,6 +1,7 @@
 """Muon for convolutions, which torch's own does not take."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, final
 
@@ -29,35 +30,53 @@ class Muon(torch.optim.Optimizer):
         loss = closure() if closure else None
         with torch.no_grad():
             for group in self.param_groups:
-                for weight in group["params"]:
-                    if weight.grad is not None:
-                        self._move(weight, weight.grad, group["lr"], group["momentum"])
+                self._step_group(group["params"], group["lr"], group["momentum"])
         return loss
 
-    def _move(self, weight: Tensor, gradient: Tensor, rate: float, momentum: float) -> None:
-        state = self.state[weight]
-        if not state:
-            state.update(step=0, mean=torch.zeros_like(weight))
-        state["step"] += 1
-        mean = state["mean"].lerp_(gradient, 1 - momentum)
-        if weight.ndim > 1 and min(weight.shape[:2]) > 1:
-            matrix = gradient.lerp(mean, momentum).reshape(len(weight), -1)
-            size = _ADAM_RMS * math.sqrt(max(matrix.shape))
-            weight.sub_(_orthogonalised(matrix).reshape(weight.shape), alpha=rate * size)
-            return
-        squares = state.setdefault("squares", torch.zeros_like(weight))
-        squares.lerp_(gradient.square(), 1 - _SQUARES_DECAY)
-        unbiasing = math.sqrt(1 - _SQUARES_DECAY ** state["step"]) / (1 - momentum ** state["step"])
-        weight.addcdiv_(mean, squares.sqrt() + 1e-12, value=-rate * unbiasing)
+    def _step_group(self, weights: list[Tensor], rate: float, momentum: float) -> None:
+        layers: defaultdict[Any, list[tuple[Tensor, Tensor]]] = defaultdict(list)
+        for weight in weights:
+            if (gradient := weight.grad) is None:
+                continue
+            state = self.state[weight]
+            if not state:
+                state.update(step=0, mean=torch.zeros_like(weight))
+            state["step"] += 1
+            mean = state["mean"].lerp_(gradient, 1 - momentum)
+            if weight.ndim > 1 and min(weight.shape[:2]) > 1:
+                matrix = gradient.lerp(mean, momentum).reshape(len(weight), -1)
+                layers[min(matrix.shape), matrix.dtype, matrix.device].append((weight, matrix))
+            else:
+                _move_as_adam(weight, gradient, state, rate, momentum)
+        for alike in layers.values():
+            directions = _orthogonalised([matrix for _, matrix in alike])
+            for (weight, _), direction in zip(alike, directions, strict=True):
+                size = _ADAM_RMS * math.sqrt(max(direction.shape))
+                weight.sub_(direction.reshape(weight.shape), alpha=rate * size)
 
 
-def _orthogonalised(matrix: Tensor) -> Tensor:
-    if len(matrix) > matrix.shape[1]:
-        return _orthogonalised(matrix.T).T
+def _move_as_adam(
+    weight: Tensor, gradient: Tensor, state: dict[str, Any], rate: float, momentum: float
+) -> None:
+    squares = state.setdefault("squares", torch.zeros_like(weight))
+    squares.lerp_(gradient.square(), 1 - _SQUARES_DECAY)
+    unbiasing = math.sqrt(1 - _SQUARES_DECAY ** state["step"]) / (1 - momentum ** state["step"])
+    weight.addcdiv_(state["mean"], squares.sqrt() + 1e-12, value=-rate * unbiasing)
+
+
+def _orthogonalised(matrices: list[Tensor]) -> list[Tensor]:
+    """Matrices whose shorter sides are equal iterate as one batch, on their Gram matrices."""
     linear, cubic, quintic = _COEFFICIENTS
-    matrix = matrix / (matrix.norm() + 1e-20)
+    wide = [each.T if len(each) > each.shape[1] else each for each in matrices]
+    # A Gram matrix squares the range of the values, which is too much for 16 bits.
+    wide = [each.to(torch.promote_types(each.dtype, torch.float32)) for each in wide]
+    grams = torch.stack([each @ each.T for each in wide])
+    squares = grams.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + 1e-36
+    identity = torch.eye(grams.shape[1], dtype=grams.dtype, device=grams.device)
+    grams, products = grams / squares, identity * squares.rsqrt()
     for _ in range(_ITERATIONS):
-        gram = matrix @ matrix.T
-        factor = torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic)
-        matrix = torch.addmm(matrix, factor, matrix, beta=linear)
-    return matrix
+        factors = torch.baddbmm(grams, grams, grams, beta=cubic, alpha=quintic)
+        factors.add_(identity, alpha=linear)
+        grams, products = factors @ grams @ factors, factors @ products
+    turned = (product @ each for product, each in zip(products, wide, strict=True))
+    return [a if a.shape == b.shape else a.T for a, b in zip(turned, matrices, strict=True)]

@@ -15,18 +15,21 @@ class WarmUpAndDecay:
     """The factor for `LambdaLR`. The run ends with its steps or its `max_time`, if sooner."""
 
     # LambdaLR stores a callable's __dict__ in checkpoints, and a longer run needs a new total.
-    __slots__ = ("__dict__", "_timer", "_total")
+    __slots__ = ("__dict__", "_seconds", "_timer", "_total")
 
     def __init__(self, trainer: Trainer) -> None:
         steps = trainer.estimated_stepping_batches
         self._total = steps if steps > 0 else math.inf
         callbacks = trainer.callbacks  # type: ignore[attr-defined]
         self._timer = next((each for each in callbacks if isinstance(each, Timer)), None)
+        self._seconds = 0.0
+        if self._timer and (left := self._timer.time_remaining()) is not None:
+            self._seconds = self._timer.time_elapsed() + left
 
     def __call__(self, step: int) -> float:
         done = step / self._total
-        if self._timer and (left := self._timer.time_remaining()) is not None:
-            elapsed = self._timer.time_elapsed()
-            done = max(done, elapsed / max(elapsed + left, 1e-9))
+        if self._timer and self._seconds > 0:
+            done = max(done, 1 - (self._timer.time_remaining() or 0) / self._seconds)
         warm_up = (step + 1) / min(_WARM_UP * self._total, _WARM_UP_STEPS_AT_MOST)
+        warm_up = max(warm_up, done / _WARM_UP)  # a run of seconds may have under 100 steps
         return max(0.0, min(warm_up, 1.0, (1 - done) / _DECAY))

@@ -3,7 +3,9 @@
 from datetime import timedelta
 from typing import Any, final
 
+from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Timer
+from lightning.pytorch.trainer.states import RunningStage
 
 
 @final
@@ -13,6 +15,21 @@ class Clock(Timer):
     def __init__(self, max_time: Any) -> None:
         is_seconds = isinstance(max_time, int | float)
         super().__init__(timedelta(seconds=max_time) if is_seconds else max_time, verbose=False)
+        self.agreed: float | None = None
+        """Rank 0's time as several ranks last heard it, so that they decay and end as one."""
 
     def discount(self, seconds: float) -> None:
         self._offset -= seconds  # type: ignore[assignment]
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self.agreed = self.time_elapsed() if trainer.world_size > 1 else None
+        super().on_train_start(trainer, module)
+
+    def time_remaining(self, stage: str = RunningStage.TRAINING) -> float | None:
+        if self.agreed is None or self._duration is None:
+            return super().time_remaining(stage)
+        return self._duration - self.agreed
+
+    def _check_time_remaining(self, trainer: Trainer) -> None:
+        """Lightning's would broadcast at each step, which on a GPU forces a sync."""
+        trainer.should_stop |= (self.time_remaining() or 0) <= 0

@@ -14,7 +14,7 @@ from lightning.pytorch.callbacks import Checkpoint
 from livefit.models.supervised import Supervised
 from livefit.rank.checkpoint_file import CheckpointFiles, read_checkpoint
 from livefit.rank.clock import Clock
-from livefit.rank.group import Group, RankStrategy
+from livefit.rank.group import Group
 from livefit.rank.job import Job, load_job
 from livefit.rank.loading import make_loader
 from livefit.rank.preparing import Preparing
@@ -26,6 +26,7 @@ from livefit.rank.seeding import seed_all
 from livefit.rank.settings import Settings
 from livefit.rank.steering import Steering, Stopped
 from livefit.rank.stepping import Stepping
+from livefit.rank.strategy import RankStrategy
 from livefit.rank.tensorboard import TensorBoard
 from livefit.runs.attempt import Attempt
 from livefit.runs.directory import RunDirectory
@@ -71,10 +72,10 @@ class _Session:
     def fit(self) -> tuple[State, str]:
         directory, recorder, settings = self.directory, self.recorder, self.settings
         checkpoint, start, hand_rate = self._starting_point()
-        steering = Steering(directory, settings, self.group, recorder, hand_rate)
+        steering = Steering(directory, settings, self.group, recorder, self.clock, hand_rate)
         stepping = Stepping(recorder, settings.seed)
         previewing = Previewing(directory.previews, stepping.discount)
-        steering.on_pause, steering.on_delay = self.clock.discount, stepping.discount
+        steering.on_delay = stepping.discount
         preparing = Preparing(recorder, settings.seed, resumes=checkpoint is not None)
         leader_only = [previewing] if self.group.rank == 0 else []
         trainer = self._trainer([steering, preparing, *leader_only, stepping, self.clock])

@@ -10,7 +10,6 @@ import psutil
 import torch
 import torch.distributed as dist
 from lightning.pytorch.plugins.environments import ClusterEnvironment
-from lightning.pytorch.strategies import DDPStrategy
 
 from livefit.rank.link import watch_link
 from livefit.runs.attempt import Attempt
@@ -29,16 +28,14 @@ class Group(ClusterEnvironment):
         if self.size > 1:
             self._meet(attempt)
 
-    def from_leader(self, items: list[Any]) -> list[Any]:
-        """Rank 0's list on every rank. An empty one costs a single small message."""
-        if self.size == 1:
-            return items
-        count = torch.tensor([len(items)])
-        dist.broadcast(count, 0, self._side)
-        shared = items if self.rank == 0 else [None] * int(count)
+    def from_leader(self, items: list[Any], *numbers: float) -> tuple[list[Any], list[float]]:
+        """Rank 0's items and numbers on every rank. With no items, it is one small message."""
+        header = torch.tensor([len(items), *numbers], dtype=torch.float64)
+        dist.broadcast(header, 0, self._side)
+        shared = items if self.rank == 0 else [None] * int(header[0])
         if shared:
             dist.broadcast_object_list(shared, 0, self._side)
-        return shared
+        return shared, header[1:].tolist()
 
     def gather(self, item: Any) -> list[Any]:
         """Every rank's item, on every rank."""
@@ -128,13 +125,3 @@ class Group(ClusterEnvironment):
 def _interface_of(ip: str) -> str | None:
     interfaces = psutil.net_if_addrs().items()
     return next((name for name, own in interfaces if any(a.address == ip for a in own)), None)
-
-
-@final
-class RankStrategy(DDPStrategy):
-    def reduce(self, tensor: Any, group: Any = None, reduce_op: Any = "mean") -> Any:
-        # Lightning rounds the mean of whole numbers down, which miscounts 7 samples on 2 ranks.
-        is_whole = isinstance(tensor, torch.Tensor) and not tensor.is_floating_point()
-        if is_whole and reduce_op in ("mean", "avg"):
-            tensor = tensor.float()
-        return super().reduce(tensor, group, reduce_op)

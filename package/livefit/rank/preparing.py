@@ -5,6 +5,7 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any, final
 
+import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch.utils.data import IterableDataset
 
@@ -37,6 +38,9 @@ class Preparing(Callback):
                 dataset = list(islice(dataset, 64))
             if dataset is not None:
                 module.fit_scaling(dataset)
+            if trainer.world_size > 1:  # ranks with their own files have fitted other scalings
+                for each in (*module.input_scaling.buffers(), *module.target_scaling.buffers()):
+                    torch.distributed.broadcast(each, 0)
         self._recorder.event("started", notice=self._recorder.notice)
         self._recorder.report(now=True)
 

@@ -9,7 +9,9 @@ from typing import Any, final
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from livefit.errors import RunError
+from livefit.rank.clock import Clock
 from livefit.rank.group import Group
+from livefit.rank.polls import Polls
 from livefit.rank.recorder import Recorder
 from livefit.rank.resuming import ResumingEpochLoop
 from livefit.rank.settings import Settings
@@ -38,28 +40,30 @@ class Steering(Callback):
         settings: Settings,
         group: Group,
         recorder: Recorder,
+        clock: Clock,
         hand_rate: float | None,
     ) -> None:
         self._directory, self._settings = directory, settings
-        self._group, self._recorder = group, recorder
+        self._group, self._recorder, self._clock = group, recorder, clock
+        self._polls = Polls()
         self._hand_rate = hand_rate
         self._saved = time.monotonic()
         self._paused_since: float | None = None
         self._validation_polls = 0
         self._best = min(directory.checkpoints.scores().values(), default=math.inf)
-        self.on_pause: Callable[[float], None] = lambda seconds: None
         self.on_delay: Callable[[float], None] = lambda seconds: None
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.current_epoch > self.loop.start.epoch:
             self._save(trainer)
         if not self.loop.batches_done():
+            self._polls.start_over()
             self._steer(trainer)
 
     def on_train_batch_start(
         self, trainer: Trainer, module: LightningModule, batch: Any, number: int
     ) -> None:
-        if number and number % trainer.accumulate_grad_batches == 0:
+        if number and number % trainer.accumulate_grad_batches == 0 and self._polls.is_due():
             self._steer(trainer)
         self._hold_rate(trainer)
 
@@ -77,6 +81,9 @@ class Steering(Callback):
             self._validation_polls -= 1
             self._steer(trainer)
 
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self._polls.start_over()  # a best score is saved before the weights move on
+
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         self._save(trainer)
 
@@ -89,13 +96,22 @@ class Steering(Callback):
     def _steer(self, trainer: Trainer) -> None:
         start = time.monotonic()
         while True:
-            for command in self._group.from_leader(self._poll()):
+            for command in self._agree_on(self._poll()):
                 self._obey(trainer, command)
             if self._paused_since is None:
                 break
             # Every rank keeps asking: one that slept alone would time the others out.
             time.sleep(_POLL_SECONDS)
         self.on_delay(time.monotonic() - start)
+
+    def _agree_on(self, commands: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Rank 0's commands. With them come its time, and when to ask again."""
+        if self._group.size > 1:
+            paused = 0 if self._paused_since is None else time.monotonic() - self._paused_since
+            numbers = self._clock.time_elapsed() - paused, self._polls.propose_gap()
+            commands, (self._clock.agreed, gap) = self._group.from_leader(commands, *numbers)
+            self._polls.agree(int(gap))
+        return commands
 
     def _poll(self) -> list[dict[str, Any]]:
         now, settings = time.monotonic(), self._settings
@@ -124,7 +140,7 @@ class Steering(Callback):
             self._save(trainer)
             self._paused_since, recorder.state = time.monotonic(), State.PAUSED
         elif name in ("resume", "stop") and self._paused_since is not None:
-            self.on_pause(time.monotonic() - self._paused_since)
+            self._clock.discount(time.monotonic() - self._paused_since)
             self._paused_since, self._saved = None, time.monotonic()
             recorder.state = State.RUNNING if name == "resume" else State.PAUSED
         if name in ("checkpoint", "stop"):

@@ -1,0 +1,27 @@
+"""Lightning's DDP, with one correction and less to send at each step."""
+
+from typing import Any, final
+
+import torch
+from lightning.pytorch.strategies import DDPStrategy
+from torch import nn
+
+from livefit.models.unet import UNet
+
+
+@final
+class RankStrategy(DDPStrategy):
+    def _setup_model(self, model: nn.Module) -> Any:
+        wrapped = super()._setup_model(model)
+        # DDP sends all buffers before each step. A U-Net's scaling is sent once, when it is fitted.
+        names = (name.partition(".")[0] for name, _ in model.named_buffers())
+        if isinstance(model, UNet) and set(names) <= {"input_scaling", "target_scaling"}:
+            wrapped.broadcast_buffers = False
+        return wrapped
+
+    def reduce(self, tensor: Any, group: Any = None, reduce_op: Any = "mean") -> Any:
+        # Lightning rounds the mean of whole numbers down, which miscounts 7 samples on 2 ranks.
+        is_whole = isinstance(tensor, torch.Tensor) and not tensor.is_floating_point()
+        if is_whole and reduce_op in ("mean", "avg"):
+            tensor = tensor.float()
+        return super().reduce(tensor, group, reduce_op)
