@@ -26,7 +26,7 @@ from livefit.arrays.scores import r_squared
 from livefit.cli.demo_job import SYNTHETIC_SHAPE, demo_data, demo_trainer
 
 MARK, TRACES = 0.99, 128
-BUDGETS = (1, 1.25, 1.5, 1.75, 2, 2.5, 3, 4, 6, 9, 15, 30, 60)
+BUDGETS = (1, 1.25, 1.5, 1.75, 2, 2.25, 2.5, 2.75, 3, 3.5, 4, 5, 6, 9, 15, 30, 60)
 PEERS: dict[str, tuple[Callable[[], torch.nn.Module], tuple[int, ...], int]] = {
     "MONAI's BasicUNet": (lambda: BasicUNet(2, 1, 1), (32, 256), 1),
     "the classic U-Net": (lambda: lf.UNet(**CLASSIC).network, (16, 256), 1),
@@ -107,13 +107,15 @@ if __name__ == "__main__":
     parser.add_argument("surveys", nargs="+", type=read)
     given = parser.parse_args()
     cluster, sections = lf.Cluster.local(use_gpu=False), lf.synthetic_survey(SYNTHETIC_SHAPE)
-    seconds = [ours(sections, given.surveys, seed) for seed in range(3)]
+    seconds, results = [], {}
+    for seed, name in enumerate(PEERS):  # in turns
+        seconds.append(ours(sections, given.surveys, seed))
+        results[name] = peer(name, sections, given.surveys, given.cap)
     cluster._shutdown_if_unshared()
     print(
         f"\nSeconds of training to R² {MARK}\n  livefit, three seeds: {spread(seconds)}", flush=True
     )
-    for name in PEERS:
-        result = peer(name, sections, given.surveys, given.cap)
+    for name, result in results.items():
         more = "over " * (result.best < MARK)
         print(
             f"  {name}: {more}{result.seconds:.0f} (R² {result.best:.4f}), so livefit is "

@@ -70,7 +70,7 @@ def ranks() -> None:
     }
     show(
         "Samples per second, one thread a rank",
-        in_turns(rivals, 3),
+        in_turns(rivals, 5),
         {"torchrun": "0.9", "one rank": "1.6"},
     )
     torch.set_num_threads(threads)
@@ -109,7 +109,7 @@ def predict() -> None:
             (600, 1500, 0),
         )
     }
-    results = in_turns({name: partial(timed, name, *each) for name, each in settings.items()}, 3)
+    results = in_turns({name: partial(timed, name, *each) for name, each in settings.items()}, 5)
     show("Million samples predicted per second", results, dict.fromkeys(list(settings)[1:], "1.5"))
     print("  Worst error against the whole section, as a share of the peak:")
     for name, error in errors.items():

@@ -36,9 +36,9 @@ def save_zarr(path, arrays, version=3):
         group.create_array(name, data=values, chunks=(3, 7, 9)[: values.ndim])
 
 
-def save_zipped_zarr(path, arrays):
+def save_zipped_zarr(path, arrays, places=("folder",)):
     save_zarr(Path("folder"), arrays)
-    Path(shutil.make_archive("zipped", "zip", "folder")).rename(path)
+    Path(shutil.make_archive("zipped", "zip", *places)).rename(path)
 
 
 SAVERS = {
@@ -51,6 +51,7 @@ SAVERS = {
     "zarr 2": lambda *args: save_zarr(*args, version=2),
     "zarr 3": save_zarr,
     "zipped zarr": save_zipped_zarr,
+    "zarr zipped with its folder": lambda *args: save_zipped_zarr(*args, (".", "folder")),
 }
 
 
@@ -183,3 +184,13 @@ def test_bad_raw_options_name_the_remedy(options, message):
     VALUES.tofile("cube.bin")
     with pytest.raises(lf.LivefitError, match=message):
         lf.open_array("cube.bin", **options)
+
+
+def test_an_hdf5_file_that_only_links_to_another_opens_or_names_it():
+    save_hdf5("samples.h5", {"a": VALUES})
+    with h5py.File("link.h5", "w") as file:
+        file["survey"] = h5py.ExternalLink("samples.h5", "a")
+    np.testing.assert_array_equal(lf.open_array("link.h5"), VALUES)
+    Path("samples.h5").unlink()
+    with pytest.raises(lf.LivefitError, match="links to samples.h5, which is missing"):
+        lf.open_array("link.h5")

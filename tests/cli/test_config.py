@@ -161,3 +161,12 @@ def test_a_time_limit_lifts_the_default_limit_on_epochs():
 def test_a_config_from_a_newer_livefit_is_refused():
     with pytest.raises(lf.LivefitError, match="format 2.*Upgrade"):
         build(format=2)
+
+
+@pytest.mark.parametrize(
+    ("trainer", "epochs"),
+    [({"max_time": "none"}, 1), ({"max_steps": -1}, 1), ({"max_time": 5}, -1)],
+)
+def test_only_a_real_limit_lifts_that_on_epochs(trainer, epochs):
+    config = build(trainer=trainer | {"data_on_device": True}).config["trainer"]
+    assert (config["max_epochs"], config["data_on_device"]) == (epochs, True)

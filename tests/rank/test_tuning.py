@@ -6,7 +6,7 @@ import torch
 
 import livefit as lf
 from support.here import fit_here
-from support.toys import assert_same_weights
+from support.toys import Regressor, assert_same_weights, points
 
 
 def trained(patch, dims=2, **options):
@@ -31,10 +31,27 @@ def test_data_that_does_not_fit_is_loaded_as_usual(monkeypatch, caplog):
     assert "data_on_device is left out" in caplog.text
 
 
-def test_a_compiled_network_keeps_its_weights_and_their_names():
-    def backend(graph, inputs):
-        Path("compiled").touch()
-        return graph
+def noting_graphs(graph, inputs):
+    with Path("graphs").open("a") as file:
+        print(torch.is_grad_enabled(), file=file)
+    return graph
 
-    assert_same_weights(trained((8, 32), compile={"backend": backend}), trained((8, 32)), 1e-6)
-    assert Path("compiled").exists()
+
+def test_only_training_steps_are_compiled_and_the_weights_keep_their_names():
+    compiled = trained((8, 32), compile={"backend": noting_graphs})
+    assert_same_weights(compiled, trained((8, 32)), 1e-6)
+    assert Path("graphs").read_text().split() == ["True"] * 2  # the epoch's last batch is smaller
+
+
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # the compiler's own look at the loss
+def test_a_module_that_never_calls_its_forward_is_compiled_too():
+    class Direct(Regressor):
+        def training_step(self, batch, number):
+            self.log("own", loss := (self.net(batch[0]) - batch[1]).square().mean())
+            return loss
+
+    plain = fit_here(Direct(), points(8), batch_size=2)
+    compiled = fit_here(Direct(), points(8), batch_size=2, compile={"backend": noting_graphs})
+    assert Path("graphs").exists()
+    assert_same_weights(compiled.model(), plain.model(), 1e-6)
+    np.testing.assert_allclose(compiled.history()["own"], plain.history()["own"], rtol=1e-5)

@@ -97,3 +97,14 @@ def test_ranks_of_two_runs_on_two_workers_never_wait_for_each_other(monkeypatch)
         runs = list(pool.map(lambda trainer: trainer.start(points(4)), trainers))
     assert [run.wait(timeout=120).state for run in runs] == ["finished"] * 2
     cluster.shutdown()
+
+
+def test_ranks_decay_and_end_by_one_clock(cluster):
+    original = lf.synthetic_survey((8, 8, 16))
+    options = {"devices": 2, "max_time": 1.5, "callbacks": [TellStep()]}
+    trainer = lf.LightningTrainer(lf.UNet(width=4, depth=1), **options)
+    run = trainer.start(lf.PairedDataset(original, abs(original), (1, 4))).wait()
+    told = [(run.path / f"told-{rank}").read_text().splitlines() for rank in (0, 1)]
+    assert told[0] == told[1]
+    assert float(told[0][-1].split()[1]) < run.history()["lr"].max()
+    assert run.status.seconds >= 1.5

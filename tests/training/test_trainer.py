@@ -138,3 +138,12 @@ def test_ranks_share_the_callers_threads(cluster, monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     run = lf.LightningTrainer(Counting(), devices=2).start(points(2)).wait()
     assert run.history()["threads"].max() == 1
+
+
+def test_a_list_of_runs_shows_a_rising_score_as_it_is():
+    class Scored(Regressor):
+        def validation_step(self, batch, number):
+            self.log("val_acc", 0.25 * (self.current_epoch + 1))
+
+    fit_here(Scored(), points(2), points(2), max_epochs=3)
+    assert ">acc 0.75<" in lf.list_runs()._repr_html_()

@@ -87,7 +87,18 @@ def find_dataset(group: Any, key: str | None, container: str) -> str:
             if item.is_scale or item.dtype.kind not in "biuf":
                 labels.append(name)
 
+    def follow(name: str, link: Any) -> None:
+        if isinstance(link, h5py.ExternalLink):  # which visititems passes over
+            note(name, group.get(name))
+            if group.get(name) is None:
+                broken.append(link.filename)
+
+    broken: list[str] = []
     group.visititems(note)
+    if not shapes:
+        group.visititems_links(follow)
+    if broken and not shapes:
+        raise DataError(f"{container} only links to {broken[0]}, which is missing. Copy it too.")
     return choose_key(shapes, key, container, labels)
 
 

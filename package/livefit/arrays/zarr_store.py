@@ -19,8 +19,20 @@ MARKERS = ("zarr.json", ".zarray", ".zgroup")
 def is_zarr(path: Path) -> bool:
     if path.is_dir():
         return any((path / marker).is_file() for marker in MARKERS)
+    return _root_in_zip(path) is not None
+
+
+def _root_in_zip(path: Path) -> str | None:
+    """`zip -r` puts a store inside its folder, where zarr's own zips have it at the top."""
     with zipfile.ZipFile(path) as archive:
-        return not set(MARKERS).isdisjoint(archive.namelist())
+        places = (name.rpartition("/") for name in archive.namelist())
+        folders = {folder for folder, _, name in places if name in MARKERS}
+    tops = [folder for folder in folders if folder and "/" not in folder]
+    if "" in folders or len(tops) == 1:
+        return "" if "" in folders else tops[0]
+    if folders:
+        raise DataError(f"{path} holds several Zarr stores, or one deep inside. Unpack it.")
+    return None
 
 
 @final
@@ -79,7 +91,7 @@ def _open(path: Path) -> Any:
 
     store = LocalStore(path, read_only=True) if path.is_dir() else ZipStore(path, mode="r")
     try:
-        return zarr.open(store, mode="r")
+        return zarr.open(store, mode="r", path=None if path.is_dir() else _root_in_zip(path))
     except (ValueError, TypeError, KeyError) as error:
         raise DataError(
             f"Zarr cannot open {path}: {error}. Save it again as an array of numbers."

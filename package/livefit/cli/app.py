@@ -1,5 +1,6 @@
 """The `livefit` command. Each subcommand imports what it needs only when it runs."""
 
+import gc
 import pkgutil
 import sys
 from importlib import import_module
@@ -29,3 +30,5 @@ def main() -> None:
         app()
     except (LivefitError, OSError) as error:
         sys.exit(f"livefit: {error}")
+    finally:
+        gc.freeze()  # or Python spends a second collecting torch before it exits

@@ -13,7 +13,7 @@ from typing import Any
 
 import psutil
 
-from livefit.gpus.probe import environment
+from livefit.imports import environment
 
 # Dask sets these for its workers. They would give a rank one thread and a slow allocator.
 _WORKER_VARIABLES = (

@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 
 from distributed import Client
 
-from livefit.cluster.survey import Worker, probe_workers
+from livefit.cluster.placement import Worker
+from livefit.cluster.survey import probe_workers
 from livefit.errors import OptionError
 from livefit.gpus.facts import Facts
 

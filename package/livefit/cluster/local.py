@@ -20,7 +20,8 @@ from livefit.errors import ClusterError, GpuError
 from livefit.files import read_json, write_json
 from livefit.gpus.causes import explain
 from livefit.gpus.machine import installed_versions
-from livefit.gpus.probe import environment, probe_fresh
+from livefit.gpus.probe import probe_fresh
+from livefit.imports import environment
 from livefit.runs.processes import is_alive
 
 Record = dict[str, Any]

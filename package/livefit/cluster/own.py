@@ -6,7 +6,8 @@ from distributed import Client, Security
 
 from livefit.cluster.cluster import Cluster, QuietClient
 from livefit.cluster.local import LocalHost, Record, end_host, no_gpu_error
-from livefit.cluster.survey import Worker, survey_workers
+from livefit.cluster.placement import Worker
+from livefit.cluster.survey import survey_workers
 from livefit.errors import ClusterError
 
 

@@ -32,12 +32,8 @@ def share_out_gpus(workers: list[Worker]) -> list[Worker]:
 
 def place_ranks(workers: list[Worker], gpu: bool, devices: int | str, nodes: int) -> list[Worker]:
     """One rank to a GPU, while CPU ranks may share a worker. Idle workers come first."""
-    if gpu:
-        workers = [worker for worker in workers if worker["gpu"]]
-    else:
-        workers = list({worker["address"]: worker for worker in workers}.values())
     hosts: dict[tuple[str, str], list[Worker]] = {}
-    for worker in sorted(workers, key=lambda worker: worker["runs"]):
+    for worker in sorted(usable(workers, gpu), key=lambda worker: worker["runs"]):
         hosts.setdefault((worker["host"], worker["ip"]), []).append(worker)
     if len(hosts) < nodes:
         raise ClusterError(
@@ -57,12 +53,22 @@ def place_ranks(workers: list[Worker], gpu: bool, devices: int | str, nodes: int
     for available in roomy[:nodes]:
         wanted = devices if isinstance(devices, int) else len(available) if gpu else 1
         ranks += [available[number % len(available)] for number in range(wanted)]
-    sharing = Counter(rank["address"] for rank in ranks)
-    ranks = [{**rank, "threads": _threads(rank, sharing[rank["address"]])} for rank in ranks]
+    ranks = with_threads(ranks)
     # Ranks queue in turn. With one order of workers for all runs, no two wait for each other.
     return sorted(ranks, key=lambda rank: (rank["host"], rank["ip"], rank["name"], rank["gpu"]))
 
 
-def _threads(worker: Worker, sharing: int) -> int | None:
-    """None on the local cluster, where ranks share the caller's number of threads."""
-    return worker["cores"] and max(1, worker["cores"] // sharing)
+def usable(workers: list[Worker], gpu: bool) -> list[Worker]:
+    """An entry for each GPU, or for work on the CPU, one for each worker."""
+    if gpu:
+        return [worker for worker in workers if worker["gpu"]]
+    return list({worker["address"]: worker for worker in workers}.values())
+
+
+def with_threads(places: list[Worker]) -> list[Worker]:
+    """Each with its share of its worker's cores; None on the local cluster, which has none."""
+    sharing = Counter(place["address"] for place in places)
+    return [
+        {**place, "threads": place["cores"] and max(1, place["cores"] // sharing[place["address"]])}
+        for place in places
+    ]

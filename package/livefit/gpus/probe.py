@@ -8,7 +8,6 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, replace
-from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
@@ -16,6 +15,7 @@ from livefit.gpus.driver import read_driver
 from livefit.gpus.facts import Facts
 from livefit.gpus.machine import read_machine
 from livefit.gpus.masks import mask_entries
+from livefit.imports import environment
 
 TIMEOUT_SECONDS = 120.0
 _MARK = "livefit facts: "
@@ -71,16 +71,6 @@ def probe_fresh(*, seconds: float = TIMEOUT_SECONDS, **options: Any) -> Facts:
             return Facts(**json.loads(line.removeprefix(_MARK)))
     error = f"The probe ended with status {process.returncode}. {''.join(lines[-1:])}"
     return Facts(**read_machine(), error=error)
-
-
-def environment() -> dict[str, str]:
-    """This process's environment, such that a child imports this very livefit."""
-    variables = dict(os.environ)
-    home = Path(__file__).parents[2]
-    paths = [path for path in variables.get("PYTHONPATH", "").split(os.pathsep) if path]
-    if not home.name.endswith("-packages") and str(home) not in paths:
-        variables["PYTHONPATH"] = os.pathsep.join([str(home), *paths])
-    return variables
 
 
 def _ask_torch(facts: Facts, every_gpu: bool) -> None:

@@ -11,7 +11,7 @@ from livefit.errors import DataError, OptionError
 from livefit.models.autoencoder_network import default_pair
 from livefit.models.optimizers import OptimizerChoice, checked_optimizer, make_optimizer
 from livefit.models.schedule import WarmUpAndDecay
-from livefit.models.supervised import Loss
+from livefit.models.targets import Loss
 
 
 class Autoencoder(LightningModule):

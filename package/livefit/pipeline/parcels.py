@@ -14,9 +14,9 @@ from typing import Any
 import cloudpickle
 from distributed import Client, KilledWorker
 
-from livefit.cluster.caller import own_import_path
 from livefit.cluster.cluster import Cluster
 from livefit.errors import ClusterError
+from livefit.imports import is_findable, own_import_path
 from livefit.pipeline.steps import Step
 from livefit.pipeline.worker import Reply, perform
 from livefit.training.run import Run
@@ -117,4 +117,4 @@ def _is_users_own(module: str) -> bool:
     for folder in (Path.cwd(), Path(sys.path[0]).absolute()):
         if Path(file) == folder / f"{package}.py" or Path(file).is_relative_to(folder / package):
             return not folder.name.endswith("-packages") and package not in sys.stdlib_module_names
-    return not any(finder.find_spec(package, None) for finder in sys.meta_path)
+    return not is_findable(module)

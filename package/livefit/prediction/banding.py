@@ -7,7 +7,7 @@ whole network. Only each level's result is kept whole, so a tile can be four tim
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import final
+from typing import cast, final
 
 import numpy as np
 import torch
@@ -33,7 +33,7 @@ class BandedUNet(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         together = max(1, _BAND_VALUES // math.prod(inputs.shape[2:]))
-        network = partial(_level_by_level, self.unet.network)
+        network = partial(_level_by_level, cast(UNetNetwork, self.unet.network))
         return torch.cat([self.unet._in_raw_units(network, few) for few in inputs.split(together)])
 
 
@@ -63,7 +63,7 @@ def _level_by_level(network: UNetNetwork, inputs: Tensor) -> Tensor:
     for level in reversed(range(config.depth)):
         features = decode(level, skips.pop(), features)
     outputs = features if config.depth else network.head(features)
-    return outputs[(..., *map(slice, inputs.shape[2:]))]
+    return outputs[:, :, *(slice(size) for size in inputs.shape[2:])]
 
 
 def _decoder(network: UNetNetwork, level: int) -> Callable[[Tensor, Tensor], Tensor]:

@@ -51,7 +51,9 @@ def plan(
 
 def _is_plain(network: UNet) -> bool:
     """Bands go around `forward`, so they need one that nobody has changed, hooked or compiled."""
-    is_replaced = ("forward" in vars(part) or part._compiled_call_impl for part in network.modules())
+    is_replaced = (
+        "forward" in vars(part) or part._compiled_call_impl for part in network.modules()
+    )
     return is_as_built(network) and not has_hooks(network) and not any(is_replaced)
 
 

@@ -2,7 +2,6 @@
 
 import io
 import pickle
-from collections import Counter
 from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,9 +13,10 @@ from typing import Any
 import torch
 
 from livefit.arrays.sections import Sections
-from livefit.cluster.caller import own_import_path
 from livefit.cluster.cluster import Cluster
+from livefit.cluster.placement import usable, with_threads
 from livefit.errors import ClusterError, OptionError
+from livefit.imports import own_import_path
 from livefit.prediction import station
 from livefit.prediction.predictor import Predictor, Values, read_window
 from livefit.prediction.serving import ModelPickler
@@ -37,21 +37,14 @@ class Slot:
 def find_slots(target: Any) -> tuple[Any, list[Slot]]:
     """A slot for each GPU if any works, and else for each worker."""
     cluster = target if isinstance(target, Cluster) else Cluster.connect(target)
-    if cluster._uses_gpu(None):
-        workers = [worker for worker in cluster._workers() if worker["gpu"]]
-    else:
-        workers = list(
-            {each["address"]: {**each, "gpu": ""} for each in cluster._workers()}.values()
-        )
-    if not workers:
+    gpu = cluster._uses_gpu(None)
+    if not (workers := with_threads(usable(cluster._workers(), gpu))):
         raise ClusterError("The cluster has no worker. Wait for one, or leave cluster out.")
-    slots, sharing = [], Counter(worker["address"] for worker in workers)
-    for worker in workers:
-        # Workers of the local cluster have no cores of their own, and share the caller's.
-        own = worker["cores"] and worker["cores"] // sharing[worker["address"]]
-        threads = torch.get_num_threads() // len(workers) if own is None else own
-        slots.append(Slot(worker["address"], worker["gpu"], worker["host"], max(1, threads)))
-    return cluster.client, slots
+    shared = max(1, torch.get_num_threads() // len(workers))
+    return cluster.client, [
+        Slot(each["address"], each["gpu"] if gpu else "", each["host"], each["threads"] or shared)
+        for each in workers
+    ]
 
 
 def spread(

@@ -8,12 +8,13 @@ from typing import Any
 
 import torch
 from dask.system import CPU_COUNT
-from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
+from lightning.pytorch import Callback, LightningDataModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from livefit.models.supervised import Supervised
 from livefit.rank.checkpoint_file import CheckpointFiles, read_checkpoint
 from livefit.rank.clock import Clock
+from livefit.rank.compiling import compile_training
 from livefit.rank.group import Group
 from livefit.rank.job import Job, load_job
 from livefit.rank.loading import make_loader
@@ -136,7 +137,7 @@ class _Session:
         self.job.model.train()
         options.pop("data_on_device", None)
         if how := options.pop("compile", False):
-            _compile(self.job.model, how, gpu=self.attempt.request["gpu"])
+            compile_training(self.job.model, how, gpu=self.attempt.request["gpu"])
         callbacks = [*ours, *_listed(options.pop("callbacks", None))]
         loggers = _listed(options.pop("logger", None))
         has_listeners = bool(loggers) or len(callbacks) > len(ours)
@@ -172,13 +173,6 @@ class _Session:
             **{**defaults, **options},
         )
         return self.recorder.trainer
-
-
-def _compile(model: LightningModule, how: bool | dict[str, Any], *, gpu: bool) -> None:
-    """In place, so that the weights keep their names. "reduce-overhead" means CUDA graphs."""
-    defaults = {"mode": "reduce-overhead"} if gpu else {}
-    network = model.network if isinstance(model, Supervised) else model
-    network.compile(**(how if isinstance(how, dict) else defaults))
 
 
 def _listed(items: Any) -> list[Any]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.utils.data import DataLoader, RandomSampler, SequentialSampler
 
 from livefit.datasets.base import IndexedDataset, Subset
@@ -38,9 +39,7 @@ class TrainingBatches:
 
     def __iter__(self) -> Iterator[list[Key]]:
         epoch, done = self.place()
-        order = np.arange(self.samples)
-        if self.shuffle:
-            np.random.default_rng(derive_seed(self.seed, "order", epoch)).shuffle(order)
+        order = _order(self.samples, self.shuffle, self.seed, epoch)
         size = self.batch_size * self.group.size
         for number in range(done, len(self)):
             batch = order[number * size : (number + 1) * size].tolist()
@@ -71,9 +70,7 @@ class DividedBatches:
 
     def __iter__(self) -> Iterator[list[Key]]:
         epoch, done = self.place()
-        order = np.arange(self.shares[self.rank])
-        if self.shuffle:
-            np.random.default_rng(derive_seed(self.seed, "order", epoch, self.rank)).shuffle(order)
+        order = _order(self.shares[self.rank], self.shuffle, self.seed, epoch, self.rank)
         for number in range(done, len(self)):
             batch = order[self._places(len(order), number)].tolist()
             yield [(epoch, index) for index in batch or [0]]  # the stand-in's weight is 0
@@ -87,6 +84,13 @@ class DividedBatches:
         most = max(self.shares)
         start, stop = (min(n * self.batch_size, most) * share // most for n in (number, number + 1))
         return range(start, stop)
+
+
+def _order(count: int, shuffle: bool, seed: int, *place: int) -> NDArray[np.intp]:
+    order = np.arange(count)
+    if shuffle:
+        np.random.default_rng(derive_seed(seed, "order", *place)).shuffle(order)
+    return order
 
 
 class Loader:

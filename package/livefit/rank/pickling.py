@@ -15,6 +15,7 @@ import torch
 import livefit
 from livefit.datasets.base import Subset
 from livefit.datasets.field_windows import WindowReader
+from livefit.imports import is_findable
 from livefit.models.autoencoder import Autoencoder
 from livefit.models.metrics import RegressionScores
 from livefit.models.model_file import describe_model, has_hooks
@@ -98,8 +99,7 @@ def _unfindable_module(item: Any) -> ModuleType | None:
     module = sys.modules.get(name)
     if name == "__main__" or not getattr(module, "__file__", None):
         return None
-    package = name.partition(".")[0]
-    return None if any(finder.find_spec(package, None) for finder in sys.meta_path) else module
+    return None if is_findable(name) else module
 
 
 def _by_constructor(model: Any) -> tuple[Any, ...] | None:

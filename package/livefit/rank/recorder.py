@@ -42,6 +42,7 @@ class Recorder(Logger):
         self.also_to: Callable[[dict[str, float], int], None] | None = None
         self.score: tuple[int, float] | None = None
         """The latest validation score, such that lower is better, with its step."""
+        self.score_name: str | None = None
 
     @property
     def name(self) -> str:
@@ -71,6 +72,7 @@ class Recorder(Logger):
         if self.trainer.validating:
             losses = [n for n in values if "loss" in n.lower() and not n.endswith("_step")]
             if name := next(iter(scores(values) or losses), None):  # the dashboard's choice too
+                self.score_name = name
                 score = -values[name] if should_rise(name) else values[name]
                 self.score = (self.trainer.global_step, score) if math.isfinite(score) else None
 

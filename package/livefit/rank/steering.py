@@ -167,5 +167,5 @@ class Steering(Callback):
         self._saved, score = time.monotonic(), self._current_score()
         self._best = self._best if score is None else min(self._best, score)
         if self._group.rank == 0:
-            checkpoints.register(step, score)
+            checkpoints.register(step, score, self._recorder.score_name)
             self._recorder.event("checkpoint", score=score)

@@ -65,7 +65,7 @@ class Stepping(Callback):
     ) -> None:
         loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
         if isinstance(loss, Tensor) and loss.numel() == 1:
-            self._losses.append(loss.detach())
+            self._losses.append(loss.detach().clone())  # a CUDA graph reuses its outputs
         self._lap("time_optimizer")
         self._sums["batches"] += 1
         self._sums["samples"] += _batch_size(batch) * trainer.world_size

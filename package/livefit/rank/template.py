@@ -58,6 +58,7 @@ def main() -> None:
 def _import_libraries() -> bool:
     """Whether a fork can use them: one of a process that has opened the GPU cannot."""
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # or is_available() would start CUDA
+    gc.disable()  # the imports leave little garbage, and looking for it slows them
     try:
         import scipy.signal  # noqa: F401  for the envelope
         import torch._dynamo  # noqa: F401  the first optimizer would import it, in a second or two
@@ -65,7 +66,9 @@ def _import_libraries() -> bool:
         import livefit.rank.fitting  # noqa: F401
     except Exception:  # the child meets the same error, and can report it
         return False
-    gc.freeze()  # collections in a child would copy every page
+    finally:
+        gc.freeze()  # collections in a child would copy every page
+        gc.enable()
     opened = (os.path.realpath(file) for file in Path("/proc/self/fd").iterdir())
     return not any(file.startswith(("/dev/nvidia", "/dev/dxg")) for file in opened)
 

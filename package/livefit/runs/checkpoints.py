@@ -30,10 +30,14 @@ class Checkpoints(StepFiles):
         stored = read_json(self.path / "scores.json") or {}
         return {step: stored[str(step)] for step in self.steps() if str(step) in stored}
 
-    def register(self, step: int, score: float | None) -> None:
+    def score_name(self) -> str | None:
+        """The metric behind the scores, if the run has recorded it."""
+        return (read_json(self.path / "scores.json") or {}).get("name")
+
+    def register(self, step: int, score: float | None, name: str | None = None) -> None:
         """Note a checkpoint that has just been written, and drop those no longer needed."""
         scores = self.scores()
         if score is not None:
             scores[step] = score
-        write_json(self.path / "scores.json", scores)
+        write_json(self.path / "scores.json", {**scores, "name": name or self.score_name()})
         self.thin(LIMIT, keep=sorted(scores, key=scores.__getitem__)[:1])

@@ -78,7 +78,8 @@ def fork(parent: RunDirectory, step: int, changes: dict[str, Any]) -> RunDirecto
         for file in parent.job.iterdir():
             _link_or_copy(file, child.job / file.name)
         _link_or_copy(parent.checkpoints.file(step), child.checkpoints.file(step))
-        child.checkpoints.register(step, parent.checkpoints.scores().get(step))
+        score, metric = parent.checkpoints.scores().get(step), parent.checkpoints.score_name()
+        child.checkpoints.register(step, score, metric)
         _copy_history(parent, child, step)
         origin = {"path": str(parent.path), "step": step}
         child.publish({**manifest, "name": name, "parent": origin})

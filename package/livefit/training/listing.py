@@ -4,7 +4,9 @@ import time
 from pathlib import Path
 from typing import Any, final
 
-from livefit.plots.numbers import short
+from livefit.plots.numbers import score, short
+from livefit.runs import metric_names as metrics
+from livefit.runs.checkpoints import Checkpoints
 from livefit.training.run import Run
 from livefit.widgets import tables
 from livefit.widgets.wording import duration, one_line
@@ -29,7 +31,6 @@ class RunList(list[Run]):
 def describe(run: Run) -> list[str]:
     """One text for each of `HEADINGS`."""
     status, manifest = run.status, run._directory.manifest
-    best = min(run._directory.checkpoints.scores().values(), default=None)
     parent = manifest.get("parent")
     origin = f"forked from {Path(parent['path']).name} at {parent['step']:,}" if parent else ""
     return [
@@ -37,8 +38,17 @@ def describe(run: Run) -> list[str]:
         status.state,
         f"{status.epoch + 1}" + (f" of {status.epochs}" if status.epochs else ""),
         f"{status.step:,}",
-        "" if best is None else short(best),
+        _best(run._directory.checkpoints),
         duration(status.seconds),
         time.strftime("%Y-%m-%d %H:%M", time.localtime(manifest["created"])),
         one_line(status.cause) or origin,
     ]
+
+
+def _best(checkpoints: Checkpoints) -> str:
+    if (best := min(checkpoints.scores().values(), default=None)) is None:
+        return ""
+    name = checkpoints.score_name() or "loss"
+    if "loss" in name.lower():
+        return short(best)
+    return f"{metrics.title(name)} {score(-best if metrics.should_rise(name) else best)}"

@@ -12,7 +12,7 @@ from livefit.errors import OptionError
 from livefit.rank.settings import Settings
 
 SETTINGS = {field.name for field in fields(Settings)}
-_TUNING = {"compile", "data_on_device"}
+TUNING = ("compile", "data_on_device")
 _TAKEN_OVER = {
     "accelerator": "Pass use_gpu=True or False instead.",
     "barebones": "livefit needs the hooks that it turns off.",
@@ -21,7 +21,7 @@ _TAKEN_OVER = {
 
 
 def check_options(settings: Settings, trainer_options: dict[str, Any]) -> None:
-    known = set(inspect.signature(Trainer).parameters) | SETTINGS | _TUNING
+    known = set(inspect.signature(Trainer).parameters) | SETTINGS | set(TUNING)
     problems = settings.problems()
     for name in trainer_options:
         if name in _TAKEN_OVER:

@@ -9,11 +9,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from livefit.cluster.caller import own_import_path
 from livefit.cluster.cluster import Cluster
 from livefit.cluster.placement import Worker, place_ranks
 from livefit.cluster.survey import check_versions
 from livefit.errors import ClusterError, DataError
+from livefit.imports import own_import_path
 from livefit.rank.launch import Handover, open_attempt, submit
 from livefit.rank.settings import Settings
 from livefit.runs.directory import RunDirectory

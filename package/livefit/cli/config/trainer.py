@@ -8,6 +8,8 @@ from pydantic import AfterValidator, NonNegativeFloat, PositiveFloat, PositiveIn
 
 import livefit as lf
 from livefit.cli.config.checking import Checker, FilePath, Schema, schema_of
+from livefit.training.limits import ONE_UNLESS_LIMITED, epoch_limit
+from livefit.training.options import TUNING
 
 Values = dict[str, Any]
 _SET_ELSEWHERE = ("model", "cluster", "seed", "root", "name", "callbacks", "unsqueeze_dim")
@@ -57,10 +59,11 @@ class _Cluster(Schema):
 def check_trainer(checker: Checker, given: Values) -> Values:
     defaults = inspect.signature(Trainer).parameters
     fields = {name: (kind, defaults[name].default) for name, kind in _LIGHTNING.items()}
+    fields |= dict.fromkeys(TUNING, (bool, False))
     schema = schema_of(lf.LightningTrainer, _SET_ELSEWHERE, **fields)
-    has_other_limit = given.get("max_time") or given.get("max_steps", -1) != -1
-    unlimited = {"max_epochs": -1} if has_other_limit else {}
-    values = checker.section("trainer", schema, unlimited | given)
+    values = checker.section("trainer", schema, given)
+    if "max_epochs" not in given:
+        values["max_epochs"] = epoch_limit(ONE_UNLESS_LIMITED, values)
     values = {name: value for name, value in values.items() if name in given or name not in fields}
     if str(values["devices"]).isdecimal():
         values["devices"] = int(values["devices"])

@@ -1,0 +1,30 @@
+"""What another process needs in order to import the same code as this one."""
+
+import os
+import site
+import sys
+import sysconfig
+from pathlib import Path
+
+
+def environment() -> dict[str, str]:
+    """This process's environment, such that a child imports this very livefit."""
+    variables = dict(os.environ)
+    home = Path(__file__).parents[1]
+    paths = [path for path in variables.get("PYTHONPATH", "").split(os.pathsep) if path]
+    if not home.name.endswith("-packages") and str(home) not in paths:
+        variables["PYTHONPATH"] = os.pathsep.join([str(home), *paths])
+    return variables
+
+
+def own_import_path() -> list[str]:
+    """Without this interpreter's libraries: a worker has its own, and others would break it."""
+    libraries = [*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), site.USER_SITE]
+    folders = (Path(entry).absolute() for entry in sys.path)
+    return [str(f) for f in folders if not any(map(f.is_relative_to, filter(None, libraries)))]
+
+
+def is_findable(module: str) -> bool:
+    """False for one that was loaded from a file which no import statement would find."""
+    package = module.partition(".")[0]
+    return any(finder.find_spec(package, None) for finder in sys.meta_path)
