@@ -189,8 +189,9 @@ def test_bad_raw_options_name_the_remedy(options, message):
 def test_an_hdf5_file_that_only_links_to_another_opens_or_names_it():
     save_hdf5("samples.h5", {"a": VALUES})
     with h5py.File("link.h5", "w") as file:
-        file["survey"] = h5py.ExternalLink("samples.h5", "a")
+        file["title"], file["survey"] = "text", h5py.ExternalLink("samples.h5", "/")
     np.testing.assert_array_equal(lf.open_array("link.h5"), VALUES)
-    Path("samples.h5").unlink()
-    with pytest.raises(lf.LivefitError, match="links to samples.h5, which is missing"):
+    with h5py.File("link.h5", "a") as file:
+        file["target"] = h5py.ExternalLink("gone.h5", "a")
+    with pytest.raises(lf.LivefitError, match="'target' in .* gone.h5, which cannot be opened"):
         lf.open_array("link.h5")

@@ -1,3 +1,4 @@
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 import torch
 
 import livefit as lf
+from livefit.rank.compiling import compile_training
 from support.here import fit_here
 from support.toys import Regressor, assert_same_weights, points
 
@@ -37,13 +39,15 @@ def noting_graphs(graph, inputs):
     return graph
 
 
+WHOLE = {"backend": noting_graphs, "fullgraph": True}
+
+
 def test_only_training_steps_are_compiled_and_the_weights_keep_their_names():
     compiled = trained((8, 32), compile={"backend": noting_graphs})
     assert_same_weights(compiled, trained((8, 32)), 1e-6)
     assert Path("graphs").read_text().split() == ["True"] * 2  # the epoch's last batch is smaller
 
 
-@pytest.mark.filterwarnings("ignore:The .grad attribute")  # the compiler's own look at the loss
 def test_a_module_that_never_calls_its_forward_is_compiled_too():
     class Direct(Regressor):
         def training_step(self, batch, number):
@@ -51,7 +55,20 @@ def test_a_module_that_never_calls_its_forward_is_compiled_too():
             return loss
 
     plain = fit_here(Direct(), points(8), batch_size=2)
-    compiled = fit_here(Direct(), points(8), batch_size=2, compile={"backend": noting_graphs})
+    compiled = fit_here(Direct(), points(8), batch_size=2, compile=WHOLE)
     assert Path("graphs").exists()
     assert_same_weights(compiled.model(), plain.model(), 1e-6)
     np.testing.assert_allclose(compiled.history()["own"], plain.history()["own"], rtol=1e-5)
+
+
+def test_a_copy_of_a_compiled_model_has_weights_of_its_own():
+    compile_training(model := Regressor(), WHOLE, gpu=False)
+    frozen, inputs = deepcopy(model), torch.ones(3)
+    before = model(inputs)
+    torch.nn.init.zeros_(model.net[0].weight)
+    assert frozen(inputs).item() == pytest.approx(before.item()) != model(inputs).item()
+
+
+def test_two_ranks_compile_the_forward_pass_and_not_the_logging(cluster):
+    trainer = lf.LightningTrainer(Regressor(), devices=2, compile=WHOLE | {"backend": "aot_eager"})
+    assert trainer.start(points(4)).wait().step == 2

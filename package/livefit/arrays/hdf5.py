@@ -87,19 +87,29 @@ def find_dataset(group: Any, key: str | None, container: str) -> str:
             if item.is_scale or item.dtype.kind not in "biuf":
                 labels.append(name)
 
-    def follow(name: str, link: Any) -> None:
-        if isinstance(link, h5py.ExternalLink):  # which visititems passes over
-            note(name, group.get(name))
-            if group.get(name) is None:
-                broken.append(link.filename)
-
-    broken: list[str] = []
     group.visititems(note)
-    if not shapes:
-        group.visititems_links(follow)
-    if broken and not shapes:
-        raise DataError(f"{container} only links to {broken[0]}, which is missing. Copy it too.")
+    if not any(shape for name, shape in shapes.items() if name not in labels):
+        for name, item in _linked(group, container).items():
+            note(name, item)
+            if isinstance(item, h5py.Group):
+                item.visititems(lambda inner, each, name=name: note(f"{name}/{inner}", each))
     return choose_key(shapes, key, container, labels)
+
+
+def _linked(group: Any, container: str) -> dict[str, Any]:
+    """What it has from other files, which `visititems` passes over."""
+    import h5py
+
+    links: dict[str, Any] = {}
+    group.visititems_links(links.__setitem__)
+    external = {name: link for name, link in links.items() if isinstance(link, h5py.ExternalLink)}
+    for name, link in external.items():
+        if group.get(name) is None:
+            raise DataError(
+                f"{name!r} in {container} links to {link.path!r} in {link.filename}, which cannot "
+                "be opened. Copy that file too, or pass the key of another array."
+            )
+    return {name: group[name] for name in external}
 
 
 def _mapped(dataset: Any, path: Path) -> MappedArray | None:

@@ -45,14 +45,14 @@ class Muon(torch.optim.Optimizer):
             mean = state["mean"].lerp_(gradient, 1 - momentum)
             if weight.ndim > 1 and min(weight.shape[:2]) > 1:
                 matrix = gradient.lerp(mean, momentum).reshape(len(weight), -1)
-                layers[min(matrix.shape), matrix.dtype, matrix.device].append((weight, matrix))
+                layers[min(matrix.shape), matrix.device].append((weight, matrix))
             else:
                 _move_as_adam(weight, gradient, state, rate, momentum)
         for alike in layers.values():
             directions = _orthogonalised([matrix for _, matrix in alike])
             for (weight, _), direction in zip(alike, directions, strict=True):
                 size = _ADAM_RMS * math.sqrt(max(direction.shape))
-                weight.sub_(direction.reshape(weight.shape), alpha=rate * size)
+                weight.sub_(direction.to(weight.dtype).reshape(weight.shape), alpha=rate * size)
 
 
 def _move_as_adam(
@@ -68,10 +68,10 @@ def _orthogonalised(matrices: list[Tensor]) -> list[Tensor]:
     """Matrices whose shorter sides are equal iterate as one batch, on their Gram matrices."""
     linear, cubic, quintic = _COEFFICIENTS
     wide = [each.T if len(each) > each.shape[1] else each for each in matrices]
-    # A Gram matrix squares the range of the values, which is too much for 16 bits.
-    wide = [each.to(torch.promote_types(each.dtype, torch.float32)) for each in wide]
+    # A Gram matrix squares the range of values: too much for a GPU's shortened 32-bit products.
+    wide = [each.double() for each in wide]
     grams = torch.stack([each @ each.T for each in wide])
-    squares = grams.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + 1e-36
+    squares = grams.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + 1e-40
     identity = torch.eye(grams.shape[1], dtype=grams.dtype, device=grams.device)
     grams, products = grams / squares, identity * squares.rsqrt()
     for _ in range(_ITERATIONS):

@@ -8,6 +8,7 @@ from lightning.pytorch.callbacks import Timer
 
 _WARM_UP, _DECAY = 0.03, 0.5  # fractions of the run
 _WARM_UP_STEPS_AT_MOST = 100
+_WARM_UP_STEPS_A_SECOND = 2  # of max_time: a run of seconds may have under 100 steps in all
 
 
 @final
@@ -30,6 +31,6 @@ class WarmUpAndDecay:
         done = step / self._total
         if self._timer and self._seconds > 0:
             done = max(done, 1 - (self._timer.time_remaining() or 0) / self._seconds)
-        warm_up = (step + 1) / min(_WARM_UP * self._total, _WARM_UP_STEPS_AT_MOST)
-        warm_up = max(warm_up, done / _WARM_UP)  # a run of seconds may have under 100 steps
+        in_time = _WARM_UP_STEPS_A_SECOND * self._seconds or math.inf
+        warm_up = (step + 1) / min(_WARM_UP * self._total, in_time, _WARM_UP_STEPS_AT_MOST)
         return max(0.0, min(warm_up, 1.0, (1 - done) / _DECAY))

@@ -7,7 +7,8 @@ whole network. Only each level's result is kept whole, so a tile can be four tim
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import cast, final
+from operator import add
+from typing import Any, cast, final
 
 import numpy as np
 import torch
@@ -40,7 +41,7 @@ class BandedUNet(nn.Module):
 def _level_by_level(network: UNetNetwork, inputs: Tensor) -> Tensor:
     config = network.config
     reach = [size - 1 for size in config.kernel]
-    rising_reach = [n + config.bilinear * s for n, s in zip(reach, config.stride, strict=True)]
+    rising_reach = list(map(add, reach, config.stride)) if config.bilinear else reach
 
     def encode(level: int, above: Tensor) -> Tensor:
         strides = config.stride if level else [1] * config.dims
@@ -74,8 +75,8 @@ def _decoder(network: UNetNetwork, level: int) -> Callable[[Tensor, Tensor], Ten
     convolve = getattr(nn.functional, f"conv{config.dims}d")
     enlarge = getattr(nn.functional, f"conv_transpose{config.dims}d")
     first, *rest = network.decoders[level].children()
-    on_skip, on_upsampled = first.get_parameter("weight").chunk(2, dim=1)
-    upsampling = network.ups[level].get_parameter("weight")
+    on_skip, on_upsampled = cast(Any, first).weight.chunk(2, dim=1)
+    upsampling = network.ups[level].weight
     on_below = convolve(upsampling, on_upsampled, padding=[size - 1 for size in config.kernel])
     padding, finish = [size // 2 for size in config.kernel], nn.Sequential(*rest)
 

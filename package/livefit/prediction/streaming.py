@@ -57,7 +57,7 @@ def predict(
         raise OptionError(f"out must be a path, or None for an array, not a {type(out).__name__}.")
     destination = None if out is None else Destination(out, source, overwrite, _files(model, array))
     if cluster is None:
-        gpu = any(weight.is_cuda for weight in network.parameters())
+        gpu = any(not weight.is_cpu for weight in network.parameters())
         predictor, sections = plan(network, source, tile, gpu=gpu)
         cores = _here(predictor, sections)
     else:

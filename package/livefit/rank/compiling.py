@@ -1,28 +1,51 @@
-"""`compile=True`: torch.compile for training steps, and for nothing else.
+"""`compile=True`: torch.compile for the forward passes of training, and for nothing else.
 
 Validation and previews have other shapes and no gradients, so each would be compiled anew.
 """
 
-from typing import Any
+import inspect
+from collections.abc import Iterator
+from typing import Any, final
 
 import torch
+from torch import nn
 
-from livefit.models.autoencoder import Autoencoder
 from livefit.models.supervised import Supervised
 
 
-def compile_training(model: Any, how: bool | dict[str, Any], *, gpu: bool) -> None:
+def compile_training(model: nn.Module, how: bool | dict[str, Any], *, gpu: bool) -> None:
     """In place, so that the weights keep their names. "reduce-overhead" means CUDA graphs."""
     defaults: dict[str, Any] = {"mode": "reduce-overhead"} if gpu else {}
+    # A user's step may call the module's networks, and never the module itself.
+    parts = [model.network] if isinstance(model, Supervised) else [model, *_networks(model)]
     options = how if isinstance(how, dict) else defaults
-    if type(model).training_step not in (Autoencoder.training_step, Supervised.training_step):
-        # It need not call `forward` at all. The compiler fails on Lightning's logging.
-        model.log, model.log_dict = map(torch.compiler.disable, (model.log, model.log_dict))
-        model.training_step = torch.compile(model.training_step, **options)
-        return
-    eager, compiled = model.forward, torch.compile(model.forward, **options)
+    for part in parts:
+        part._compiled_call_impl = _CompiledInTraining(part, options)  # as Module.compile does
 
-    def forward(*inputs: Any, **named: Any) -> Any:
-        return (compiled if torch.is_grad_enabled() else eager)(*inputs, **named)
 
-    model.forward = forward
+def _networks(model: nn.Module) -> Iterator[nn.Module]:
+    for child in model.children():
+        if isinstance(child, nn.ModuleList | nn.ModuleDict):
+            yield from _networks(child)
+        elif list(child.parameters()):
+            yield child
+
+
+@final
+class _CompiledInTraining:
+    def __init__(self, part: nn.Module, options: dict[str, Any]) -> None:
+        def eager(*inputs: Any, **named: Any) -> Any:
+            return part._call_impl(*inputs, **named)
+
+        self._part, self._eager, self._compiled = part, eager, torch.compile(eager, **options)
+
+    def __call__(self, *inputs: Any, **named: Any) -> Any:
+        if torch.compiler.is_compiling() or not torch.is_grad_enabled():
+            return self._eager(*inputs, **named)
+        # Under DDP, Lightning swaps `forward` for the whole step, whose logging does not compile.
+        is_step = hasattr(self._part, "training_step") and not inspect.ismethod(self._part.forward)
+        return (self._eager if is_step else self._compiled)(*inputs, **named)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy of the module runs eagerly, on its own weights."""
+        return type(None), ()

@@ -6,7 +6,7 @@ import torch
 from lightning.pytorch.strategies import DDPStrategy
 from torch import nn
 
-from livefit.models.unet import UNet
+from livefit.models.model_file import is_as_built
 
 
 @final
@@ -14,8 +14,8 @@ class RankStrategy(DDPStrategy):
     def _setup_model(self, model: nn.Module) -> Any:
         wrapped = super()._setup_model(model)
         # DDP sends all buffers before each step. A U-Net's scaling is sent once, when it is fitted.
-        names = (name.partition(".")[0] for name, _ in model.named_buffers())
-        if isinstance(model, UNet) and set(names) <= {"input_scaling", "target_scaling"}:
+        names = {name.partition(".")[0] for name, _ in model.named_buffers()}
+        if names == {"input_scaling", "target_scaling"} and is_as_built(model):
             wrapped.broadcast_buffers = False
         return wrapped
 
