@@ -7,6 +7,9 @@ from matplotlib.figure import Figure
 from livefit.plots import colours
 from livefit.plots.figures import InlineFigure
 
+_TRAINING: dict[str, Any] = {"color": colours.TRAINING, "linewidth": 0.7, "alpha": 0.7}
+_VALIDATION: dict[str, Any] = {"color": colours.VALIDATION, "marker": "."}
+
 
 def plot_history(history: Any, title: str) -> Figure:
     """Training and validation loss, and beside them each other validation metric."""
@@ -19,9 +22,8 @@ def plot_history(history: Any, title: str) -> Figure:
     for axis, names in zip(axes, [losses, *([name] for name in others)], strict=True):
         for name in names:
             points = history[["step", name]].dropna()
-            style = "-" if name == "train_loss" else ".-"
-            colour = colours.TRAINING if name == "train_loss" else colours.VALIDATION
-            axis.plot(points["step"], points[name], style, color=colour, label=name)
+            style = _TRAINING if name == "train_loss" else _VALIDATION
+            axis.plot(points["step"], points[name], label=name, **style)
         axis.set_title("loss" if names is losses else names[0], parse_math=False)
         axis.set_xlabel("Step")
         axis.grid(alpha=0.25)
