@@ -1,9 +1,13 @@
 """Taking turns, and printing medians, spreads and ratios."""
 
+import os
+import shlex
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import takewhile
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -31,6 +35,33 @@ def show(title: str, results: Mapping[str, list[float]], targets: Mapping[str, s
         ratio = "" if values is ours else f"livefit: {spread(ratios)} times this"
         target = f"; target {targets[name]}" if name in targets else ""
         print(f"  {name:34} {spread(values):26} {ratio}{target}".rstrip(), flush=True)
+
+
+@contextmanager
+def standing_by(*arguments: object, copies: int = 1) -> Iterator[Callable[[], float]]:
+    """A peer that imports once, so that turns can be short. Copies run at once, and add up."""
+    command = [sys.executable, "peers.py", *map(str, arguments), "serve"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    variables = os.environ | ({"OMP_NUM_THREADS": "1"} if copies > 1 else {})
+
+    def answer(peer: subprocess.Popen[str]) -> float:
+        lines = list(takewhile("done\n".__ne__, peer.stdout))
+        return float(lines[-1]) if lines else sys.exit(f"This failed: {shlex.join(command[:-1])}")
+
+    def measure() -> float:
+        for peer in peers:
+            print(file=peer.stdin, flush=True)
+        return sum(map(answer, peers))
+
+    with ExitStack() as stack:
+        peers = [
+            stack.enter_context(
+                subprocess.Popen(command, cwd=HERE, env=variables, text=True, **pipes)
+            )
+            for _ in range(copies)
+        ]
+        measure()
+        yield measure
 
 
 def last_number(*arguments: object) -> float:

@@ -1,6 +1,7 @@
 """One fit without livefit's trainer, in a process of its own. It prints its steps per second.
 
 Usage: peers.py KIND WORKLOAD STEPS [gpu], where KIND is bare, plain, bar, livelossplot or first.
+With `serve` as the last word, it fits once for each line of its input.
 """
 
 import os
@@ -83,4 +84,7 @@ def main(kind: str, name: str, steps: int, gpu: bool) -> None:
 
 if __name__ == "__main__":
     os.environ["MPLBACKEND"] = "agg"
-    main(sys.argv[1], sys.argv[2], int(sys.argv[3]), "gpu" in sys.argv)
+    for _ in sys.stdin if "serve" in sys.argv else ["once"]:
+        main(sys.argv[1], sys.argv[2], int(sys.argv[3]), "gpu" in sys.argv)
+        if "serve" in sys.argv:
+            print("done", flush=True)

@@ -5,31 +5,33 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 from functools import partial
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
-from measuring import in_turns, last_number, show
+from measuring import in_turns, last_number, show, standing_by
 from workloads import train, workload
 
 import livefit as lf
 
-STEPS = 280
+STEPS, ROUNDS = 110, 15  # many short turns, since a shared machine's speed wanders
 
 
 def steps() -> None:
     names = {
-        "plain": "plain Lightning",
         "bare": "a bare PyTorch loop",
+        "plain": "plain Lightning",
         "bar": "Lightning with its bar",
         "livelossplot": "Lightning with livelossplot",
     }
     rivals = {"livefit, dashboard live": lambda: train("small", STEPS, watched=True)[0]}
-    rivals |= {
-        name: partial(last_number, "peers.py", kind, "small", STEPS) for kind, name in names.items()
-    }
-    show("Steps per second", in_turns(rivals, 5), {names["plain"]: "0.97", names["bare"]: "0.85"})
+    with ExitStack() as stack:
+        for kind, name in names.items():
+            rivals[name] = stack.enter_context(standing_by(kind, "small", STEPS))
+        results = in_turns(rivals, ROUNDS)
+    show("Steps per second", results, {names["plain"]: "0.97", names["bare"]: "0.85"})
 
 
 def start() -> None:
@@ -52,27 +54,23 @@ def start() -> None:
 
 def ranks() -> None:
     """The ranks share the caller's threads, so that each has one."""
-    threads, batch_size = torch.get_num_threads(), workload("small")[2]
+    threads, batch_size, steps = torch.get_num_threads(), workload("small")[2], 90
 
     def ours(count: int) -> float:
         torch.set_num_threads(count)
-        return count * batch_size * train("small", STEPS // 2, devices=count)[0]
+        return count * batch_size * train("small", steps, devices=count)[0]
 
     def torchrun() -> float:
         launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-        return 2 * batch_size * last_number(*launcher, "peers.py", "plain", "small", STEPS // 2)
+        return 2 * batch_size * last_number(*launcher, "peers.py", "plain", "small", steps)
 
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-    rivals = {
-        "livefit, two ranks": partial(ours, 2),
-        "torchrun": torchrun,
-        "one rank": partial(ours, 1),
-    }
-    show(
-        "Samples per second, one thread a rank",
-        in_turns(rivals, 5),
-        {"torchrun": "0.9", "one rank": "1.6"},
-    )
+    title, two = "Samples per second, one thread a rank", {"livefit, two ranks": partial(ours, 2)}
+    with standing_by("plain", "small", steps, copies=2) as unconnected:
+        rivals = two | {"one rank": partial(ours, 1)}
+        rivals["two unconnected processes"] = lambda: batch_size * unconnected()
+        show(title, in_turns(rivals, ROUNDS), {"one rank": "1.6"})
+    show(title, in_turns(two | {"torchrun": torchrun}, 5), {"torchrun": "0.9"})
     torch.set_num_threads(threads)
 
 

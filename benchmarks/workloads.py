@@ -1,5 +1,7 @@
 """The models and data that livefit and its peers both train, and the timing of livefit's runs."""
 
+import json
+from itertools import pairwise
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -28,23 +30,21 @@ def workload(name: str) -> tuple[lf.UNet, Any, int]:
 
 
 def train(name: str, steps: int, *, watched: bool = False, **options: Any) -> tuple[float, Any]:
-    """Steps per second after the warm-up, by the same callback as the peers'; and the history."""
-    from peers import Timing
-
-    class Printing(Timing):
-        def on_train_end(self, trainer: Any, module: Any) -> None:
-            print(self.times[1] - self.times[0])
-
+    """Steps per second after the warm-up, by the wall clock; and the history."""
     model, data, batch_size = workload(name)
     with TemporaryDirectory() as root:
-        options |= {"batch_size": batch_size, "max_epochs": -1, "max_steps": steps, "root": root}
         trainer = lf.LightningTrainer(
-            model, callbacks=[Printing()], log_every_n_steps=50, **options
+            model, batch_size=batch_size, max_steps=steps, root=root, **options
         )
         if watched:
             dashboard = trainer.dashboard(data, autostart=True)
             assert dashboard.widget
         run = (dashboard.run if watched else trainer.start(data)).wait()
-        lines = (run.path / "logs/rank-0.log").read_text().splitlines()
-        seconds = next(float(line) for line in lines if line.replace(".", "").isdecimal())
-        return (steps - WARM_UP) / seconds, run.history()
+        if watched:
+            dashboard._close()  # or it would go on refreshing in the others' turns
+        lines = (run.path / "events.jsonl").read_text().splitlines()
+        events = [each for each in map(json.loads, lines) if each["kind"] == "metrics"]
+        # Steps are written several at a time, just as the last of them ends.
+        ends = [a for a, b in pairwise(events) if b["time"] - a["time"] > 0.1]
+        first, last = next(each for each in ends if each["step"] >= WARM_UP), ends[-1]
+        return (last["step"] - first["step"]) / (last["time"] - first["time"]), run.history()

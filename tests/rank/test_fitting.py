@@ -72,6 +72,13 @@ def test_a_callback_sees_targets_and_predictions():
     }
 
 
+def test_the_training_loss_is_the_same_with_and_without_a_listener():
+    model, options = lf.UNet(width=4), {"max_epochs": 2}
+    alone = fit_here(model, *envelope_data(), **options)
+    heard = fit_here(model, *envelope_data(), callbacks=[EarlyStopping("train_loss")], **options)
+    assert list(alone.history()["train_loss"]) == list(heard.history()["train_loss"])
+
+
 def test_tensorboard_reads_scalars_and_histograms():
     run = fit_here(Regressor(), points(4), points(2), tensorboard=True)
     tags = EventAccumulator(str(run.path / "tensorboard")).Reload().Tags()

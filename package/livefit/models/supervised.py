@@ -23,6 +23,8 @@ class Supervised(LightningModule):
     prediction is larger than the target, its middle is compared.
     """
 
+    _logs_train_loss = True
+
     def __init__(
         self,
         network: nn.Module,
@@ -54,7 +56,8 @@ class Supervised(LightningModule):
 
     def training_step(self, batch: Any, batch_idx: int) -> dict[str, Tensor]:
         outputs = self._step(batch)
-        self.log("train_loss", outputs["loss"], batch_size=len(outputs["target"]))
+        if self._logs_train_loss:
+            self.log("train_loss", outputs["loss"], batch_size=len(outputs["target"]))
         return outputs
 
     def validation_step(self, batch: Any, batch_idx: int) -> dict[str, Tensor]:

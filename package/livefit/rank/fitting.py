@@ -12,6 +12,7 @@ from lightning.pytorch import Callback, LightningDataModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from livefit.models.supervised import Supervised
+from livefit.models.unet import UNet
 from livefit.rank.checkpoint_file import CheckpointFiles, read_checkpoint
 from livefit.rank.clock import Clock
 from livefit.rank.compiling import compile_training
@@ -141,6 +142,10 @@ class _Session:
         callbacks = [*ours, *_listed(options.pop("callbacks", None))]
         loggers = _listed(options.pop("logger", None))
         has_listeners = bool(loggers) or len(callbacks) > len(ours)
+        is_unread = not has_listeners and options.get("accumulate_grad_batches", 1) == 1
+        if is_unread and type(self.job.model) in (Supervised, UNet):
+            # Stepping records the same number, and logging it takes a millisecond.
+            self.job.model._logs_train_loss = False
         if settings.tensorboard:
             callbacks.append(board := TensorBoard(self.directory.path))
             loggers.append(board.logger)

@@ -17,7 +17,7 @@ from livefit.runs.events import EventWriter
 from livefit.runs.metric_names import scores, should_rise
 from livefit.runs.status import State
 
-_REPORT_SECONDS = 0.1
+_REPORT_SECONDS = 0.2
 _METER_SECONDS = 1
 STEP_LOSS = " loss"
 """What the step returned. It stands in for `train_loss`, which many modules log per epoch only."""

@@ -9,9 +9,10 @@ import torch
 from torch.utils.data import Dataset
 
 from livefit.arrays.lazy import LazyArray
+from livefit.datasets.paired import PairedDataset
 from livefit.errors import OptionError
 from livefit.models.unet import UNet
-from livefit.rank.seeding import seed_host
+from livefit.rank.seeding import seed_host, seed_torch
 from livefit.rank.settings import Settings
 
 Key = tuple[int, int]
@@ -25,6 +26,10 @@ class Samples(Dataset[Any]):
         self.source, self._settings = source, settings
         self.whole_ndim: int | None = None
         """Elements with this many axes have all that the model takes, and get no other."""
+        # It draws from torch's generator alone, and gives tensors.
+        self._is_plain = type(source) is PairedDataset and not (
+            source.inputs.is_computed or source.targets.is_computed
+        )
 
     def __len__(self) -> int:
         return len(self.source)
@@ -32,8 +37,9 @@ class Samples(Dataset[Any]):
     def __getitem__(self, key: Key | int) -> Any:
         epoch, index = key if isinstance(key, tuple) else (-1, key)
         if epoch >= 0:
-            seed_host(self._settings.seed, "sample", epoch, index)
-        sample = _each(_in_memory, self.source[index])
+            seed = seed_torch if self._is_plain else seed_host
+            seed(self._settings.seed, "sample", epoch, index)
+        sample = self.source[index] if self._is_plain else _each(_in_memory, self.source[index])
         return sample if self._settings.unsqueeze_dim is None else _each(self._unsqueezed, sample)
 
     def _unsqueezed(self, item: Any) -> Any:

@@ -11,12 +11,17 @@ def derive_seed(*place: int | str) -> int:
     return int.from_bytes(hashlib.blake2s(repr(place).encode(), digest_size=4).digest())
 
 
+def seed_torch(*place: int | str) -> int:
+    """Seed torch's CPU generator."""
+    torch.default_generator.manual_seed(seed := derive_seed(*place))
+    return seed
+
+
 def seed_host(*place: int | str) -> int:
     """Seed Python, NumPy and torch's CPU generator."""
-    seed = derive_seed(*place)
+    seed = seed_torch(*place)
     random.seed(seed)
     np.random.seed(seed)
-    torch.default_generator.manual_seed(seed)
     return seed
 
 

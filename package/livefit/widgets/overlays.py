@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from html import escape
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -43,8 +44,13 @@ def readouts(curves: Sequence[Drawn], words: Mapping[int, list[str]], frame: Fra
     count = min(_COLUMNS, int(last - first) + 1)
     edges = np.linspace(first, last + 1e-6, count + 1).tolist()
     columns = []
+    scale = np.log if frame.logarithmic else np.asarray
+    height = scale(frame.y_ticks[-1]) - scale(frame.y_ticks[0])
+    shares = [(steps, (scale(values) / height).tolist()) for _, (steps, values), _ in curves]
+    ordered = sorted(curves, key=lambda curve: not curve.line.is_validation)
+    logged = [sorted(words), *(curve.line.source.series.steps for curve in ordered)]
     for low, high in pairwise(edges):
-        step = _telling_step(curves, words, frame, low, high)
+        step = _telling_step(shares, logged, low, high)
         if step is None:
             columns.append("<p></p>")
             continue
@@ -67,19 +73,16 @@ def readouts(curves: Sequence[Drawn], words: Mapping[int, list[str]], frame: Fra
 
 
 def _telling_step(
-    curves: Sequence[Drawn], words: Mapping[int, list[str]], frame: Frame, low: float, high: float
+    shares: list[tuple[Any, list[float]]], logged: Sequence[Sequence[int]], low: float, high: float
 ) -> int | None:
-    """A spike if the column has one, else a mark, a validation, or any logged step."""
-    scale = np.log if frame.logarithmic else np.asarray
-    height = scale(frame.y_ticks[-1]) - scale(frame.y_ticks[0])
-    for _, (steps, values), _ in curves:
-        inside = slice(*steps.searchsorted([low, high]))
-        heights = scale(values[inside])
-        if len(heights) > 2 and heights.max() - heights.mean() > 0.2 * height:
-            return int(steps[inside][heights.argmax()])
-    ordered = sorted(curves, key=lambda curve: not curve.line.is_validation)
-    for logged in (sorted(words), *(curve.line.source.series.steps for curve in ordered)):
-        start, end = bisect_left(logged, low), bisect_left(logged, high)
+    """A spike if the column has one, else the first of `logged` that has a step there."""
+    for steps, curve in shares:
+        start, end = steps.searchsorted([low, high])
+        heights = curve[start:end]
+        if len(heights) > 2 and max(heights) - sum(heights) / len(heights) > 0.2:
+            return int(steps[start + heights.index(max(heights))])
+    for steps in logged:
+        start, end = bisect_left(steps, low), bisect_left(steps, high)
         if start < end:
-            return logged[(start + end) // 2]
+            return steps[(start + end) // 2]
     return None

@@ -1,5 +1,6 @@
 """Panels as small image files."""
 
+from functools import cache
 from io import BytesIO
 
 import numpy as np
@@ -15,6 +16,7 @@ _LINE_COLOURS = {"input": "#8b8b8b", "target": TRAINING, "prediction": VALIDATIO
 _HEIGHT = 200
 
 
+@cache
 def ramp(cmap: str) -> list[str]:
     return [to_hex(colour) for colour in colormaps[cmap](np.linspace(0, 1, 9))]
 
@@ -51,10 +53,10 @@ def svg(name: str, panels: dict[str, Panel]) -> bytes:
 def _path(panel: Panel, colour: str, opacity: float) -> str:
     moves = []
     for number, heights in enumerate((1 - _shares(panel).clip(-1, 2)) * _HEIGHT):
-        pen = "M"
-        for x, y in enumerate(heights.tolist(), number * _pitch(len(heights))):
-            moves.append(f"{pen}{x} {y:.0f}" if y == y else "")
-            pen = "L" if y == y else "M"
+        known = np.flatnonzero(~np.isnan(heights))
+        for part in np.split(known, np.flatnonzero(np.diff(known) > 1) + 1) if len(known) else ():
+            points = np.column_stack([part + number * _pitch(len(heights)), heights[part].round()])
+            moves.append("M" + ("%d %dL" * len(part))[:-1] % tuple(points.astype(int).flat))
     return (
         f"<path d='{''.join(moves)}' fill='none' stroke='{colour}' opacity='{opacity}' "
         "stroke-width='1.3' stroke-linejoin='round' vector-effect='non-scaling-stroke'/>"
