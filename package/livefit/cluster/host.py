@@ -18,6 +18,7 @@ from livefit.cluster.turns import abandon_lines
 from livefit.files import read_json, write_json
 from livefit.runs.processes import identify
 
+_UNSTAFFED_SECONDS = 25  # a killed worker does not always come back; a new host then serves
 _CONFIG = {
     "distributed.worker.http.routes": [],
     # A rank's task is pinned: once its worker is dead, it would keep the host from idling.
@@ -70,8 +71,12 @@ def main(folder: Path) -> None:
             "key": security.tls_client_key,
         }
         write_json(folder / "host.json", record)
+        staffed = time.monotonic()
         while not leaving.wait(0.5) and _idle_seconds(cluster, folder) < plan["idle_seconds"]:
-            pass
+            if cluster.scheduler.workers:
+                staffed = time.monotonic()
+            elif time.monotonic() > staffed + _UNSTAFFED_SECONDS:
+                break
         (folder / "host.json").unlink(missing_ok=True)
         cause = f"The cluster's host process (pid {os.getpid()}) was shut down."
         client.run(abandon_lines, cause, on_error="ignore")

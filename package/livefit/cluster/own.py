@@ -71,7 +71,12 @@ class OwnCluster(Cluster):
         return wish is not False and bool(self._record["gpus"])
 
     def _workers(self) -> list[Worker]:
-        return survey_workers(self.client, self._record["workers"])
+        try:
+            return survey_workers(self.client, self._record["workers"])
+        except Exception:
+            if self._host.find():
+                raise
+        return survey_workers(self.client, self._record["workers"])  # it has ended meanwhile
 
     def _attach(self, *, needs_gpu: bool = False) -> bool:
         with self._lock:
