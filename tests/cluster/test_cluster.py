@@ -71,6 +71,19 @@ def test_an_idle_host_ends_itself_and_the_handle_launches_another(monkeypatch):
     assert is_gone(pid)
 
 
+def test_a_host_whose_worker_never_comes_back_is_replaced_at_the_next_start(monkeypatch):
+    monkeypatch.setattr(lf.Cluster, "_latest", lf.Cluster._latest)
+    cluster = lf.Cluster.local(use_gpu=False)
+    first = host(cluster).pid
+    cluster.client.retire_workers(list(cluster.client.nthreads()), close_workers=True)
+    until(lambda: not cluster.client.nthreads())
+    run = lf.LightningTrainer(Regressor(), max_steps=2, cluster=cluster).start(points(4)).wait()
+    assert (run.state, run.step) == ("finished", 2)
+    assert host(cluster).pid != first
+    until(lambda: is_gone(first))
+    cluster.shutdown()
+
+
 def test_asking_for_a_gpu_where_none_works_names_cause_and_remedy(cluster):
     with pytest.raises(lf.LivefitError, match="no working GPU. .+leave use_gpu out"):
         lf.Cluster.local(use_gpu=True)

@@ -30,6 +30,9 @@ _CONFIG = {
     "distributed.worker.memory.monitor-interval": "5s",
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "2s",
+    "distributed.admin.tick.cycle": "10s",
+    "distributed.client.scheduler-info-interval": "10s",
+    "distributed.scheduler.active-memory-manager.interval": "10s",
 }
 
 
@@ -102,6 +105,7 @@ def _launch(plan: dict[str, Any], security: Security, folder: Path) -> tuple[Any
         "dashboard_address": None,
         "worker_dashboard_address": None,
         "silence_logs": logging.WARNING,
+        "scheduler_sync_interval": 30,
         "scheduler_kwargs": {"dashboard": plan["dashboard"], "dashboard_address": "127.0.0.1:0"},
     }
     if not plan["uuids"]:

@@ -18,6 +18,7 @@ class Attempt:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.number = int(path.name)
+        self._request: dict[str, Any] = {}
 
     def open(self, request: dict[str, Any]) -> bool:
         """Make this attempt; False if another process made it first."""
@@ -27,7 +28,9 @@ class Attempt:
 
     @property
     def request(self) -> dict[str, Any]:
-        return read_json(self.path / "request.json") or {}
+        """It is written once, and so read once."""
+        self._request = self._request or read_json(self.path / "request.json") or {}
+        return self._request
 
     def renew(self) -> None:
         """Show that it is still being handed over."""

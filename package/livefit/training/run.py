@@ -1,6 +1,7 @@
 """`Run`: a handle on a run directory. It keeps no state, so any number of them agree."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
@@ -88,7 +89,7 @@ class Run:
 
     def wait(self, timeout: float | None = None) -> Self:
         """Wait for the end, and raise the cause if it failed. An interrupt ends only the wait."""
-        if not self._wait_until(lambda status: status.state.has_ended, timeout):
+        if not self._wait_until(lambda status: status.state.has_ended, timeout, unhurried=True):
             raise WaitTimeoutError(f"{self.name} is still {self.state} after {timeout:g} s.")
         return self._raise_if_failed()
 
@@ -199,13 +200,17 @@ class Run:
         if state != State.QUEUED:
             self._wait_until(lambda s: s.commands_obeyed >= count or s.state.has_ended, timeout)
 
-    def _wait_until(self, condition: Callable[[Status], bool], timeout: float | None) -> bool:
-        start = time.monotonic()
-        while not condition(self.status):
-            if timeout is not None and time.monotonic() - start >= timeout:
+    def _wait_until(
+        self, condition: Callable[[Status], bool], timeout: float | None, *, unhurried: bool = False
+    ) -> bool:
+        """Each look takes its time from the training, so a long wait takes few."""
+        start, limit = time.monotonic(), math.inf if timeout is None else timeout
+        while not condition(status := self.status):
+            if (waited := time.monotonic() - start) >= limit:
                 return False
-            # Seldom in a long wait: each look takes its time from the training.
-            time.sleep(min(max(_POLL_SECONDS, (time.monotonic() - start) / 20), _SLOW_POLL_SECONDS))
+            expected = (status.seconds_left or 0) if unhurried else 0
+            gap = max(_POLL_SECONDS, waited / 20, expected / 2)
+            time.sleep(min(gap, _SLOW_POLL_SECONDS, limit - waited))
         return True
 
     def _raise_if_failed(self) -> Self:
