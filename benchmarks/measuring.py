@@ -1,6 +1,7 @@
 """Taking turns, and printing medians, spreads and ratios."""
 
 import os
+import random
 import shlex
 import statistics
 import subprocess
@@ -14,11 +15,11 @@ HERE = Path(__file__).parent
 
 
 def in_turns(rivals: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:
-    """Interleaved, so that a busy spell of the machine slows all alike."""
+    """Interleaved in a changing order, so that a busy spell of the machine slows all alike."""
     results: dict[str, list[float]] = {name: [] for name in rivals}
-    for _ in range(rounds):
-        for name, measure in rivals.items():
-            results[name].append(measure())
+    for number in range(rounds):
+        for name in random.Random(number).sample(list(rivals), len(rivals)):
+            results[name].append(rivals[name]())
     return results
 
 

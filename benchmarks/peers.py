@@ -1,7 +1,7 @@
 """One fit without livefit's trainer, in a process of its own. It prints its steps per second.
 
-Usage: peers.py KIND WORKLOAD STEPS [gpu], where KIND is bare, plain, bar, livelossplot or first.
-With `serve` as the last word, it fits once for each line of its input.
+Usage: peers.py KIND WORKLOAD STEPS [gpu], where KIND is bare, plain, allocator, bar, livelossplot
+or first. With `serve` as the last word, it fits once for each line of its input.
 """
 
 import os
@@ -13,6 +13,8 @@ import lightning
 import torch
 from torch.utils.data import DataLoader
 from workloads import WARM_UP, workload
+
+from livefit.rank.allocator import keep_freed_memory
 
 
 class Timing(lightning.Callback):
@@ -84,6 +86,8 @@ def main(kind: str, name: str, steps: int, gpu: bool) -> None:
 
 if __name__ == "__main__":
     os.environ["MPLBACKEND"] = "agg"
+    if sys.argv[1] == "allocator":
+        keep_freed_memory()
     for _ in sys.stdin if "serve" in sys.argv else ["once"]:
         main(sys.argv[1], sys.argv[2], int(sys.argv[3]), "gpu" in sys.argv)
         if "serve" in sys.argv:

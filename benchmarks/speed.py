@@ -2,6 +2,7 @@
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import time
@@ -16,22 +17,39 @@ from workloads import train, workload
 
 import livefit as lf
 
-STEPS, ROUNDS = 110, 15  # many short turns, since a shared machine's speed wanders
+ROUNDS = 15  # many short turns, since a shared machine's speed wanders
+STEPS, STEP_SECONDS = 230, 0.02
 
 
 def steps() -> None:
-    names = {
-        "bare": "a bare PyTorch loop",
-        "plain": "plain Lightning",
-        "bar": "Lightning with its bar",
-        "livelossplot": "Lightning with livelossplot",
+    name = _workload_of_20_ms()
+    ours = {"livefit, dashboard live": lambda: train(name, STEPS, watched=True)[0]}
+
+    def against(peers: dict[str, str], rounds: int, targets: dict[str, str]) -> None:
+        with ExitStack() as stack:
+            rivals = {
+                title: stack.enter_context(standing_by(kind, name, STEPS))
+                for title, kind in peers.items()
+            }
+            show(f"Steps per second of {name}", in_turns(ours | rivals, rounds), targets)
+
+    close = {
+        "plain Lightning": "plain",
+        "a bare PyTorch loop": "bare",
+        "Lightning, with a rank's allocator": "allocator",
     }
-    rivals = {"livefit, dashboard live": lambda: train("small", STEPS, watched=True)[0]}
-    with ExitStack() as stack:
-        for kind, name in names.items():
-            rivals[name] = stack.enter_context(standing_by(kind, "small", STEPS))
-        results = in_turns(rivals, ROUNDS)
-    show("Steps per second", results, {names["plain"]: "0.97", names["bare"]: "0.85"})
+    against(close, 2 * ROUNDS, {"plain Lightning": "0.97", "a bare PyTorch loop": "0.85"})
+    against({"Lightning with its bar": "bar", "Lightning with livelossplot": "livelossplot"}, 5, {})
+
+
+def _workload_of_20_ms() -> str:
+    """The same overhead is twice the share on a machine twice as fast, so the batch is fitted."""
+    batch_size = 16
+    for _ in range(3):
+        with standing_by("plain", f"small:{batch_size}", 130) as measure:
+            rate = statistics.median(measure() for _ in range(5))
+        batch_size = max(1, round(batch_size * rate * STEP_SECONDS))
+    return f"small:{batch_size}"
 
 
 def start() -> None:

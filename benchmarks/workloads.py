@@ -12,21 +12,25 @@ import livefit as lf
 
 WARM_UP = 30
 CLASSIC = {"width": 64, "depth": 4, "growth": 2, "norm": "batch", "bias": True}
-_WORKLOADS: dict[str, tuple[dict[str, Any], tuple[int, ...], int]] = {
-    "small": ({"width": 16, "kernel": (1, 9), "stride": (1, 4)}, (1, 512), 16),
-    "classic": (CLASSIC, (96, 512), 16),
+_WORKLOADS: dict[str, tuple[dict[str, Any], tuple[int, ...]]] = {
+    "small": ({"width": 16, "kernel": (1, 9), "stride": (1, 4)}, (1, 512)),
+    "classic": (CLASSIC, (96, 512)),
 }
 
 
 def workload(name: str) -> tuple[lf.UNet, Any, int]:
-    """A model, a dataset and a batch size. Noise takes as long to train on as seismic does."""
-    options, patch, batch_size = _WORKLOADS[name]
+    """A model, a dataset and a batch size, which a name like `small:24` sets.
+
+    Noise takes as long to train on as seismic does.
+    """
+    name, _, batch_size = name.partition(":")
+    options, patch = _WORKLOADS[name]
     torch.manual_seed(0)
     noise = np.random.default_rng(0).standard_normal(
         (1024 if name == "classic" else 96, 96, 512), np.float32
     )
     data = lf.PairedDataset(noise, np.abs(noise), patch).positioned(random=True)
-    return lf.UNet(**options), data, batch_size
+    return lf.UNet(**options), data, int(batch_size or 16)
 
 
 def train(name: str, steps: int, *, watched: bool = False, **options: Any) -> tuple[float, Any]:
