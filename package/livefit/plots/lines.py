@@ -12,6 +12,10 @@ from livefit.plots.thinning import Curve, Thinner, smoothed
 
 _STRETCHES = 256
 _LARGEST = 1e37  # charts hold float32
+_ROUND = [1, 2, 5, 10]
+_END_TICKS = MaxNLocator(8, integer=True, steps=_ROUND)
+_STEP_TICKS = MaxNLocator(6, integer=True, steps=_ROUND)
+_VALUE_TICKS = MaxNLocator(6, steps=_ROUND)
 
 
 @dataclass(frozen=True)
@@ -62,14 +66,14 @@ def positive_parts(curves: Sequence[Drawn]) -> list[Drawn]:
 
 
 def round_end(step: int) -> int:
-    return int(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]).tick_values(0, max(10, step))[-1])
+    return int(_END_TICKS.tick_values(0, max(10, step))[-1])
 
 
 def frame_for(curves: Sequence[Drawn], first: int, last: int, logarithmic: bool) -> Frame:
     values = np.concatenate([[], *(curve.extremes[1] for curve in curves)])
     low, high = (values.min(), values.max()) if len(values) else (0.001, 1)
     last = max(last, first + 1)
-    ticks = MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]).tick_values(first, last)
+    ticks = _STEP_TICKS.tick_values(first, last)
     x_ticks = [float(tick) for tick in ticks if first <= tick <= last]
     y_ticks = _log_ticks(low, high) if logarithmic else _linear_ticks(low, high)
     return Frame(logarithmic, (first, last), x_ticks, y_ticks)
@@ -81,7 +85,7 @@ def _linear_ticks(low: float, high: float) -> list[float]:
         margin = 0.1 * size if low or high else 1
         low, high = low - margin, high + margin
     unit = 10.0 ** math.floor(math.log10(high - low))  # the locator gives up on tiny numbers
-    ticks = MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(low / unit, high / unit)
+    ticks = _VALUE_TICKS.tick_values(low / unit, high / unit)
     return [float(tick * unit) for tick in ticks]
 
 

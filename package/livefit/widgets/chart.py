@@ -66,6 +66,8 @@ def _set_axis(axis: Axis, ticks: list[float], low: float, high: float) -> None:
 
 
 def _set_lines(mark: Lines, curves: Sequence[Drawn], points: Sequence[Curve]) -> None:
+    if not curves and not mark.x.size:
+        return
     x, y = (_rows([curve[axis] for curve in points]) for axis in (0, 1))
     with mark.hold_sync():
         mark.colors = [curve.line.colour for curve in curves] or mark.colors
@@ -76,7 +78,7 @@ def _set_lines(mark: Lines, curves: Sequence[Drawn], points: Sequence[Curve]) ->
 def _rows(rows: list[Any]) -> Any:
     """Shorter lines repeat their last point."""
     length = max(map(len, rows), default=0)
-    padded = np.array([np.pad(row, (0, length - len(row)), "edge") for row in rows], np.float32)
+    padded = np.array([row.take(np.arange(length), mode="clip") for row in rows], np.float32)
     if length == 1:  # bqplot would take a column of single points for one line
         padded = padded.repeat(2, 1)
     return padded[0] if len(rows) == 1 else padded

@@ -56,7 +56,8 @@ def _path(panel: Panel, colour: str, opacity: float) -> str:
         known = np.flatnonzero(~np.isnan(heights))
         for part in np.split(known, np.flatnonzero(np.diff(known) > 1) + 1) if len(known) else ():
             points = np.column_stack([part + number * _pitch(len(heights)), heights[part].round()])
-            moves.append("M" + ("%d %dL" * len(part))[:-1] % tuple(points.astype(int).flat))
+            numbers = tuple(points.astype(int).ravel().tolist())
+            moves.append("M" + ("%d %dL" * len(part))[:-1] % numbers)
     return (
         f"<path d='{''.join(moves)}' fill='none' stroke='{colour}' opacity='{opacity}' "
         "stroke-width='1.3' stroke-linejoin='round' vector-effect='non-scaling-stroke'/>"
