@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -53,3 +56,10 @@ def test_info_lists_a_container_and_reads_raw_binary():
     assert "b in two.npz" in livefit("info", "two.npz", "--key", "b")
     CUBE.tofile("cube.bin")
     assert "6 × 40, float32" in livefit("info", "cube.bin", "--shape=-1,40", "--dtype", "f4")
+
+
+def test_a_terminal_without_unicode_gets_escapes():
+    np.save("a.npy", np.ones((2, 3)))
+    command = [sys.executable, "-m", "livefit", "info", "a.npy"]
+    shown = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert rb"2 \xd7 3" in shown

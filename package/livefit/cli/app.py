@@ -4,6 +4,7 @@ import gc
 import pkgutil
 import sys
 from importlib import import_module
+from io import TextIOWrapper
 
 import typer
 
@@ -26,6 +27,8 @@ for name in (module.name for module in pkgutil.iter_modules(commands.__path__)):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper) and sys.stdout.encoding != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has ² and ×
     try:
         app()
     except (LivefitError, OSError) as error:

@@ -88,7 +88,7 @@ def train(
         raise typer.BadParameter("name a config file, or pass --input FILE --target FILE.")
     experiment = _experiment(config, flags, settings or [])
     if check:
-        print(json.dumps(experiment.config, indent=1, ensure_ascii=False))
+        print(json.dumps(experiment.config, indent=1, ensure_ascii=sys.stdout.encoding != "utf-8"))
     else:
         _train(experiment, detach)
 
