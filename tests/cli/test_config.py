@@ -55,6 +55,15 @@ def test_paths_start_from_the_file_and_flags_override_it():
     assert resolved(f"'{folder}/stored.json'") == config
 
 
+@pytest.mark.parametrize(
+    ("setting", "how"),
+    [("=true", True), ("=max-autotune", "max-autotune"), (".backend=eager", {"backend": "eager"})],
+)
+def test_compile_takes_what_the_trainer_takes(setting, how):
+    config = resolved(f"--input original.npy --target envelope --set trainer.compile{setting}")
+    assert config["trainer"]["compile"] == how
+
+
 def test_a_path_may_be_written_as_on_windows_or_macos():
     Path("São").mkdir()
     path = Path("original.npy").rename("São/a.npy").absolute()

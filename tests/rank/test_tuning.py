@@ -61,6 +61,22 @@ def test_a_module_that_never_calls_its_forward_is_compiled_too():
     np.testing.assert_allclose(compiled.history()["own"], plain.history()["own"], rtol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("how", "gpu", "mode"),
+    [(True, False, "default"), (True, True, "reduce-overhead"), ("default", True, "default")],
+)
+def test_a_named_mode_replaces_the_one_for_the_device(how, gpu, mode, monkeypatch):
+    asked = []
+    monkeypatch.setattr(torch, "compile", lambda function, **options: asked.append(options))
+    compile_training(lf.UNet(width=4, depth=1), how, gpu=gpu)
+    assert asked == [{"mode": mode}]
+
+
+def test_an_unknown_mode_is_refused_with_the_known_ones():
+    with pytest.raises(lf.LivefitError, match=r"'fast' is no mode.*max-autotune"):
+        lf.LightningTrainer(Regressor(), compile="fast")
+
+
 def test_a_copy_of_a_compiled_model_has_weights_of_its_own():
     compile_training(model := Regressor(), WHOLE, gpu=False)
     frozen, inputs = deepcopy(model), torch.ones(3)

@@ -5,20 +5,23 @@ Validation and previews have other shapes and no gradients, so each would be com
 
 import inspect
 from collections.abc import Iterator
-from typing import Any, final
+from typing import Any, Literal, final
 
 import torch
 from torch import nn
 
 from livefit.models.supervised import Supervised
 
+Mode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
+Compiling = bool | Mode | dict[str, Any]
 
-def compile_training(model: nn.Module, how: bool | dict[str, Any], *, gpu: bool) -> None:
+
+def compile_training(model: nn.Module, how: Compiling, *, gpu: bool) -> None:
     """In place, so that the weights keep their names. "reduce-overhead" means CUDA graphs."""
-    defaults: dict[str, Any] = {"mode": "reduce-overhead"} if gpu else {}
+    mode = how if isinstance(how, str) else "reduce-overhead" if gpu else "default"
     # A user's step may call the module's networks, and never the module itself.
     parts = [model.network] if isinstance(model, Supervised) else [model, *_networks(model)]
-    options = how if isinstance(how, dict) else defaults
+    options = how if isinstance(how, dict) else {"mode": mode}
     for part in parts:
         part._compiled_call_impl = _CompiledInTraining(part, options)  # as Module.compile does
 

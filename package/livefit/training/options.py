@@ -4,15 +4,16 @@ import inspect
 from dataclasses import fields
 from difflib import get_close_matches
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, get_args
 
 from lightning.pytorch import Trainer
 
 from livefit.errors import OptionError
+from livefit.rank.compiling import Compiling, Mode
 from livefit.rank.settings import Settings
 
 SETTINGS = {field.name for field in fields(Settings)}
-TUNING = ("compile", "data_on_device")
+TUNING = {"compile": Compiling, "data_on_device": bool}
 _TAKEN_OVER = {
     "accelerator": "Pass use_gpu=True or False instead.",
     "barebones": "livefit needs the hooks that it turns off.",
@@ -32,6 +33,11 @@ def check_options(settings: Settings, trainer_options: dict[str, Any]) -> None:
             close = get_close_matches(name, known | {"cluster", "root", "name"}, n=1)
             advice = f"Did you mean {close[0]}?" if close else "See lightning.Trainer's options."
             problems.append(f"There is no option {name}. {advice}")
+    if isinstance(how := trainer_options.get("compile"), str) and how not in get_args(Mode):
+        problems.append(
+            f"compile={how!r} is no mode of torch.compile. Pass True, a dict of its options, "
+            f"or one of {', '.join(get_args(Mode))}."
+        )
     if settings.tensorboard and not find_spec("tensorboard"):
         problems.append("tensorboard=True needs that package: pip install tensorboard")
     if problems:

@@ -59,7 +59,7 @@ class _Cluster(Schema):
 def check_trainer(checker: Checker, given: Values) -> Values:
     defaults = inspect.signature(Trainer).parameters
     fields = {name: (kind, defaults[name].default) for name, kind in _LIGHTNING.items()}
-    fields |= dict.fromkeys(TUNING, (bool, False))
+    fields |= {name: (kind, False) for name, kind in TUNING.items()}
     schema = schema_of(lf.LightningTrainer, _SET_ELSEWHERE, **fields)
     values = checker.section("trainer", schema, given)
     if "max_epochs" not in given:
