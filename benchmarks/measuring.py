@@ -11,6 +11,8 @@ from contextlib import ExitStack, contextmanager
 from itertools import takewhile
 from pathlib import Path
 
+from scipy.stats import quantile_test
+
 HERE = Path(__file__).parent
 
 
@@ -33,9 +35,17 @@ def show(title: str, results: Mapping[str, list[float]], targets: Mapping[str, s
     ours = next(iter(results.values()))
     for name, values in results.items():
         ratios = [mine / theirs for mine, theirs in zip(ours, values, strict=True)]
-        ratio = "" if values is ours else f"livefit: {spread(ratios)} times this"
+        ratio = "" if values is ours else f"livefit: {spread(ratios)} times this{_doubt(ratios)}"
         target = f"; target {targets[name]}" if name in targets else ""
         print(f"  {name:34} {spread(values):26} {ratio}{target}".rstrip(), flush=True)
+
+
+def _doubt(ratios: Sequence[float]) -> str:
+    """The range grows with the rounds, so it cannot tell how well the median is known."""
+    if len(ratios) < 10:
+        return ""
+    low, high = quantile_test(ratios).confidence_interval(0.95)
+    return f"; median within {low:.3g} to {high:.3g}, at 95%"
 
 
 @contextmanager
