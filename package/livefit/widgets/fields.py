@@ -1,6 +1,7 @@
 """The learning rate, the batch size and the number of epochs, as the user may edit them."""
 
 import math
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ _FIELDS = {
     "batch_size": ("Batch size", "", "a whole number, 1 or more"),
     "max_epochs": ("Epochs", "no limit", "a whole number, 1 or more, or empty for no limit"),
 }
+_OVERTAKING_SECONDS, _QUIET_SECONDS = 0.15, 0.5
 
 
 class Fields:
@@ -21,10 +23,17 @@ class Fields:
             name: Text(description=label, placeholder=blank, _dom_classes=[f"livefit-{name}"])
             for name, (label, blank, _) in _FIELDS.items()
         }
+        self._typed = -math.inf
         for text in self.texts.values():
-            hear(text)
+            hear(text, lambda _: setattr(self, "_typed", time.monotonic()))
         self.texts["learning_rate"].on_msg(lambda *_: on_enter())
         self._shown: dict[str, str] = {}
+
+    def wait_for_typing(self) -> None:
+        """A click overtakes keystrokes that the browser holds until the kernel has answered."""
+        time.sleep(_OVERTAKING_SECONDS)
+        while (left := self._typed + _QUIET_SECONDS - time.monotonic()) > 0:
+            time.sleep(left)
 
     def discard_edits(self) -> None:
         self._shown = {}

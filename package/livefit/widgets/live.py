@@ -91,6 +91,7 @@ class Live(ABC):
                 self._refresh()
 
         control.observe(changed, "value")
+        kernel.acknowledge_changes(control)
 
     def _refresh(self) -> None:
         with self._lock:

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from livefit.training.run import Run
 
 _DOUBLE_CLICK_SECONDS = 0.6
-_TYPING_SECONDS = 0.15  # a click can overtake the last keystrokes on their way to the kernel
 _RECEIPT_SECONDS = 8
 
 
@@ -51,7 +50,7 @@ class Steering:
     def _act(self, action: str, fields: Fields) -> None:
         try:
             if action in ("start", "resume", "fork", "set_lr"):
-                time.sleep(_TYPING_SECONDS)
+                fields.wait_for_typing()
             self._receipt = (self._carry_out(action, fields), time.monotonic())
         except Exception as error:
             self.error = error
