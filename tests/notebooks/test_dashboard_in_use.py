@@ -29,6 +29,11 @@ CELLS = [
     "from livefit.widgets import live\nassert len(live._open) in (1, 3)",  # no cell keeps two
     "ended = await run",
 ]
+KERNEL_STATUS = "() => window.jupyterapp.shell.currentWidget.sessionContext.session.kernel.status"
+NOTICES = """card => [card, ...card.querySelectorAll(".jupyter-widgets-disconnected")]
+    .map(part => getComputedStyle(part, "::before"))
+    .filter(style => style.display != "none" && style.content != "none")
+    .map(style => style.content)"""
 CUT_OFF = """card => [...card.querySelectorAll(
     "button, .livefit-facts > div, .livefit-legend > div, .livefit-devices div, .livefit-title"
 )].filter(part => part.offsetParent && (
@@ -86,10 +91,12 @@ def test_it_holds_under_use(cluster, tmp_path):
         press(second, "resume", then="running")  # while the last cell is still awaiting
         expect(first.locator(".livefit-state")).to_have_text("running")
         rate = first.get_by_label("Learning rate")
-        rate.fill("5e-4")
+        rate.select_text()
+        rate.press_sequentially("5e-4")  # a message for each key, as when a person types
         rate.press("Enter")
         expect(second.get_by_label("Learning rate")).to_have_value("0.0005")
         expect(second.locator(".livefit-marks")).to_contain_text("lr 0.0005")
+        until(lambda: page.evaluate(KERNEL_STATUS) == "busy")
         first.locator("button.livefit-checkpoint").dblclick()
         expect(first).to_contain_text("Saved a checkpoint")
         press(first, "pause", then="paused")
@@ -98,6 +105,8 @@ def test_it_holds_under_use(cluster, tmp_path):
 
         page.evaluate("() => window.jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
         wait_for_kernel(page)
+        (notice,) = until(lambda: first.evaluate(NOTICES))
+        assert "lf.list_runs()" in notice
         command(page, "notebook:clear-all-cell-outputs")
         for count in ("[1]", "[2]"):
             cell = select_cell(page, "list_runs")
