@@ -72,6 +72,14 @@ def test_smoothing_keeps_the_spike_in_view_and_zooming_shows_every_step():
     np.testing.assert_allclose(chart.training.y, losses[99:200], rtol=1e-6)
 
 
+def test_a_hovered_value_from_an_earlier_step_says_so():
+    run = Logged().log(train_loss=[1] * 4, val_loss=[None, 2, None, 3]).end()
+    columns = view_of(run).curves._readouts.value.split("<p>")
+    (logged,), (later,) = ([each for each in columns if f"step {n}<" in each] for n in (2, 3))
+    assert "<b>2</b></u>" in logged
+    assert "<b>2</b> at 2</u>" in later
+
+
 def test_a_window_that_is_open_to_the_right_follows_the_run():
     logged = Logged().log(train_loss=[1] * 100)
     dashboard = Dashboard("run", run=logged.run)

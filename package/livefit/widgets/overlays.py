@@ -1,6 +1,6 @@
 """HTML that lies over a chart: marks, and values on hover. Neither needs a free kernel."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 from html import escape
 from itertools import pairwise
@@ -59,13 +59,15 @@ def readouts(curves: Sequence[Drawn], words: Mapping[int, list[str]], frame: Fra
         for line, _, _ in curves:
             series = line.source.series
             holds_for = series.steps[-1] - (series.steps[-2] if len(series) > 1 else 0)
-            if (
-                step < series.steps[-1] + max(1, holds_for)
-                and (value := series.at(step)) is not None
-            ):
+            latest = bisect_right(series.steps, step) - 1
+            if latest >= 0 and step < series.steps[-1] + max(1, holds_for):
                 name = f"<br><s style=color:{line.colour}>●</s>{escape(brief(line.label))}"
                 shares_row = line.is_dashed and line.colour == colour
-                rows.append(f"{' val' if shares_row else name} <b>{score(value)}</b>")
+                rows.append(
+                    f"{' val' if shares_row else name} <b>{score(series.values[latest])}</b>"
+                )
+                if series.steps[latest] != step:
+                    rows.append(f" at {series.steps[latest]:,}")
                 colour = line.colour
         place = f"left:{(step - low) / (high - low):.0%}"
         columns.append(f"<p><i style={place}></i><u>{''.join(rows)}</u></p>")
