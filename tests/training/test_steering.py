@@ -38,6 +38,7 @@ def test_commands_reach_both_ranks_at_the_same_step_and_other_runs_queue(cluster
     waiting = lf.LightningTrainer(Regressor(), devices=2).start(points(4))
     cancelled = endless()
     assert waiting.state == cancelled.state == "queued"
+    until(lambda: f"behind {run.path.name}," in waiting.status.cause)
     cancelled.stop()
     assert (cancelled.state, cancelled.ranks[0].pid) == ("stopped", None)
     with pytest.raises(lf.LivefitError, match="no checkpoint yet"):

@@ -15,18 +15,18 @@ _lines: defaultdict[str, Counter[str]] = defaultdict(Counter)
 
 
 @contextmanager
-def standing_in_line(attempt: str, gpu: str) -> Iterator[Callable[[], bool]]:
-    """Yields a function that says whether it is this attempt's turn."""
+def standing_in_line(attempt: str, gpu: str) -> Iterator[Callable[[], str]]:
+    """Yields a function that gives the attempt whose turn it is."""
 
-    def is_first() -> bool:
+    def first() -> str:
         with _lock:
-            return next(iter(line)) == attempt
+            return next(iter(line))
 
     with _lock:
         line = _lines[gpu]
         line[attempt] += 1
     try:
-        yield is_first
+        yield first
     finally:
         with _lock:
             line[attempt] -= 1

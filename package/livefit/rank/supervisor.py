@@ -35,14 +35,15 @@ class _Supervisor:
         self.directory, self.attempt, self.rank = directory, directory.attempt(attempt), rank
         self.request = self.attempt.request
         self.gpu: str = self.request["ranks"][rank]["gpu"] if self.request["gpu"] else ""
+        self._behind: Path | None = None
 
     def run(self, variables: dict[str, str]) -> None:
         attempt, name = self.attempt, f"rank-{self.rank}"
         try:
             if not self._wait_for(lambda: self._have_turn(range(self.rank))):
                 return
-            with standing_in_line(str(attempt.path), self.gpu) as is_first:
-                if not self._wait_for(is_first):
+            with standing_in_line(str(attempt.path), self.gpu) as first:
+                if not self._wait_for(lambda: self._is_first(Path(first()))):
                     return
                 attempt.update_rank(self.rank, phase="holding")
                 if self._wait_for(lambda: self._have_turn(range(len(self.request["ranks"])))):
@@ -52,6 +53,13 @@ class _Supervisor:
             attempt.conclude(State.FAILED, cause, traceback.format_exc())
         finally:
             attempt.sign_off(name)
+
+    def _is_first(self, first: Path) -> bool:
+        """If not, it notes which run it waits for."""
+        if first not in (self.attempt.path, self._behind):
+            self._behind = first
+            self.attempt.update_rank(self.rank, behind=first.parents[1].name)
+        return first == self.attempt.path
 
     def _have_turn(self, ranks: range) -> bool:
         records = map(self.attempt.rank, ranks)

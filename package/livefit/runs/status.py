@@ -45,7 +45,7 @@ class Status:
     commands_obeyed: int = 0
     stalled: bool = False
     cause: str = ""
-    """Why it ended or stalls, or what was unusual about its start."""
+    """Why it ended, stalls or waits, or what was unusual about its start."""
     traceback: str = ""
 
 
@@ -71,6 +71,8 @@ def read_status(directory: RunDirectory) -> Status:
         fresh: dict[str, Any] = {"cause": "", "seconds_left": None}
         status = Status(**{**earlier, **fresh, "state": State.QUEUED if queued else State.STARTING})
 
+    if outcome is None and status.state == State.QUEUED:
+        status = replace(status, cause=_ahead(ranks))
     if outcome is None or occupied:
         return _with_stalls(status, ranks)
     keeper_silence = attempt.silence("keeper")
@@ -86,6 +88,13 @@ def read_status(directory: RunDirectory) -> Status:
         traceback=outcome.get("traceback", ""),
         seconds_left=None,
     )
+
+
+def _ahead(ranks: list[dict[str, Any] | None]) -> str:
+    for rank in ranks:
+        if rank and rank["phase"] == "waiting" and "behind" in rank:
+            return f"It is behind {rank['behind']}, which keeps its worker even while paused."
+    return ""
 
 
 def find_loss(attempt: Attempt) -> str | None:

@@ -45,4 +45,5 @@ def _describe(run: Following) -> str:
     known = [fact for fact in wording.score_facts(run)[:2] if fact.value != "–"]
     scores = [f"{fact.label} {fact.value}" for fact in known[-1:]]
     is_waiting = run.status.state in (State.QUEUED, State.STARTING)
-    return " · ".join([wording.progress_text(run.status), *([] if is_waiting else scores)])
+    more = [run.status.cause] if is_waiting else scores
+    return " · ".join(filter(None, [wording.progress_text(run.status), *more]))
