@@ -15,6 +15,7 @@ from livefit.runs import checkpoints
 from livefit.runs.directory import RunDirectory
 from livefit.runs.events import EventWriter
 from livefit.runs.history import History
+from support.logged import Logged
 
 
 @pytest.fixture
@@ -80,6 +81,13 @@ def test_a_rank_elsewhere_is_lost_when_its_heartbeat_stops(directory):
     os.utime(attempt.path / "rank-0.alive", (0, 0))
     assert run.state == "lost"
     assert "on node" in run.status.cause
+
+
+def test_a_run_opens_by_its_name_unless_a_folder_has_that_name():
+    run = Logged("own").end()
+    assert lf.open_run("own").path == run.path
+    nearer = Logged("own", root=".").end()
+    assert lf.open_run("own").path == nearer.path != run.path
 
 
 def test_newer_and_foreign_folders_are_refused(directory):

@@ -102,6 +102,10 @@ def test_all_bad_options_are_reported_together_with_suggestions():
         lf.LightningTrainer(Regressor(), batch_size=0, precison=16, accelerator="gpu")
     with pytest.raises(lf.LivefitError, match=r"Supervised\(network\)"):
         lf.LightningTrainer(nn.Linear(1, 1))
+    with pytest.raises(lf.LivefitError, match=r"is a class.*UNet\(\)"):
+        lf.LightningTrainer(lf.UNet)
+    with pytest.raises(lf.LivefitError, match="Did you mean max_epochs"):
+        lf.LightningTrainer(Regressor(), epochs=3)
 
 
 @pytest.mark.parametrize("method", ["start", "fit", "dashboard"])

@@ -71,7 +71,8 @@ class RunDirectory:
     def manifest(self) -> dict[str, Any]:
         if not (self.path / MANIFEST).is_file():
             raise MissingFileError(
-                f"{self.path} is no run: it has no {MANIFEST}. list_runs(root) lists the runs."
+                f"{self.path} is no run: it has no {MANIFEST}. list_runs() and `livefit runs` "
+                "list the runs."
             )
         manifest = read_json(self.path / MANIFEST)
         if not isinstance(manifest, dict) or "format" not in manifest:

@@ -10,8 +10,9 @@ from livefit.training.run import Run
 
 
 def open_run(path: PathLike) -> Run:
-    """The run in the folder `path`, live or ended. Nothing is unpickled."""
-    return Run(RunDirectory.open(absolute(path)))
+    """The run in the folder `path`, or so named in runs/, live or ended. Nothing is unpickled."""
+    folder, named = absolute(path), absolute("runs") / path
+    return Run(RunDirectory.open(named if named.exists() and not folder.exists() else folder))
 
 
 def list_runs(root: PathLike = "runs") -> list[Run]:

@@ -14,6 +14,12 @@ from livefit.rank.settings import Settings
 
 SETTINGS = {field.name for field in fields(Settings)}
 TUNING = {"compile": Compiling, "data_on_device": bool}
+# What other tools call our options, where the spelling alone would not lead there.
+OTHER_WORDS = {
+    **dict.fromkeys(("epochs", "n_epochs", "num_epochs"), "max_epochs"),
+    "gpus": "devices",
+    "amp": "precision",
+}
 _TAKEN_OVER = {
     "accelerator": "Pass use_gpu=True or False instead.",
     "barebones": "livefit needs the hooks that it turns off.",
@@ -30,7 +36,8 @@ def check_options(settings: Settings, trainer_options: dict[str, Any]) -> None:
         elif name in ("lr", "learning_rate"):
             problems.append(f"{name} belongs to the model: UNet(learning_rate=...).")
         elif name not in known:
-            close = get_close_matches(name, known | {"cluster", "root", "name"}, n=1)
+            meant = OTHER_WORDS.get(name, name)
+            close = get_close_matches(meant, known | {"cluster", "root", "name"}, n=1)
             advice = f"Did you mean {close[0]}?" if close else "See lightning.Trainer's options."
             problems.append(f"There is no option {name}. {advice}")
     if isinstance(how := trainer_options.get("compile"), str) and how not in get_args(Mode):

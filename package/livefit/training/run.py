@@ -133,7 +133,7 @@ class Run:
         if status.state == State.FINISHED and not changes:
             raise RunError(
                 f"{self.name} has finished. To train it further, raise its limit, as in "
-                f"resume(max_epochs={status.epoch + 11})."
+                f"resume(max_epochs={status.epoch + 11}) or --max-epochs {status.epoch + 11}."
             )
         from livefit.training.continuing import resume_in_place
 

@@ -66,6 +66,8 @@ class LightningTrainer:
         max_pause_seconds: float = 1800,
         **trainer_options: Any,
     ) -> None:
+        if isinstance(model, type):
+            raise OptionError(f"model is a class. Make one of it, as in {model.__name__}().")
         if not isinstance(model, LightningModule):
             raise OptionError(
                 f"model must be an instance of lightning.LightningModule, but is {model!r:.60}. "

@@ -1,10 +1,11 @@
 """`livefit pause`."""
 
-from livefit.cli.arguments import RunPath, find_run
+import livefit as lf
+from livefit.cli.arguments import RunPath
 
 
 def pause(path: RunPath) -> None:
     """Pause a run at its next step."""
-    run = find_run(path)
+    run = lf.open_run(path)
     run.pause()
     print(run)

@@ -7,7 +7,6 @@ import typer
 
 import livefit as lf
 from livefit.cli import reading
-from livefit.cli.arguments import find_run
 from livefit.errors import ExistingFileError, MissingFileError
 
 
@@ -65,4 +64,4 @@ def _load(path: Path, which: str) -> Any:
         raise MissingFileError(
             f"There is neither a model file nor a run {path}. `livefit runs` lists the runs."
         )
-    return find_run(path).model(which)
+    return lf.open_run(path).model(which)

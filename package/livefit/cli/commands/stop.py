@@ -1,10 +1,11 @@
 """`livefit stop`."""
 
-from livefit.cli.arguments import RunPath, find_run
+import livefit as lf
+from livefit.cli.arguments import RunPath
 
 
 def stop(path: RunPath) -> None:
     """End a run with a checkpoint."""
-    run = find_run(path)
+    run = lf.open_run(path)
     run.stop()
     print(run)

@@ -22,14 +22,12 @@ from pydantic import (
 )
 
 from livefit.errors import LivefitError, OptionError
+from livefit.training.options import OTHER_WORDS
 
-# What other tools call our settings, where the spelling alone would not lead there.
 _OTHER_WORDS = {
-    **dict.fromkeys(("epochs", "n_epochs", "num_epochs"), "max_epochs"),
+    **OTHER_WORDS,
     **dict.fromkeys(("label", "labels", "output"), "target"),
     "lr": "learning_rate",
-    "gpus": "devices",
-    "amp": "precision",
 }
 
 
