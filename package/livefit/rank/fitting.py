@@ -34,6 +34,15 @@ from livefit.runs.attempt import Attempt
 from livefit.runs.directory import RunDirectory
 from livefit.runs.status import State
 
+_STEP_HOOKS = (
+    "on_train_batch_start",
+    "on_before_zero_grad",
+    "on_before_backward",
+    "on_after_backward",
+    "on_before_optimizer_step",
+    "on_train_batch_end",
+)
+
 
 def train(directory: RunDirectory, attempt: Attempt, rank: int) -> None:
     """Train or evaluate to the end or to a stop. Errors are the caller's to record."""
@@ -139,6 +148,8 @@ class _Session:
         options.pop("data_on_device", None)
         if how := options.pop("compile", False):
             compile_training(self.job.model, how, gpu=self.attempt.request["gpu"])
+        for callback in ours:
+            _drop_idle_hooks(callback)
         callbacks = [*ours, *_listed(options.pop("callbacks", None))]
         loggers = _listed(options.pop("logger", None))
         has_listeners = bool(loggers) or len(callbacks) > len(ours)
@@ -152,7 +163,8 @@ class _Session:
             self.recorder.also_to = board.logger.record
         strategy: Any = "auto"
         if self.group.size > 1:
-            strategy = RankStrategy(find_unused_parameters=settings.strategy.endswith("_true"))
+            finds_unused = settings.strategy.endswith("_true")
+            strategy = RankStrategy(self.group, find_unused_parameters=finds_unused)
         defaults = {
             "default_root_dir": self.directory.path,
             "enable_checkpointing": any(isinstance(each, Checkpoint) for each in callbacks),
@@ -178,6 +190,13 @@ class _Session:
             **{**defaults, **options},
         )
         return self.recorder.trainer
+
+
+def _drop_idle_hooks(callback: Callback) -> None:
+    """Lightning times each call of a hook, also of an empty one, but passes over None."""
+    for name in _STEP_HOOKS:
+        if getattr(type(callback), name) is getattr(Callback, name):
+            setattr(callback, name, None)
 
 
 def _listed(items: Any) -> list[Any]:

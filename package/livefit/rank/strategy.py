@@ -1,16 +1,23 @@
-"""Lightning's DDP, with one correction and less to send at each step."""
+"""Lightning's DDP, with one correction and less to wait for at each step."""
 
 from typing import Any, final
 
 import torch
 from lightning.pytorch.strategies import DDPStrategy
 from torch import nn
+from torch.nn.parallel import DistributedDataParallel
 
 from livefit.models.model_file import is_as_built
+from livefit.rank.averaging import SharedMean, average_bucket
+from livefit.rank.group import Group
 
 
 @final
 class RankStrategy(DDPStrategy):
+    def __init__(self, group: Group, **options: Any) -> None:
+        super().__init__(**options)
+        self._group = group
+
     def _setup_model(self, model: nn.Module) -> Any:
         wrapped = super()._setup_model(model)
         # DDP sends all buffers before each step. A U-Net's scaling is sent once, when it is fitted.
@@ -18,6 +25,15 @@ class RankStrategy(DDPStrategy):
         if names == {"input_scaling", "target_scaling"} and is_as_built(model):
             wrapped.broadcast_buffers = False
         return wrapped
+
+    def on_train_start(self) -> None:
+        """DDP takes one hook, and by now the user's code has had its chance to give it."""
+        wrapped: Any = self.model
+        is_free = isinstance(wrapped, DistributedDataParallel) and not wrapped._comm_hooks
+        if self.root_device.type == "cpu" and is_free:
+            shared = SharedMean(self._group.rank, self._group.size)
+            if shared.connect(self._group.gather):
+                wrapped.register_comm_hook(shared, average_bucket)
 
     def reduce(self, tensor: Any, group: Any = None, reduce_op: Any = "mean") -> Any:
         # Lightning rounds the mean of whole numbers down, which miscounts 7 samples on 2 ranks.
