@@ -1,5 +1,6 @@
 """Seeing an array of any accepted layout as samples of (channel, *space)."""
 
+from collections.abc import Sequence
 from typing import final
 
 import numpy as np
@@ -29,11 +30,18 @@ class Sections:
         self._all_channels = slice(0, self.channels)
 
     def sample(self, number: int, box: Box) -> NDArray[np.float32]:
-        """The box of one section, as (C, *space). Training calls this for every patch."""
+        """The box of one section, as (C, *space). A loader calls this for every patch."""
         if self.leading == 1:
             return owned(self.array.read((slice(number, number + 1), *box)), _FLOAT)
         values = owned(self.array.read(self._whole_box(slice(number, number + 1), box)), _FLOAT)
         return values[0] if self.leading else values[None]
+
+    def batch(self, places: Sequence[tuple[int, Box]], shape: Sequence[int]) -> NDArray[np.float32]:
+        """Boxes of one shape, each in the section of its number, as (N, C, *shape)."""
+        values = np.empty((len(places), self.channels, *shape), _FLOAT)
+        for row, (number, box) in enumerate(places):
+            values[row] = self.array.read(self._whole_box(slice(number, number + 1), box))
+        return values
 
     def read_once(self, sections: slice, box: Box) -> NDArray[np.float32]:
         """The box of some sections, as (N, C, *space)."""

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from typing import final
 
 import numpy as np
@@ -41,6 +42,16 @@ class Masking:
             np.copyto(targets, self._fill, where=gaps)
             if sections is self._sections["inputs"]:
                 np.copyto(inputs, 0, where=gaps)
+
+    def apply_to_batch(
+        self,
+        inputs: NDArray[np.float32],
+        targets: NDArray[np.float32],
+        places: Sequence[tuple[int, Box]],
+    ) -> None:
+        if self._with_gaps or not _surely_finite(inputs, targets):
+            for row, place in enumerate(places):
+                self.apply(inputs[row], targets[row], *place)
 
     def count(self) -> None:
         """Warn now, where the user sees it. Of a large array, only a part is looked at."""

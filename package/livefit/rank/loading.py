@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import DataLoader, RandomSampler, SequentialSampler
+from torch.utils.data import DataLoader, RandomSampler, SequentialSampler, default_collate
 
 from livefit.datasets.base import IndexedDataset, Subset
+from livefit.rank.batch_reading import PairedBatches
 from livefit.rank.dividing import divide
 from livefit.rank.group import Group
 from livefit.rank.resident import on_device
@@ -96,15 +97,18 @@ def _order(count: int, shuffle: bool, seed: int, *place: int) -> NDArray[np.intp
 class Loader:
     """Not a DataLoader itself, so that Lightning leaves its sampler alone."""
 
-    def __init__(self, samples: Samples, read_from: Samples, batches: Any, **options: Any) -> None:
-        self.batches = batches
+    def __init__(
+        self, samples: Samples, read_from: Samples | PairedBatches, batches: Any, **options: Any
+    ) -> None:
+        self.dataset, self.batches = samples, batches
         if options["num_workers"]:
             # Forked, because classes from notebook cells cannot be sent to a spawned process.
             options.update(multiprocessing_context="fork", persistent_workers=True)
-        self._loader = DataLoader(
-            read_from, batch_sampler=batches, generator=torch.Generator(), **options
-        )
-        self.dataset = samples
+        if isinstance(read_from, PairedBatches):
+            options.update(sampler=batches, batch_size=None, collate_fn=None)
+        else:
+            options.update(batch_sampler=batches)
+        self._loader: Any = DataLoader(read_from, generator=torch.Generator(), **options)
 
     def __len__(self) -> int:
         return len(self._loader)
@@ -155,10 +159,15 @@ def make_loader(
         share = range(len(data)) if takes_all else range(group.rank, len(data), group.size)
         keys = [(0, index) for index in share]
         batches = [keys[at : at + batch_size] for at in range(0, len(keys), batch_size)]
-    samples = read_from = Samples(data, settings)
+    samples = Samples(data, settings)
+    read_from: Samples | PairedBatches = samples
+    collate = options.get("collate_fn", default_collate)
+    only_stacks = collate is default_collate and settings.unsqueeze_dim is None
     if resident and (pairs := on_device(data, gpu=gpu)):
         read_from = Samples(pairs, replace(settings, unsqueeze_dim=None))  # they have channels
         options.update(num_workers=0, pin_memory=False)
+    elif samples.is_plain and not data.augment and only_stacks:
+        read_from = PairedBatches(data, settings.seed)
     return Loader(samples, read_from, batches, **options)
 
 

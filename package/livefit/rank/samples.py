@@ -27,7 +27,7 @@ class Samples(Dataset[Any]):
         self.whole_ndim: int | None = None
         """Elements with this many axes have all that the model takes, and get no other."""
         # It draws from torch's generator alone, and gives tensors.
-        self._is_plain = type(source) is PairedDataset and not (
+        self.is_plain = type(source) is PairedDataset and not (
             source.inputs.is_computed or source.targets.is_computed
         )
 
@@ -37,9 +37,9 @@ class Samples(Dataset[Any]):
     def __getitem__(self, key: Key | int) -> Any:
         epoch, index = key if isinstance(key, tuple) else (-1, key)
         if epoch >= 0:
-            seed = seed_torch if self._is_plain else seed_host
+            seed = seed_torch if self.is_plain else seed_host
             seed(self._settings.seed, "sample", epoch, index)
-        sample = self.source[index] if self._is_plain else _each(_in_memory, self.source[index])
+        sample = self.source[index] if self.is_plain else _each(_in_memory, self.source[index])
         return sample if self._settings.unsqueeze_dim is None else _each(self._unsqueezed, sample)
 
     def _unsqueezed(self, item: Any) -> Any:
