@@ -7,6 +7,7 @@ import pytest
 import torch
 from lightning.pytorch import Callback
 from torch import nn
+from torch.distributed import BuiltinCommHookType
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 
 import livefit as lf
@@ -77,26 +78,48 @@ def test_sparse_and_large_gradients_are_left_to_gloo():
     assert not shared.fits(torch.empty(2**23))
 
 
-class NamesTheHook(Callback):
-    def on_train_end(self, trainer, module):
-        ((hook, _),) = trainer.strategy.model._comm_hooks
-        Path(hook.__name__).touch()
-
-
-class GivesOwnHook(NamesTheHook):
+class NotesSharing(Callback):
     def on_train_start(self, trainer, module):
-        trainer.strategy.model.register_comm_hook(None, allreduce_hook)
+        average = SharedMean.average
+        SharedMean.average = lambda *args: (Path("shared").touch(), average(*args))
+
+
+def own_hook(state, bucket):
+    Path(state).touch()
+    return allreduce_hook(None, bucket)
+
+
+class HooksEarly(NotesSharing):
+    def on_fit_start(self, trainer, module):
+        trainer.strategy.model.register_comm_hook("own", own_hook)
+
+
+class HooksLate(NotesSharing):
+    def on_train_batch_start(self, trainer, module, batch, number):
+        if number == 2:
+            trainer.strategy.model.register_comm_hook("own", own_hook)
+
+
+class HooksBuiltIn(NotesSharing):
+    def on_fit_start(self, trainer, module):
+        trainer.strategy.model._register_builtin_comm_hook(BuiltinCommHookType.ALLREDUCE)
 
 
 @pytest.mark.parametrize(
-    ("callback", "hook"), [(NamesTheHook(), "average_bucket"), (GivesOwnHook(), "allreduce_hook")]
+    ("callback", "used"),
+    [
+        (NotesSharing(), {"shared"}),
+        (HooksEarly(), {"own"}),
+        (HooksLate(), {"shared", "own"}),
+        (HooksBuiltIn(), set()),
+    ],
 )
-def test_two_ranks_with_several_buckets_train_the_weights_of_one(callback, hook, cluster):
+def test_two_ranks_with_several_buckets_train_the_weights_of_one(callback, used, cluster):
     torch.manual_seed(0)
     layers = nn.Linear(3, 600), nn.Linear(600, 600), nn.Linear(600, 600), nn.Linear(600, 1)
     model = lf.Supervised(nn.Sequential(*layers), optimizer="sgd", learning_rate=0.02)
     trainer = lf.LightningTrainer(model, devices=2, batch_size=2, callbacks=[callback])
     run = trainer.start(points(16)).wait()
-    assert Path(hook).exists()
+    assert {name for name in ("shared", "own") if Path(name).exists()} == used
     alone = fit_here(model, points(16), batch_size=4)
     assert_same_weights(run.model("last"), alone.model("last"), 1e-6)

@@ -79,8 +79,29 @@ class SharedMean:
         self._from_ranks.append(os.open(files / str(pipes[self._rank]), os.O_RDONLY))
 
 
-def average_bucket(shared: SharedMean, bucket: GradBucket) -> Future[Tensor]:
-    """DDP's hook. Earlier buckets go through gloo, while the backward pass goes on."""
+@final
+class DefaultHook:
+    """DDP takes one hook for good. This one gives way to the user's, whenever that comes."""
+
+    def __init__(self, shared: SharedMean) -> None:
+        self._state: Any = shared
+        self._hook: Callable[..., Future[Tensor]] = _average_bucket
+
+    def attach(self, wrapped: Any) -> None:
+        if not wrapped._comm_hooks:
+            with suppress(RuntimeError):  # it has one of torch's built-in hooks
+                wrapped.register_comm_hook(self, DefaultHook._call)
+                wrapped.register_comm_hook = self._give_way
+
+    def _give_way(self, state: Any, hook: Callable[..., Future[Tensor]]) -> None:
+        self._state, self._hook = state, hook
+
+    def _call(self, bucket: GradBucket) -> Future[Tensor]:
+        return self._hook(self._state, bucket)
+
+
+def _average_bucket(shared: SharedMean, bucket: GradBucket) -> Future[Tensor]:
+    """Earlier buckets go through gloo, while the backward pass goes on."""
     gradients = bucket.buffer()
     if not bucket.is_last() or not shared.fits(gradients):
         return allreduce_hook(torch.distributed.group.WORLD, bucket)  # type: ignore[arg-type]

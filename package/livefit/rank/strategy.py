@@ -5,10 +5,9 @@ from typing import Any, final
 import torch
 from lightning.pytorch.strategies import DDPStrategy
 from torch import nn
-from torch.nn.parallel import DistributedDataParallel
 
 from livefit.models.model_file import is_as_built
-from livefit.rank.averaging import SharedMean, average_bucket
+from livefit.rank.averaging import DefaultHook, SharedMean
 from livefit.rank.group import Group
 
 
@@ -27,13 +26,10 @@ class RankStrategy(DDPStrategy):
         return wrapped
 
     def on_train_start(self) -> None:
-        """DDP takes one hook, and by now the user's code has had its chance to give it."""
-        wrapped: Any = self.model
-        is_free = isinstance(wrapped, DistributedDataParallel) and not wrapped._comm_hooks
-        if self.root_device.type == "cpu" and is_free:
+        if self.root_device.type == "cpu":
             shared = SharedMean(self._group.rank, self._group.size)
             if shared.connect(self._group.gather):
-                wrapped.register_comm_hook(shared, average_bucket)
+                DefaultHook(shared).attach(self.model)
 
     def reduce(self, tensor: Any, group: Any = None, reduce_op: Any = "mean") -> Any:
         # Lightning rounds the mean of whole numbers down, which miscounts 7 samples on 2 ranks.
