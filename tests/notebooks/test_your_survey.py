@@ -10,7 +10,7 @@ from support.places import PROJECT
 def test_segy_in_and_segy_out(cluster, monkeypatch):
     monkeypatch.setenv("LIVEFIT_AUTOSTART", "1")
     source = (PROJECT / "notebooks" / "03_your_survey.ipynb").read_text()
-    source = source.replace("max_epochs=15", "max_epochs=2").replace("lines=96", "lines=32")
+    source = source.replace("max_epochs=15", "max_epochs=3").replace("lines=96", "lines=32")
     notebook = NotebookClient(nbformat.reads(source, 4), timeout=200).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert "stderr" not in [output.get("name") for output in outputs]
