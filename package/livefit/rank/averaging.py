@@ -17,7 +17,7 @@ from torch.distributed import GradBucket
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from torch.futures import Future
 
-_BYTES_OF_ALL_RANKS = 2**25  # each rank reads them all, so beyond this gloo's ring does better
+_BYTES_OF_ALL_RANKS = 2**25  # each rank reads them all, so the work grows with their number
 
 
 @final
@@ -40,9 +40,10 @@ class SharedMean:
         offer = None
         with suppress(OSError, AttributeError):  # the latter where there are no memory files
             offer = self._offer()
-        offers = gather(offer)
+        if not all(offers := gather(offer)):
+            return False
         with suppress(OSError):
-            for each in offers if all(offers) else ():
+            for each in offers:
                 self._accept(**each)
         return all(gather(len(self._from_ranks) == self._size))
 

@@ -7,22 +7,20 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from livefit.datasets.paired import PairedDataset
-from livefit.rank.samples import Key
-from livefit.rank.seeding import seed_torch
+from livefit.rank.samples import Key, Samples
 
 
 @final
 class PairedBatches(Dataset[list[Tensor]]):
     """The same batches, bit for bit, as collating `Samples` gives. There is no `augment` here."""
 
-    def __init__(self, data: PairedDataset, seed: int) -> None:
-        self._data, self._seed = data, seed
+    def __init__(self, samples: Samples) -> None:
+        self._samples = samples
 
     def __getitem__(self, keys: Sequence[Key]) -> list[Tensor]:
-        data, places = self._data, []
+        data, places = self._samples.source, []
         for epoch, index in keys:
-            seed_torch(self._seed, "sample", epoch, index)
+            self._samples.seed(epoch, index)
             places.append(data._grid.place(index, random=data.random_positions))
         pair = [each.batch(places, data._grid.shape) for each in (data._inputs, data._targets)]
         data._masking.apply_to_batch(pair[0], pair[1], places)

@@ -167,7 +167,7 @@ def make_loader(
         read_from = Samples(pairs, replace(settings, unsqueeze_dim=None))  # they have channels
         options.update(num_workers=0, pin_memory=False)
     elif samples.is_plain and not data.augment and only_stacks:
-        read_from = PairedBatches(data, settings.seed)
+        read_from = PairedBatches(samples)
     return Loader(samples, read_from, batches, **options)
 
 

@@ -34,11 +34,15 @@ class Samples(Dataset[Any]):
     def __len__(self) -> int:
         return len(self.source)
 
+    def seed(self, epoch: int, index: int) -> None:
+        """Set the random state that this sample is drawn with."""
+        seed = seed_torch if self.is_plain else seed_host
+        seed(self._settings.seed, "sample", epoch, index)
+
     def __getitem__(self, key: Key | int) -> Any:
         epoch, index = key if isinstance(key, tuple) else (-1, key)
         if epoch >= 0:
-            seed = seed_torch if self.is_plain else seed_host
-            seed(self._settings.seed, "sample", epoch, index)
+            self.seed(epoch, index)
         sample = self.source[index] if self.is_plain else _each(_in_memory, self.source[index])
         return sample if self._settings.unsqueeze_dim is None else _each(self._unsqueezed, sample)
 
