@@ -103,7 +103,7 @@ def test_a_fault_of_the_disk_is_one_warning(fault, monkeypatch):
         if fault == "deleted":
             shutil.rmtree("runs")
         elif fault == "full":
-            monkeypatch.setattr(EventWriter, "write", fill_disk)
+            monkeypatch.setattr(EventWriter, "write_all", fill_disk)
 
     if fault == "no folder":
         Path("runs").touch()

@@ -18,7 +18,6 @@ from livefit.runs.directory import RunDirectory
 from livefit.runs.events import EventWriter
 from livefit.runs.state import State, Status
 
-_REPORT_SECONDS = 0.2
 _METER_SECONDS = 1
 STEP_LOSS = " loss"
 """The key of a step's loss.
@@ -36,12 +35,13 @@ class Recorder:
         self._directory, self._attempt, self._clock = directory, attempt, clock
         self._events = EventWriter(directory.events) if rank == 0 else None
         self._rows: dict[int, dict[str, Any]] = {}
+        self._times: dict[int, float] = {}
         self._reported = self._metered = -math.inf
         self._meters_gpus: bool = attempt.request.gpu and rank == 0
         self._first_report: tuple[float, float] | None = None
         self.state = State.RUNNING
         self.commands_obeyed: int = attempt.request.first_command
-        self.notice = ""
+        self.notice, self.report_seconds = "", 0.2
         self.batches_done: Callable[[], int] = lambda: 0
         """How many batches of this epoch have been trained."""
         self.stop_listening: Callable[[], object] = lambda: None
@@ -74,20 +74,30 @@ class Recorder:
 
     def add(self, values: Mapping[str, Any]) -> None:
         """Keep values for the next flush, since reading a tensor now would wait for the GPU."""
-        self._rows.setdefault(self.trainer.global_step, {}).update(values)
+        step = self.trainer.global_step
+        self._rows.setdefault(step, {}).update(values)
+        self._times[step] = time.time()
 
     def flush(self) -> None:
-        rows, self._rows = self._rows, {}
-        for step, row in rows.items():
-            values = {name: float(each() if callable(each) else each) for name, each in row.items()}
-            if not math.isfinite(loss := values.pop(STEP_LOSS, 0)):
-                self._note_divergence(loss, step)
-            if STEP_LOSS in row:
-                values.setdefault("train_loss", loss)
-            if self._events:
-                self._events.write("metrics", step, values=values)
-                if self.also_to:
+        rows, times, self._rows, self._times = self._rows, self._times, {}, {}
+        events = []
+        try:
+            for step, row in rows.items():
+                values, when = self._read_out(row, step), round(times[step], 3)
+                events.append({"kind": "metrics", "step": step, "time": when, "values": values})
+                if self._events and self.also_to:
                     self.also_to(values, step)
+        finally:  # the steps before a divergence are kept
+            if self._events and events:
+                self._events.write_all(events)
+
+    def _read_out(self, row: dict[str, Any], step: int) -> dict[str, float]:
+        values = {name: float(each() if callable(each) else each) for name, each in row.items()}
+        if not math.isfinite(loss := values.pop(STEP_LOSS, 0)):
+            self._note_divergence(loss, step)
+        if STEP_LOSS in row:
+            values.setdefault("train_loss", loss)
+        return values
 
     def _note_divergence(self, loss: float, step: int) -> None:
         said = f"The loss became {loss} at step {step}."
@@ -119,7 +129,7 @@ class Recorder:
             self._directory.facts.remark(topic, text)
 
     def report(self, *, now: bool = False, finished: bool = False) -> None:
-        if not now and time.monotonic() < self._reported + _REPORT_SECONDS:
+        if not now and time.monotonic() < self._reported + self.report_seconds:
             return
         self._reported = time.monotonic()
         if self._meters_gpus and not now and self._reported > self._metered + _METER_SECONDS:

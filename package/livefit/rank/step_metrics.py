@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
@@ -13,6 +12,8 @@ from livefit.loading.loaders import Loader
 from livefit.loading.seeding import seed_all
 from livefit.rank.data_wait import DataWait
 from livefit.rank.recorder import STEP_LOSS, Recorder
+
+_ORDERED, _NESTED = (list, tuple), (list, tuple, Mapping)
 
 
 class StepMetrics(Callback):
@@ -23,7 +24,7 @@ class StepMetrics(Callback):
         self._sums: defaultdict[str, float] = defaultdict(float)
         self._mark = time.perf_counter()
         self._weight, self._times_fetches = 1.0, False
-        self._losses: list[Tensor] = []
+        self._losses: list[Any] = []
 
     def discount(self, seconds: float) -> None:
         """Time spent on a pause, a checkpoint or a preview is no part of a step."""
@@ -79,10 +80,11 @@ class StepMetrics(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, number: int
     ) -> None:
-        loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
-        self._was_skipped = isinstance(outputs, Mapping) and outputs.get("skipped") is True
+        named = outputs if isinstance(outputs, Mapping) else {"loss": outputs}
+        loss, self._was_skipped = named.get("loss"), named.get("skipped") is True
         if isinstance(loss, Tensor) and loss.numel() == 1 and not self._was_skipped:
-            self._losses.append(loss.detach().clone())  # a CUDA graph reuses its outputs
+            # Reading it would wait for a GPU, and a CUDA graph reuses its outputs.
+            self._losses.append(loss.item() if loss.is_cpu else loss.detach().clone())
         self._lap("time_optimizer")
         self._sums["batches"] += 1
         self._sums["samples"] += count_in_batch(batch) * trainer.world_size
@@ -108,7 +110,7 @@ class StepMetrics(Callback):
         self._wait = DataWait(gpu=self._gpu)
         losses, self._losses = self._losses, []
         if losses:  # Lightning has divided each by the number that it accumulates
-            loss = losses[0] if len(losses) == 1 else torch.stack(losses).mean()
+            loss = losses[0] if len(losses) == 1 else sum(losses) / len(losses)
             count = trainer.accumulate_grad_batches
             values[STEP_LOSS] = loss if count == 1 else loss * count
         for number, rate in enumerate(self._rates):
@@ -130,6 +132,7 @@ class StepMetrics(Callback):
 
 
 def count_in_batch(batch: Any) -> int:
-    while isinstance(batch, Mapping | tuple | list) and batch:
-        batch = next(iter(batch.values() if isinstance(batch, Mapping) else batch))
-    return len(batch) if getattr(batch, "ndim", 0) else 1
+    while isinstance(batch, _NESTED) and batch:
+        batch = batch[0] if isinstance(batch, _ORDERED) else next(iter(batch.values()))
+    shape = getattr(batch, "shape", ())
+    return shape[0] if isinstance(shape, tuple) and shape else 1

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from livefit.runs import index
 from livefit.runs.digest import Digest
 
 _INDEX = "index"
+_encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class EventWriter:
@@ -19,11 +21,14 @@ class EventWriter:
             self._size += self._file.write(b"\n")
 
     def write(self, kind: str, step: int, **fields: Any) -> None:
-        event = {"kind": kind, "step": step, "time": round(time.time(), 3), **fields}
-        block = index.block_at(self._size)
-        self._size += self._file.write(json.dumps(event, separators=(",", ":")).encode() + b"\n")
+        self.write_all([{"kind": kind, "step": step, "time": round(time.time(), 3), **fields}])
+
+    def write_all(self, events: Iterable[dict[str, Any]]) -> None:
+        """Append events with one call to the system, which costs more than encoding them."""
+        first = index.block_at(self._size)
+        self._size += self._file.write("".join(f"{_encode(each)}\n" for each in events).encode())
         self._file.flush()
-        if index.block_at(self._size) > block:
+        for block in range(first, index.block_at(self._size)):
             with self._path.open("rb") as log:
                 index.read_block(log, self._path.with_name(_INDEX), index.block_start(log, block))
 

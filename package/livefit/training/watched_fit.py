@@ -4,6 +4,7 @@ import socket
 import time
 import traceback
 from contextlib import ExitStack, nullcontext, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +27,9 @@ from livefit.runs.state import State
 from livefit.training.hyperparameters import describe_hyperparameters
 from livefit.training.options import LEFT_TO_LIGHTNING
 from livefit.training.starting import new_directory, run_name
+
+_REPORT_SECONDS = 0.5  # less often than under our own trainers, to cost a fit under 2%
+_POLLS = 10  # between checks that the folder is still there, which cost more than a poll
 
 
 class Process(NamedTuple):
@@ -57,8 +61,9 @@ class WatchedFit:
             self._open_attempt(ranks)
             _publish(self.directory, name, trainer)
             self._recorder = recorder = Recorder(self.directory, self._attempt, 0, self._clock)
+        recorder.report_seconds = _REPORT_SECONDS
         self._metrics = StepMetrics(recorder, None, gpu=self._attempt.request.gpu)
-        self._has_step = False
+        self._has_step, self._polls = False, count()
         with ExitStack() as cleanup:
             cleanup.callback(recorder.close)
             cleanup.enter_context(self._attempt.beating(*self._heartbeats))
@@ -102,8 +107,10 @@ class WatchedFit:
         self._recorder.flush()
 
     def poll(self) -> list[Command]:
-        self._check_folder()
-        return self.directory.commands.since(self._recorder.commands_obeyed)
+        commands = self.directory.commands.since(self._recorder.commands_obeyed)
+        if commands or self._recorder.state == State.PAUSED or next(self._polls) % _POLLS == 0:
+            self._check_folder()
+        return commands
 
     def acknowledge(self, command: Command, is_paused: bool) -> None:
         self._recorder.commands_obeyed += 1
