@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 LOWEST := .venv-lowest$(KEEP:%=-%)
-EXTRAS := lab,dev
+EXTRAS := lab,ui,dev
 ifeq ($(shell uname -s),Linux)
 EXTRAS := $(EXTRAS),gpu
 endif
@@ -32,6 +32,7 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/deptry package
+	npx --yes @biomejs/biome@2.6.11 check --error-on-warnings
 
 bench: $(READY)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[peers]"
@@ -48,15 +49,16 @@ $(READY): pyproject.toml constraints.txt
 
 # uv pins the floors, and keeps all else as in constraints.txt where they allow it. KEEP names one
 # package to leave above its floor. The gpu extra is left out, because dask-cuda pins its own Dask.
-RESOLVE = $(LOWEST)/bin/uv pip compile --quiet pyproject.toml --extra lab --extra tensorboard
+RESOLVE = $(LOWEST)/bin/uv pip compile --quiet pyproject.toml --extra lab --extra ui --extra tensorboard
 $(LOWEST)/.installed: export UV_PYTHON = $(LOWEST)/bin/python
 $(LOWEST)/.installed: export UV_SYSTEM_CERTS = true
 $(LOWEST)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/python -m pip install --constraint constraints.txt uv $(KEEP)
 	$(RESOLVE) --resolution lowest-direct --no-deps $(KEEP:%=--no-emit-package %) -o $(@D)/floors.txt
+	echo 'jupyterlab-widgets<2' >> $(@D)/floors.txt  # later ones cannot show ipywidgets 7
 	cp constraints.txt $(@D)/pins.txt
 	$(RESOLVE) --extra dev --constraint $(@D)/floors.txt -o $(@D)/pins.txt
-	$(@D)/bin/uv pip install --constraint $(@D)/pins.txt --editable ".[lab,dev]"
+	$(@D)/bin/uv pip install --constraint $(@D)/pins.txt --editable ".[lab,ui,dev]"
 	$(@D)/bin/python -m compileall -q package
 	touch $@

@@ -10,14 +10,15 @@ from types import SimpleNamespace
 
 import cloudpickle
 import distributed
-import ipywidgets
 import pytest
 import torch
 from lightning.pytorch import Callback, Trainer, loggers
 from lightning.pytorch.callbacks import BatchSizeFinder
 from lightning.pytorch.loops import _TrainingEpochLoop
 from lightning.pytorch.strategies import DDPStrategy
+from marimo._plugins.ui._impl.comm import MarimoComm
 from torch.utils.data import DataLoader
+from zmq.eventloop.zmqstream import ZMQStream
 
 import livefit
 from livefit.pickling import compat
@@ -86,7 +87,8 @@ ATTRIBUTES = {
     "_function_setstate": "cloudpickle.cloudpickle",
     "_initializing": "torch.__spec__",
     "_close": "distributed.Client",
-    "_handle_msg": "ipywidgets.Widget",
+    "_recv_callback": "assigned_by(ZMQStream)",
+    "_closed": "assigned_by(MarimoComm)",
 }
 # A private method that livefit overrides, its class, its parameters, and a method that calls it.
 OVERRIDES = {
@@ -106,7 +108,7 @@ IMPORTS = {
     "_dynamo": "torch",
 }
 # The standard library documents these, despite their underscores.
-DOCUMENTED = {"_exit", "_replace", "_asdict", "_make", "_repr_mimebundle_", "_dom_classes"}
+DOCUMENTED = {"_exit", "_replace", "_asdict", "_make", "_repr_mimebundle_"}
 
 
 def assigned_by(kind):
@@ -144,7 +146,8 @@ def live():
             "DDPStrategy": DDPStrategy,
             "ExperimentWriter": loggers.csv_logs.ExperimentWriter,
             "absent": None,
-            "ipywidgets": ipywidgets,
+            "MarimoComm": MarimoComm,
+            "ZMQStream": ZMQStream,
         }
     )
 

@@ -1,159 +1,163 @@
-"""One run, watched in a real browser through a reload, a kernel restart and Notebook 7."""
+"""One run, steered in a real browser through a reload, a kernel restart and Notebook 7."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 
-import nbformat
 import pytest
-import torch
 from playwright.sync_api import expect
-from torch.utils.data import TensorDataset
 
 import livefit as lf
+from support.cards import (
+    assert_fits_600_pixels,
+    assert_readable,
+    button,
+    drag,
+    grows,
+    plot,
+    point,
+    press,
+    steps_shown,
+    tab_to,
+)
+from support.hanging import assert_gone, hung_processes
 from support.lab import (
     command,
     find_chromium,
     jupyter_lab,
     notebook_page,
-    points,
+    save,
     select_cell,
+    set_theme,
     wait_for_kernel,
+    write_notebook,
 )
-from support.toys import Paced
+from support.places import PROJECT
 from support.views import MARKUP
 from support.waiting import until
 
 pytestmark = pytest.mark.slow
 
-CELLS = [
-    "import livefit as lf\nrun = lf.list_runs()[0]\nrun",
-    "lf.open_run(run.path)",
-    "lf.compare([run])",
-    "from livefit.widgets import live\nassert len(live._open) in (1, 3)",  # no cell keeps two
-    "ended = await run",
-]
-KERNEL_STATUS = "() => window.jupyterapp.shell.currentWidget.sessionContext.session.kernel.status"
-NOTICES = """card => [card, ...card.querySelectorAll(".jupyter-widgets-disconnected")]
-    .map(part => getComputedStyle(part, "::before"))
-    .filter(style => style.display != "none" && style.content != "none")
-    .map(style => style.content)"""
-CUT_OFF = """card => [...card.querySelectorAll(
-    "button, .livefit-facts > div, .livefit-legend > div, .livefit-devices div, .livefit-title"
-)].filter(part => part.offsetParent && (
-    part.scrollWidth > part.clientWidth + 1
-    || part.getBoundingClientRect().right > card.getBoundingClientRect().right
-)).map(part => part.textContent)"""
+TRAINING = f"""
+import sys; sys.path.insert(0, {str(PROJECT / "tests")!r})
+import livefit as lf, torch
+from lightning.pytorch.callbacks import LambdaCallback
+from torch.utils.data import TensorDataset
+from support.hanging import hang
+from support.toys import Paced
+
+pictures = torch.randn(20, 1, 16, 16)
+data = TensorDataset(pictures, pictures.roll(1, -1))
+model = lf.Supervised(torch.nn.Conv2d(1, 1, 3, padding=1))
+callbacks = [Paced(), LambdaCallback(on_train_batch_end=lambda *_: hang("."))]
+trainer = lf.LightningTrainer(model, max_epochs=-1, callbacks=callbacks, name={MARKUP!r})
+dashboard = trainer.dashboard(data, TensorDataset(*data[:2]))
+dashboard
+"""
+LONG_OUTPUT = 'print("\\n" * 90)'
 
 
-def start_run():
-    class Named(lf.Supervised):
-        def on_validation_start(self):
-            self.logger.log_metrics({f"val_{MARKUP}": 1.0})
-
-    pictures = torch.randn(20, 1, 16, 16)
-    data = TensorDataset(pictures, pictures.roll(1, -1))
-    model = Named(torch.nn.Conv2d(1, 1, 3, padding=1))
-    trainer = lf.LightningTrainer(model, max_epochs=-1, callbacks=[Paced()], name=MARKUP)
-    return trainer.start(data, TensorDataset(*data[:2]))
-
-
-def press(view, button, then):
-    view.locator(f"button.livefit-{button}").click()
-    expect(view.locator(".livefit-state")).to_have_text(then)
-
-
-def steps_shown(view):
-    return int(view.locator(".livefit-sliders .widget-readout").first.inner_text().split()[-1])
-
-
-def grows(view):
-    steps = steps_shown(view)
-    until(lambda: steps_shown(view) > steps)
+def run_cell(page, text):
+    select_cell(page, text)
+    command(page, "notebook:run-cell")
 
 
 def test_it_holds_under_use(cluster, tmp_path):
     find_chromium()
-    run = start_run()
-    cells = [nbformat.v4.new_code_cell(source) for source in CELLS]
-    metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=metadata), "use.ipynb")
-
+    write_notebook("use.ipynb", TRAINING, LONG_OUTPUT, "ended = await dashboard")
     with jupyter_lab(tmp_path) as url, notebook_page(url("use.ipynb")) as page:
+        card = page.locator(".livefit-card")
+        state = card.locator(".livefit-state")
+        command(page, "application:toggle-left-area")
         command(page, "notebook:run-all-cells")
-        first, second, comparison = (page.locator(".livefit").nth(n) for n in range(3))
-        expect(comparison).to_contain_text(f"best val_{MARKUP}")
-        expect(first.locator(".livefit-state")).to_have_text("running")
-        grows(first)  # the zoom slider follows the run
+        expect(button(card, "Start")).to_be_focused()
+        expect(button(card, "Start")).to_be_in_viewport()
+        page.keyboard.press("Enter")
+        expect(state).to_have_text("running")
+        (run,) = lf.list_runs()
+        grows(card)
+        expect(page.locator(".livefit-still")).to_be_hidden()
 
         subprocess.run([sys.executable, "-m", "livefit", "pause", run.path], check=True)
-        expect(page.locator(".livefit-state")).to_have_text(["paused"] * 3)
-        look_around(page, first, run)
-
-        page.evaluate("() => window.jupyterapp.commands.execute('docmanager:save')")
+        expect(state).to_have_text("paused")
+        look_around(page, card)
+        save(page)
         page.reload()
-        press(second, "resume", then="running")  # while the last cell is still awaiting
-        expect(first.locator(".livefit-state")).to_have_text("running")
-        rate = first.get_by_label("Learning rate")
+        press(card, "Resume", then="running")  # while the last cell is still awaiting
+        tab_to(rate := card.get_by_role("textbox", name="Learning rate"))
         rate.select_text()
-        rate.press_sequentially("5e-4")  # a message for each key, as when a person types
-        rate.press("Enter")
-        expect(second.get_by_label("Learning rate")).to_have_value("0.0005")
-        expect(second.locator(".livefit-marks")).to_contain_text("lr 0.0005")
-        until(lambda: page.evaluate(KERNEL_STATUS) == "busy")
-        first.locator("button.livefit-checkpoint").dblclick()
-        expect(first).to_contain_text("Saved a checkpoint")
-        press(first, "pause", then="paused")
+        page.keyboard.type("0.007\n")  # JupyterLab has a shortcut for 0 0
+        expect(card.locator(".livefit-rate")).to_have_text("now 0.007")
+        button(card, "Checkpoint").dblclick()
+        expect(card).to_contain_text("Saved a checkpoint")
         given = [each.name for each in run._directory.commands.since(0)]
-        assert given == ["pause", "resume", "set_lr", "checkpoint", "pause"]
+        assert given == ["pause", "resume", "set_lr", "checkpoint"]
 
         page.evaluate("() => window.jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
         wait_for_kernel(page)
-        (notice,) = until(lambda: first.evaluate(NOTICES))
-        assert "lf.list_runs()" in notice
-        command(page, "notebook:clear-all-cell-outputs")
-        for count in ("[1]", "[2]"):
-            cell = select_cell(page, "list_runs")
-            command(page, "notebook:run-cell")
-            expect(cell).to_contain_text(count)
-        expect(first.locator(".livefit-marks")).to_contain_text("paused, resumed")
-        until(lambda: points(first, 2) == run.history()["val_loss"].count() - 1)
-        press(first, "resume", then="running")
-        assert page.locator(".jp-OutputArea-child:visible").count() == 1
+        expect(card.locator(".livefit-lost")).to_be_visible()
+        save(page)
+        page.reload()
+        wait_for_kernel(page)
+        outputs = page.locator(".jp-CodeCell").first.locator(".jp-OutputArea-child:visible")
+        expect(outputs).to_have_text([re.compile("step .*import livefit as lf; lf.open_run", re.S)])
+        run_cell(page, "LambdaCallback")
+        expect(state).to_have_text("running")
+        expect(outputs).to_have_count(1)
         assert page.locator("img[src=x]").count() == 0
-        page.evaluate("() => window.jupyterapp.commands.execute('docmanager:save')")
+        save(page)
 
         page.goto(url("use.ipynb", app="notebooks"))
-        until(lambda: points(first, 0))
-        press(first, "stop", then="stopped")
-        cell = select_cell(page, "live._open")
-        command(page, "notebook:run-cell")
-        expect(cell).to_contain_text("[3]")
-        expect(first.locator("img.livefit-prediction")).to_be_visible()
-        assert page.locator(".jp-OutputArea-child:visible").count() == 1
+        grows(card)
+        assert_readable(card, dark=True)
+        assert_fits_600_pixels(card, dark=True)
+        interrupt_an_await(page)
+        force_a_stop(card, run, tmp_path)
+        fork_from_a_checkpoint(card, run)
+        set_theme(page, "JupyterLab Light")
+        assert_readable(card, dark=False)
 
 
-def look_around(page, view, run):
-    """Hover, zoom and the slider through training, and the layout at two widths."""
-    expect(view.locator(".livefit-facts")).to_contain_text(f"step{run.step}")
-    column = view.locator(".livefit-readouts p", has_text="validation").first
-    column.hover()
-    expect(column.locator("u")).to_be_visible()
+def look_around(page, card):
+    """With the kernel busy: hover, zoom, the slider through training, and both themes."""
+    point(plot(card), 0.3)
+    expect(card.locator(".livefit-tooltip")).to_contain_text("train_loss")
+    drag(plot(card), (0.3,), (0.6,))
+    until(lambda: steps_shown(card)[0] > 0)
+    picture = card.locator("img.livefit-prediction")
+    expect(picture).to_be_visible()
+    card.get_by_label("Step of the predictions").press("Home")
+    expect(card.locator(".livefit-moment")).to_have_text("step 0")
+    assert_readable(card, dark=False)
+    assert card.bounding_box()["height"] < 720
+    set_theme(page, "JupyterLab Dark")
+    assert_fits_600_pixels(card, dark=True)
 
-    until(lambda: points(view, 0) >= min(run.step - 1, 100))  # a longer run is thinned
-    window = view.locator(".livefit-sliders .widget-readout").first
-    window.fill("5 - 10")
-    window.press("Enter")
-    until(lambda: points(view, 0) == 5)
 
-    picture = view.locator("img.livefit-prediction")
-    latest = picture.get_attribute("src")
-    view.locator(".livefit-pictures .noUi-handle").press("Home")
-    expect(view.locator(".livefit-moment")).to_contain_text("step 0")
-    expect(picture).not_to_have_attribute("src", latest)
+def interrupt_an_await(page):
+    wait_for_kernel(page)
+    run_cell(page, "await dashboard")
+    until(lambda: page.locator(".jp-Notebook-ExecutionIndicator[data-status=busy]").count())
+    grows(page.locator(".livefit-card"))
+    command(page, "notebook:interrupt-kernel")
+    expect(page.locator(".jp-OutputArea").last).to_have_text(re.compile("^Stopped waiting"))
 
-    command(page, "application:toggle-left-area")
-    for width in (800, 1400):
-        page.set_viewport_size({"width": width, "height": 1000})
-        until(lambda width=width: width - 300 < view.bounding_box()["width"] < width)
-        assert view.evaluate(CUT_OFF) == []
-        assert view.bounding_box()["height"] < 620
+
+def force_a_stop(card, run, folder):
+    Path("hang").touch()
+    family = hung_processes(run, folder)
+    expect(button(card, "Force stop")).to_be_hidden()
+    button(card, "Stop").click()
+    press(card, "Force stop", then="stopped")
+    expect(card.locator(".livefit-notices")).to_contain_text("from the checkpoint of step")
+    assert_gone(family)
+    Path("hang").unlink()
+
+
+def fork_from_a_checkpoint(card, run):
+    (step,) = run._directory.checkpoints.scores().asked
+    card.get_by_title(f"Checkpoint at step {step:,}").first.press("Enter")
+    press(card, f"Fork from step {step:,}", then="running")
+    assert lf.list_runs()[-1].parent == {"path": str(run.path), "step": step}
+    press(card, "Stop", then="stopped")

@@ -1,13 +1,13 @@
 """A Lightning program from a notebook's cells, under `Trainer` and under `Watch`, in a browser."""
 
-import nbformat
 import pytest
 from playwright.sync_api import expect
 
 import livefit as lf
-from support.lab import command, jupyter_lab, notebook_page
+from support.cards import grows, press
+from support.lab import command, jupyter_lab, notebook_page, write_notebook
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.colab]
 
 CELLS = [
     """
@@ -27,7 +27,7 @@ class Blur(L.LightningModule):
         self.log("val_loss", self.training_step(batch))
     def test_step(self, batch):
         self.log("test_loss", self.training_step(batch))
-    def on_train_end(self):
+    def on_train_start(self):
         print("said by the module")
     def configure_optimizers(self):
         return torch.optim.Adam(self.parameters(), 0.02)
@@ -35,8 +35,12 @@ class Blur(L.LightningModule):
 images = torch.randn(64, 1, 24, 24)
 loader = DataLoader(TensorDataset(images, torch.nn.functional.avg_pool2d(images, 3, 1, 1)), 8)
 """,
-    "trainer = lf.Trainer(max_epochs=5, name='ported')\ntrainer.fit(Blur(), loader, loader)",
+    "trainer = lf.Trainer(max_epochs=-1, name='ported')\ntrainer.fit(Blur(), loader, loader)",
     "trainer.test(dataloaders=loader, ckpt_path='best')",
+    """
+dashboard = lf.Trainer(max_epochs=1, name="clicked").dashboard(Blur(), loader, loader)
+print("It has", (await dashboard).state)
+""",
     """
 watch = lf.Watch(name="watched")
 L.Trainer(max_epochs=3, callbacks=[watch], enable_progress_bar=False).fit(Blur(), loader, loader)
@@ -45,13 +49,16 @@ watch.run
 ]
 
 
-def test_fit_shows_the_dashboard_and_a_watched_run_says_what_it_cannot_do(cluster, tmp_path):
-    cells = [nbformat.v4.new_code_cell(each.strip()) for each in CELLS]
-    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), "own.ipynb")
-    with jupyter_lab(tmp_path) as url, notebook_page(url("own.ipynb"), height=3000) as page:
+def test_clicks_are_heard_during_fit_and_await_and_a_watched_run_has_fewer(cluster, tmp_path):
+    write_notebook("own.ipynb", *CELLS)
+    with jupyter_lab(tmp_path) as url, notebook_page(url("own.ipynb"), height=3600) as page:
         command(page, "notebook:run-all-cells")
-        ported, watched = (page.locator(".livefit-card").nth(number) for number in range(2))
+        ported, clicked, watched = (page.locator(".livefit-card").nth(n) for n in range(3))
+        expect(ported.locator(".livefit-state")).to_have_text("running")
+        grows(ported)
+        press(ported, "Stop", then="stopped")
+        press(clicked, "Start", then="finished")
+        expect(page.get_by_text("It has finished")).to_be_visible()
         expect(watched).to_contain_text("cannot be resumed", timeout=120_000)
         expect(watched.locator("button.livefit-fork")).to_be_disabled()
         expect(ported).to_contain_text("test_loss")

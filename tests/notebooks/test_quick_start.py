@@ -3,7 +3,8 @@ import pytest
 from playwright.sync_api import expect
 
 import livefit as lf
-from support.lab import command, find_chromium, jupyter_lab, notebook_page, points, select_cell
+from support.cards import grows
+from support.lab import command, find_chromium, jupyter_lab, notebook_page, select_cell
 from support.places import QUICK_START
 from support.waiting import until
 
@@ -36,8 +37,8 @@ def test_click_start_watch_work_meanwhile_stop_and_see_the_prediction(cluster, t
         expect(dashboard).to_contain_text(" left")
 
         picture = dashboard.locator("img.livefit-prediction")
-        first_points, first_picture = until(lambda: points(dashboard, 0)), picture.screenshot()
-        until(lambda: points(dashboard, 0) > first_points and points(dashboard, 2) > 0)
+        first_picture = picture.screenshot()
+        grows(dashboard)
         until(lambda: picture.screenshot() != first_picture)
 
         select_cell(page, "6 * 7")

@@ -32,7 +32,7 @@ def count():
 
 
 def stills(cell):
-    return [output.data for output in cell.outputs if "image/png" in output.get("data", ())]
+    return [output.data for output in cell.outputs if "data:image/webp" in str(output)]
 
 
 def test_three_rates_are_queued_and_the_best_is_forked_and_compared(cluster):
@@ -52,7 +52,7 @@ def test_three_rates_are_queued_and_the_best_is_forked_and_compared(cluster):
     assert "forked from lr=0.002 at 20" in summaries[2]
     assert not [out for cell in cells for out in cell.outputs if out.get("name") == "stderr"]
     page, _ = HTMLExporter().from_notebook_node(notebook)
-    assert page.count('src="data:image/png;base64') >= 4
+    assert page.count('src="data:image/webp;base64') >= 4
     assert "Loading widget" not in page
 
 

@@ -23,3 +23,4 @@ def test_segy_in_and_segy_out(cluster, monkeypatch):
     np.testing.assert_array_equal(prediction.gaps, original.gaps)
     assert r_squared(prediction[-9:], lf.envelope(original)[-9:]) > 0.9
     np.testing.assert_allclose(prediction[0], lf.predict("survey.safetensors", original)[0], atol=1)
+    assert "overwrite=true" not in source.lower().replace(" ", "")

@@ -13,7 +13,7 @@ import livefit as lf
 from support.here import fit_here
 from support.oracle import Net, loaders
 from support.toys import Regressor, StopAt, assert_same_weights, points
-from support.views import view_of
+from support.views import card_of
 
 
 class Collecting(Callback):
@@ -64,7 +64,7 @@ def test_a_loaders_own_generator_decides_its_order():
 def test_a_loaders_batch_size_is_shown_and_can_be_changed(cluster):
     trainer = lf.LightningTrainer(Regressor())
     dashboard = trainer.dashboard(DataLoader(points(12), 4), points(3))
-    assert view_of(dashboard).fields.texts["batch_size"].value == "4"
+    assert card_of(dashboard)["fields"]["batch_size"] == "4"
     run = trainer.start(DataLoader(points(12), 4), points(3)).wait()
     fork = run.fork(batch_size=6, max_epochs=2).wait()
     table = lf.compare([run, fork]).table()
@@ -76,8 +76,9 @@ def test_a_data_modules_batch_size_is_shown_and_locked():
         def train_dataloader(self):
             return DataLoader(points(12), 3)
 
-    field = view_of(fit_here(Regressor(), Module(), limit_val_batches=0)).fields.texts["batch_size"]
-    assert (field.value, field.disabled) == ("3", True)
+    card = card_of(fit_here(Regressor(), Module(), limit_val_batches=0))
+    assert card["fields"]["batch_size"] == "3"
+    assert "batch_size" not in card["editable"]
 
 
 def test_evaluate_says_when_the_last_run_has_other_weights(cluster):

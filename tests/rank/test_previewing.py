@@ -12,7 +12,6 @@ from torch.utils.data import DataLoader
 from livefit.plots.panels import preview_panels
 from livefit.rank.previews import PreviewWriter
 from livefit.runs.previews import LIMIT, Previews
-from livefit.widgets.parts import close_all
 from livefit.widgets.pictures import Pictures
 
 
@@ -62,13 +61,10 @@ def test_lines_pictures_and_volumes_are_drawn(preview_of, tmp_path, shape, where
     preview = preview_of(Calls(), (given, -given))
     for name, factor in (("input", 1), ("target", -1), ("prediction", 2)):
         np.testing.assert_array_equal(preview[name], factor * given[where][None])
-    pictures = Pictures(hear=lambda *arguments: None)
-    pictures.show(Previews(tmp_path), has_ended=True)
-    is_line = given[where].ndim == 1
-    assert bytes(pictures.strip.images["error"].value).startswith(
-        b"<svg" if is_line else b"\x89PNG"
-    )
-    close_all(pictures.widget)
+    sent = []
+    part = SimpleNamespace(send=lambda kind, content, images: sent.extend(images))
+    Pictures(part, Previews(tmp_path)).show(has_ended=True)
+    assert sent[-1].startswith(b"<svg" if given[where].ndim == 1 else b"\x89PNG")
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,7 @@ def test_damage_after_opening_is_named_too(name):
         bad.wait()
     assert runs._repr_html_().count("unreadable") == 2
     assert shown(comparison).runs == [good]
-    assert "Restore it from a copy" in comparison._table.value
+    assert "Restore it from a copy" in str(comparison._part.state)
 
 
 def test_what_a_power_cut_leaves_is_no_damage():

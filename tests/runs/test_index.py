@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from livefit.runs import index
-from livefit.runs.digest import Digest
+from livefit.runs.digest import TIME, Digest
 from livefit.runs.events import EventWriter
 from livefit.runs.history import History
 
@@ -24,7 +24,8 @@ def small_blocks():
 
 
 def content(source):
-    columns = {name: (list(s.steps), list(s.values)) for name, s in source.series.items() if s}
+    series = source.series | ({TIME: source.times} if isinstance(source, History) else {})
+    columns = {name: (list(s.steps), list(s.values)) for name, s in series.items() if s}
     return columns, source.control_events
 
 
@@ -85,7 +86,7 @@ def test_the_index_holds_steps_of_any_size(tmp_path, first):
         for step in steps:
             events.write("metrics", step, values={"loss": step / 2})
     with patch.object(Digest, "parse", wraps=Digest.parse) as parse:
-        assert read(path)[0] == {"loss": (steps, [step / 2 for step in steps])}
+        assert read(path)[0]["loss"] == (steps, [step / 2 for step in steps])
     assert sum(len(call.args[0]) for call in parse.call_args_list) <= 300
 
 

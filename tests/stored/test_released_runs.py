@@ -9,7 +9,7 @@ import torch
 
 import livefit as lf
 from support.stored import Scored
-from support.views import view_of
+from support.views import card_of
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def test_a_stopped_run_keeps_its_best_and_its_held_rate_and_ends_as_it_would_hav
     assert (run.best.name, run.best.mode, run.best.step) == ("val_acc", "max", 8)
     assert run.best.value == pytest.approx(0.9)
     assert_weights(run.model(), expected["stopped"]["best"])
-    assert view_of(run)._rate.value == "held at 0.03"
+    assert card_of(run)["rate"] == "held at 0.03"
     assert_weights(run.resume().wait().model("last"), expected["stopped"]["finished"])
     assert (run.best.step, run.best.assumed) == (8, False)  # its EarlyStopping says so
 

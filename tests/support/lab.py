@@ -1,15 +1,18 @@
-"""A real JupyterLab on loopback, driven in Chromium."""
+"""Real notebook servers on loopback, driven in Chromium."""
 
 import json
 import os
+import re
 import secrets
 import shutil
+import socket
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
 from functools import partial
 
+import nbformat
 from playwright.sync_api import expect, sync_playwright
 
 from support.waiting import unavailable, until
@@ -72,22 +75,62 @@ def jupyter_lab(folder, settings=None):
 
 
 @contextmanager
-def notebook_page(url, width=1400, height=1000, scale=1, on_frame=None):
+def browser_page(url, width=1400, height=1000, scale=1, on_frame=None, **options):
     """`on_frame` gets the time and the size of each message from a kernel."""
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=find_chromium(), args=[_OFFLINE])
         try:
             size = {"width": width, "height": height}
-            page = browser.new_page(viewport=size, device_scale_factor=scale)
+            page = browser.new_page(viewport=size, device_scale_factor=scale, **options)
             page.set_default_timeout(90_000)
             expect.set_options(timeout=90_000)
             if on_frame:
                 page.on("websocket", partial(_report_frames, on_frame))
+            errors = []
+            page.on("pageerror", lambda error: errors.append(error.stack))
             page.goto(url)
-            wait_for_kernel(page)
             yield page
+            assert [stack for stack in errors if "blob:" in (stack or "")] == []  # ours
         finally:
             browser.close()
+
+
+@contextmanager
+def notebook_page(url, *sizes, **options):
+    with browser_page(url, *sizes, **options) as page:
+        wait_for_kernel(page)
+        yield page
+
+
+def write_notebook(name, *sources):
+    cells = [nbformat.v4.new_code_cell(source.strip()) for source in sources]
+    metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=metadata), name)
+
+
+@contextmanager
+def serving(folder, *arguments):
+    """Run a module that prints an address on loopback, and yield that."""
+    private = folder / ".jupyter"
+    private.mkdir(exist_ok=True)
+    folders = ("JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR", "XDG_CONFIG_HOME")
+    variables = os.environ | dict.fromkeys((*folders, "XDG_STATE_HOME"), str(private))
+    with (log := private / f"{secrets.token_hex(4)}.log").open("w") as output:
+        program = [sys.executable, "-u", "-m", *arguments]
+        server = subprocess.Popen(program, cwd=folder, env=variables, stdout=output, stderr=output)
+    try:
+        found = until(lambda: re.search(r"http://\S+(?=\s)", log.read_text()) or server.poll())
+        assert server.poll() is None, log.read_text()
+        yield found[0].replace("localhost", "127.0.0.1")
+    finally:
+        server.terminate()
+        server.wait(60)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return str(probe.getsockname()[1])
 
 
 def _report_frames(on_frame, socket):
@@ -104,13 +147,15 @@ def command(page, name):
     page.evaluate("name => { window.jupyterapp.commands.execute(name) }", name)
 
 
+def save(page):
+    page.evaluate("() => window.jupyterapp.commands.execute('docmanager:save')")
+
+
+def set_theme(page, name):
+    page.evaluate("theme => jupyterapp.commands.execute('apputils:change-theme', {theme})", name)
+
+
 def select_cell(page, text):
     cell = page.locator(".jp-CodeCell", has_text=text).first
     cell.locator(".jp-InputPrompt").click()
     return cell
-
-
-def points(widget, mark):
-    """How many segments are drawn of the faint (0), training (1) or validation (2) line."""
-    paths = widget.locator("path.line").evaluate_all("ps => ps.map(p => p.getAttribute('d'))")
-    return (paths[mark] or "").count("L") if len(paths) > mark else 0

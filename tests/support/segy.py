@@ -3,12 +3,20 @@ import segyio
 
 
 def write_segy(
-    path, traces, lines=None, *, sample_format=5, endian="big", at=(189, 193), fields=None
+    path,
+    traces,
+    lines=None,
+    *,
+    sample_format=5,
+    endian="big",
+    at=(189, 193),
+    fields=None,
+    interval=4000,
 ):
     """`lines` holds an (inline, crossline) for each trace, `fields` other values by byte."""
     spec = segyio.spec()
     spec.format, spec.endian, spec.tracecount = sample_format, endian, len(traces)
-    spec.samples = np.arange(traces.shape[1]) * 4
+    spec.samples = np.arange(traces.shape[1]) * interval / 1000
     with segyio.create(str(path), spec) as file:
         for number, trace in enumerate(traces):
             file.trace[number] = trace.astype(file.dtype)
@@ -16,7 +24,7 @@ def write_segy(
             others = {byte: values[number] for byte, values in (fields or {}).items()}
             file.header[number] = {
                 115: len(trace),
-                117: 4000,
+                117: interval,
                 181: 1000 + number,
                 **place,
                 **others,

@@ -1,8 +1,9 @@
-"""Looking at widgets, and using them, without a browser."""
+"""Looking at widgets, and using them, through the messages that a browser would exchange."""
 
 import asyncio
-
-from ipywidgets import HTML
+import json
+import secrets
+from unittest import mock
 
 from livefit.widgets.dashboard import Dashboard
 from support.waiting import until
@@ -11,36 +12,60 @@ MARKUP = "<img src=x onerror=alert(1)>"
 
 
 def shown(live):
-    """Its widgets built and up to date, with none of them in trouble."""
+    """Its widget built and up to date, and in no trouble."""
     assert live.widget
     live._refresh()
-    assert not live._trouble.value, live._trouble.value
+    assert not live._frame.state["trouble"], live._frame.state["trouble"]
     return live
 
 
-def view_of(dashboard):
-    if not isinstance(dashboard, Dashboard):
-        dashboard = Dashboard(dashboard.name, run=dashboard)
-    return shown(dashboard)._view
+def answers(live, *messages):
+    """What is sent in reply to `messages`, as (content, buffers) by kind."""
+    with live._lock, mock.patch.object(shown(live).widget, "send") as send:
+        live._refresh(*messages)
+    assert not live._frame.state["trouble"], live._frame.state["trouble"]
+    sent = [
+        (json.loads(json.dumps(c.args[0], allow_nan=False)), c.args[1]) for c in send.mock_calls
+    ]
+    return {message["kind"]: (message["content"], buffers) for message, buffers in sent}
 
 
-def enabled(dashboard):
-    buttons = view_of(dashboard).controls.buttons
-    return {name for name, button in buttons.items() if not button.disabled}
+def card_of(dashboard):
+    """The state of the card of a dashboard, or of a run."""
+    if isinstance(dashboard, Dashboard):
+        return shown(dashboard)._view.part.state
+    state = card_of(dashboard := Dashboard(dashboard.name, run=dashboard))
+    dashboard._close()
+    return state
 
 
-def click(dashboard, action, **typed):
-    for name, text in typed.items():
-        view_of(dashboard).fields.texts[name].value = text
-    until(lambda: action in enabled(dashboard))
-    dashboard._clicks._last_click = ("", 0)  # or two quick clicks would count as one
-    view_of(dashboard).controls.buttons[action].click()
-    until(lambda: not dashboard._clicks.busy)
+def facts_of(dashboard):
+    return {label: " ".join(filter(None, rest)) for label, *rest in card_of(dashboard)["facts"]}
 
 
-def all_html(widget):
-    own = widget.value if isinstance(widget, HTML) else ""
-    return own + "".join(map(all_html, getattr(widget, "children", ())))
+def notices_of(dashboard):
+    return "\n".join(notice["text"] for notice in card_of(dashboard)["notices"])
+
+
+def enabled(dashboard, *edited):
+    state = card_of(dashboard)
+    valid = {*state["valid"], *(each for name in edited for each in state["validIfEdited"][name])}
+    return set() if state["busy"] else valid - {"show"}
+
+
+def press(dashboard, action, target=None, **typed):
+    """Send a click at once, whether or not its button is enabled, and return its id."""
+    state, name = card_of(dashboard), secrets.token_hex(4)
+    fields = {field: state["fields"][field] for field in state["editable"]} | typed
+    sent = {"id": name, "action": action, "fields": fields, "edited": list(typed), "target": target}
+    dashboard._refresh({"part": "run", "kind": "click", "folder": state["folder"], "click": sent})
+    return name
+
+
+def click(dashboard, action, target=None, **typed):
+    until(lambda: action == "show" or action in enabled(dashboard, *typed))
+    name = press(dashboard, action, target, **typed)
+    until(lambda: card_of(dashboard)["answered"][0] == name and not dashboard._clicks.busy)
 
 
 def awaited(awaitable):

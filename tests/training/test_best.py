@@ -12,7 +12,7 @@ from livefit.cli.app import app
 from livefit.runs.metric_names import plain_mode
 from support.here import fit_here, train_here, write_run
 from support.toys import points
-from support.views import view_of
+from support.views import facts_of, notices_of
 
 UP, DOWN = [0.5, 0.9, 0.1, 0.4], [0.6, 0.3, 0.7, 0.2]  # highest at 2 and 3, lowest at 3 and 4
 
@@ -92,9 +92,8 @@ def test_the_order_of_who_decides(model, options, expected):
 def test_any_other_name_gives_no_best_and_says_how_to_name_one(name):
     run = fit(Counter({name: UP}))
     assert (run.best, delivered(run)) == (None, 4)
-    view = view_of(run)
-    assert f"monitor=&#x27;{name}&#x27; and mode=" in view.message.value
-    assert "best" not in view.progress.value
+    assert f"monitor='{name}' and mode=" in notices_of(run)
+    assert "best" not in str(facts_of(run))
     assert lf.compare(run).table()[f"last {name}"][0] == pytest.approx(0.4)
 
 
@@ -112,7 +111,7 @@ def test_only_whole_words_count(mode, names):
 
 def test_the_card_the_tables_and_the_files_agree():
     run = fit(Counter(BOTH), monitor="val_top1", mode="max")
-    assert "best val top1</small><b>0.9</b> <span>step 2" in view_of(run).progress.value
+    assert facts_of(run)["best val top1"] == "0.9 step 2"
     assert "val_top1 0.9" in CliRunner().invoke(app, ["runs"]).output
     row = lf.compare(run).table().iloc[0]
     assert (row["best val_top1"], row["best val_loss"]) == pytest.approx((0.9, 0.3))
@@ -146,4 +145,4 @@ def test_a_fork_delivers_the_best_that_it_shows():
     parent = fit(Counter({"val_loss": [5, 1, 3, 0, 4, 2]}))
     fork = parent.fork(3, monitor="val_loss", mode="min", max_epochs=4, limit_val_batches=0).wait()
     assert (fork.best.value, fork.best.step, delivered(fork)) == (1, 2, 2)
-    assert "best val loss</small><b>1</b> <span>step 2" in view_of(fork).progress.value
+    assert facts_of(fork)["best val loss"] == "1 step 2"

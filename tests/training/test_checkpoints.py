@@ -15,7 +15,7 @@ from livefit.runs import checkpoints
 from livefit.runs.directory import RunDirectory
 from support.here import fit_here, train_here
 from support.toys import Regressor, StopAt, assert_same_weights, points
-from support.views import view_of
+from support.views import card_of
 
 
 class Asking(Callback):
@@ -46,13 +46,8 @@ def test_one_that_was_asked_for_is_kept_marked_and_chosen_by_name_or_step():
     assert_same_weights(lf.load_model(run.export("m.st", "<i>warm"), into=Regressor()), at_five)
     assert run.checkpoint_path("moved").name == "step-000000011.ckpt"
     assert run.fork(which="<i>warm", max_steps=6).wait().parent["step"] == 5
-    assert view_of(run)._followed.marks() == {
-        5: ["<i>warm"],
-        7: ["checkpoint"],
-        9: ["checkpoint"],
-        11: ["moved"],
-    }
-    assert "&lt;i&gt;warm" in view_of(run).curves._marks.value
+    marks = [(5, "<i>warm"), (7, "checkpoint"), (9, "checkpoint"), (11, "moved")]
+    assert card_of(run)["marks 0"] == marks
     with pytest.raises(lf.LivefitError, match="called 'cold'. Choose from steps .*'moved'"):
         run.model("cold")
     with pytest.raises(lf.LivefitError, match="other than 'best' or 'last'"):

@@ -6,7 +6,7 @@ import torch
 import livefit as lf
 from support.here import fit_here, train_here
 from support.toys import Regressor, StopAt, points
-from support.views import click, view_of
+from support.views import card_of, click
 
 STOPS = StopAt({("train", 2), ("train", 4)})
 
@@ -70,7 +70,7 @@ def test_the_next_start_begins_with_the_models_rate(cluster):
     click(dashboard, "set_lr", learning_rate="0.001")
     click(dashboard, "stop")
     dashboard.run.wait()
-    assert view_of(dashboard)._rate.value == "held at 0.001"
+    assert card_of(dashboard)["rate"] == "held at 0.001"
     click(dashboard, "start", max_epochs="1")
     assert list(dashboard.run.wait().history()["lr"]) == [0.05, 0.05]
 

@@ -1,13 +1,23 @@
-from io import BytesIO
-
 import numpy as np
 import pytest
-from PIL import Image
 
 import livefit as lf
 from livefit.arrays.lazy import LazyArray
 from support.places import real_file
-from support.views import shown
+from support.segy import write_segy
+from support.views import answers
+
+
+def opened(browser):
+    return answers(browser, {"kind": "hello"})
+
+
+def slices(browser, *index):
+    """Each panel's values, with the first axis on display across. A pair is a window."""
+    content, buffers = answers(browser, {"kind": "slice", "index": index})["slices"]
+    width = len(range(*next(each for each in content["index"] if isinstance(each, list))))
+    values = (np.frombuffer(each, "<f4").reshape(-1, width) for each in buffers)
+    return dict(zip((panel["name"] for panel in content["panels"]), values, strict=True))
 
 
 class Huge(LazyArray):
@@ -23,51 +33,60 @@ class Huge(LazyArray):
         return "made up"
 
 
-def test_each_direction_shows_its_slice_with_time_downwards_on_steady_scales():
+def test_each_direction_shows_its_slice_with_time_downwards():
     original = lf.synthetic_survey((5, 7, 40))
     target = np.asarray(lf.envelope(original))
-    browser = shown(lf.browse(original, 0.5 * target, target))
-    scales = [panel.scale for panel in browser._panels.values()]
-    assert browser._direction._options_labels == ("Inline", "Crossline", "Time slice")
+    browser = lf.browse(original, 0.5 * target, target)
     for axis in range(3):
-        browser._direction.value = axis
-        browser._positions[axis].value = 1
-        np.testing.assert_array_equal(browser._panels["input"].values, original.take(1, axis).T)
-        np.testing.assert_allclose(browser._panels["error"].values, -target.take(1, axis).T / 2)
-        picture = Image.open(BytesIO(browser._strip.images["input"].value))
-        assert picture.size == original.take(1, axis).shape
-        assert [panel.scale for panel in browser._panels.values()] == scales
+        shown = slices(browser, *[1 if n == axis else (0, original.shape[n]) for n in range(3)])
+        np.testing.assert_array_equal(shown["input"], original.take(1, axis).T)
+        np.testing.assert_allclose(shown["error"], -target.take(1, axis).T / 2)
 
 
-def test_a_huge_array_is_read_in_small_pieces_and_zooms_to_single_samples():
-    huge = Huge()
-    browser = shown(lf.browse(huge, huge))
-    browser._direction.value = 2
-    assert max(browser._panels["input"].values.shape) <= 640
+def test_a_huge_survey_alone_is_read_in_small_pieces_and_zooms_to_single_samples():
+    browser = lf.browse(huge := Huge())
+    assert max(slices(browser, (0, 5000), (0, 3000), 1000)["input"].shape) <= 640
     assert huge.largest_read <= 3_000
-    browser._windows[0].value, browser._windows[1].value = (10, 11), (20, 22)
-    assert browser._panels["input"].values.tolist() == [[1030, 1031], [1031, 1032], [1032, 1033]]
+    (zoomed,) = slices(browser, (10, 12), (20, 23), 1000).values()
+    assert zoomed.tolist() == [[1030, 1031], [1031, 1032], [1032, 1033]]
 
 
 @pytest.mark.parametrize("shape", [(6, 20), (1, 20), (3, 2, 6, 20), (2, 2, 4, 6, 20)])
 def test_sections_channels_and_volumes_are_browsed(shape):
-    original = np.random.default_rng(0).normal(size=shape)
-    prediction = original[:, :1] if len(shape) > 3 else original
-    browser = shown(lf.browse(original, prediction))
-    if len(shape) > 3:
-        browser._positions[1].value = 1
-    index = tuple(browser._positions[axis].value for axis in range(len(shape) - 2))
-    np.testing.assert_array_equal(browser._panels["input"].values, original[index].T)
-    assert list(browser._panels) == ["input", "prediction"]
+    original = np.random.default_rng(0).normal(size=shape).astype("f4")
+    browser = lf.browse(original, original[:, :1] if len(shape) > 3 else original)
+    assert {axis["unit"] for axis in opened(browser)["survey"][0]["axes"]} == {"index"}
+    index = (1,) * (len(shape) - 2)
+    shown = slices(browser, *index, (0, shape[-2]), (0, 20))
+    np.testing.assert_array_equal(shown["input"], original[index].T)
+    assert list(shown) == ["input", "prediction"]
     assert browser._still().figure._repr_png_()
 
 
 def test_a_survey_is_browsed_by_its_line_numbers_with_its_gaps_left_blank():
-    survey = lf.open_array(real_file("segy/f3-withdead.sgy"))
-    browser = shown(lf.browse(survey, survey))
-    assert (browser._positions[0].min, browser._positions[0].max) == (111, 133)
-    browser._direction.value = 2
-    assert np.isfinite(browser._panels["input"].values).sum() <= 239
+    browser = lf.browse(real_file("segy/f3-withdead.sgy"))
+    inlines = opened(browser)["survey"][0]["axes"][0]
+    assert (inlines["label"], inlines["first"], inlines["size"]) == ("Inline", 111, 23)
+    assert np.isfinite(slices(browser, (0, 23), (0, 18), 30)["input"]).sum() <= 239
+
+
+def test_the_colour_scale_comes_from_slices_that_hold_data():
+    survey = 1e4 * lf.synthetic_survey((9, 7, 40))
+    survey[3:6] = 0
+    sent = opened(lf.browse(survey))
+    assert sent["survey"][0]["scales"]["input"][2] > 1e4
+    assert sent["slices"][0]["index"][0] not in (3, 4, 5)
+
+
+def test_a_clicked_trace_comes_with_its_spectrum_in_hertz():
+    sine = 3 * np.sin(2 * np.pi * 125 * 0.0005 * np.arange(160))
+    lines = [(inline, crossline) for inline in (1, 2) for crossline in (1, 2, 3)]
+    write_segy("fine.sgy", np.arange(6)[:, None] * sine, lines, interval=500)
+    content, buffers = answers(lf.browse("fine.sgy"), {"kind": "trace", "index": [1, 2]})["trace"]
+    trace, spectrum = (np.frombuffer(each, "<f4") for each in buffers)
+    np.testing.assert_allclose(trace, 5 * sine, atol=1e-4)
+    assert spectrum.argmax() * content["frequencyStep"] == pytest.approx(125)
+    assert (spectrum.max(), content["frequencyLabel"]) == (pytest.approx(15), "Frequency (Hz)")
 
 
 def test_unequal_shapes_and_single_traces_are_refused():

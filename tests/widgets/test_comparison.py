@@ -1,10 +1,19 @@
+import shutil
+
 import pytest
 from typer.testing import CliRunner
 
 import livefit as lf
 from livefit.cli.app import app
+from livefit.training.comparing import follow_folder
 from support.logged import Logged
-from support.views import MARKUP, all_html, awaited, shown
+from support.views import MARKUP, answers, awaited, shown
+from support.waiting import until
+
+
+def rows_of(comparison):
+    state = shown(comparison)._part.state
+    return {state[f"row {key}"]["label"]: state[f"row {key}"] for key in state["rows"]}
 
 
 def test_live_ended_and_forked_runs_are_overlaid_with_what_differs():
@@ -17,8 +26,8 @@ def test_live_ended_and_forked_runs_are_overlaid_with_what_differs():
     fork.obey()
 
     comparison = shown(lf.compare([first.run, fork.run.path, first.run]))
-    assert comparison._curves.chart.spread.y.tolist() == [[4, 3, 3], [4, 3, 2]]
-    assert "forked" in comparison._curves._marks.value
+    assert list(rows_of(comparison)) == ["first", "fork"]
+    assert comparison._part.state["marks 1"] == [(2, "forked, lr 0.01")]
     fork.log(train_loss=[1], val_loss=[0.5]).end("failed", "It broke.")
     table = awaited(comparison).table()
     assert table.drop(columns="best val_acc").fillna("").to_dict("list") == {
@@ -30,10 +39,11 @@ def test_live_ended_and_forked_runs_are_overlaid_with_what_differs():
         "rate by hand": ["", "0.01 from 2"],
         MARKUP: [1, MARKUP],
         "forked from": ["", "first at 2"],
+        "reason": ["", "It broke."],
     }
     assert table["best val_acc"][0] == 0.2  # of the checkpoint with the best loss
-    assert "<b>0.5</b>" in shown(comparison)._table.value
-    assert "<img" not in all_html(comparison.widget)
+    assert rows_of(comparison)["fork"]["reason"] == "It broke."
+    assert ("0.5", 0.5, True) in rows_of(comparison)["fork"]["cells"]
     assert lf.compare("runs").runs == comparison.runs
 
 
@@ -59,3 +69,51 @@ def test_a_run_with_no_best_shows_its_last_scores_and_no_column_is_empty():
     runs = [Logged().log(val_loss=[1, 2]).end(), Logged().log(val_top1=[0.9, 0.5]).end()]
     scores = lf.compare(runs).table().filter(like="val_").fillna(0)
     assert scores.to_dict("list") == {"best val_loss": [1, 0], "last val_top1": [0, 0.5]}
+
+
+def test_a_hundred_runs_have_their_own_colours_and_all_their_scores():
+    scores = {f"val_{name}": [1] for name in ("loss", "a", "b", "c", "d")}
+    comparison = lf.compare([Logged().log(**scores).end() for _ in range(100)])
+    assert len({row["colour"] for row in rows_of(comparison).values()}) == 100
+    assert comparison.table().filter(like="best val_").shape == (100, 5)
+
+
+def test_runs_of_one_name_are_told_apart():
+    runs = [Logged("same", root=f"{folder}/runs").end() for folder in "ab"]
+    assert list(rows_of(lf.compare([*runs, Logged().end()]))) == [
+        "a/runs/same",
+        "b/runs/same",
+        "logged",
+    ]
+
+
+def test_a_deleted_folder_is_said_in_its_row_and_the_others_go_on():
+    gone, live = Logged("gone").log(train_loss=[1]).end(), Logged("live")
+    comparison = lf.compare([gone, live.run])
+    colour = rows_of(comparison)["live"]["colour"]
+    shown(comparison)._refresh({"part": "runs", "kind": "open", "key": "0"})
+    with comparison._lock:
+        shutil.rmtree(gone.path)
+    live.log(train_loss=[1, 2]).end()
+    until(lambda: rows_of(comparison)["live"]["doing"] == "finished")
+    assert rows_of(comparison)["live"]["colour"] == colour
+    assert "deleted" in rows_of(comparison)["gone"]["reason"]
+
+
+def test_a_row_opens_its_runs_card_which_steers_it():
+    first, second = Logged("first").end(), Logged("second").log(train_loss=[1])
+    comparison = lf.compare([first, second.run])
+    answers(comparison, {"part": "runs", "kind": "open", "key": "1"})
+    folder = comparison._run_part.state["folder"]
+    answers(
+        comparison, {"part": "run", "kind": "click", "folder": folder, "click": {"action": "stop"}}
+    )
+    assert [each.name for each in until(lambda: second.directory.commands.since(0))] == ["stop"]
+    second.end()
+
+
+def test_a_followed_folder_may_be_empty_and_shows_the_runs_that_come():
+    comparison = follow_folder("runs")
+    assert rows_of(comparison) == {}
+    Logged("late").end()
+    until(lambda: "late" in rows_of(comparison))

@@ -1,22 +1,24 @@
+import re
 import shutil
+from pathlib import Path
 
-import numpy as np
 import pytest
 
 import livefit as lf
+from livefit.watching import wording
 from livefit.watching.actions import Editable
 from livefit.widgets import dashboard as dashboard_module
 from livefit.widgets.dashboard import Dashboard
 from support.here import fit_here
 from support.logged import Logged
 from support.toys import Paced, Regressor, points
-from support.views import MARKUP, all_html, awaited, click, enabled, view_of
+from support.views import MARKUP, awaited, card_of, click, enabled, facts_of, notices_of, press
 from support.waiting import until
 
 LIVE = {"pause", "stop", "checkpoint", "fork", "set_lr"}
 
 
-def test_a_users_exception_comes_back_with_its_traceback_its_log_and_as_text(cluster):
+def test_a_users_exception_comes_back_with_its_traceback_and_its_log(cluster):
     class Broken(Regressor):
         def training_step(self, batch, number):
             print("last words", MARKUP, flush=True)
@@ -24,19 +26,17 @@ def test_a_users_exception_comes_back_with_its_traceback_its_log_and_as_text(clu
 
     dashboard = lf.LightningTrainer(Broken(), name=MARKUP).dashboard(points(2))
     assert (dashboard.run, enabled(dashboard)) == (None, {"start"})
-    view = view_of(dashboard)
-    assert "1 × CPU rank" in view.devices.value
+    assert card_of(dashboard)["devices"] == [{"name": "1 × CPU rank"}]
     for _ in range(2):
-        view.controls.buttons["start"].click()
-    assert "starting" in view.heading.value
+        press(dashboard, "start")
+    assert card_of(dashboard)["doing"] == "starting"
     with pytest.raises(lf.LivefitError, match=r"(?s)in training_step\s+raise ValueError\(MARKUP\)"):
         awaited(dashboard)
     assert lf.list_runs() == [dashboard.run]
     assert enabled(dashboard) == {"start"}  # the same job would only fail again
-    assert "last words &lt;img" in view.message.value.split("Log of rank 0")[1]
-    assert "<img" not in all_html(dashboard.widget)
-    view.fields.texts["batch_size"].value = "2"
-    assert enabled(dashboard) == {"start", "resume"}
+    (failure,) = card_of(dashboard)["notices"]
+    assert f"last words {MARKUP}" in dict(failure["folds"])["Log of rank 0"]
+    assert enabled(dashboard, "batch_size") == {"start", "resume"}
 
 
 def test_the_fields_and_every_button_steer_a_real_run(cluster):
@@ -49,7 +49,7 @@ def test_the_fields_and_every_button_steer_a_real_run(cluster):
     assert list(first.history().query("epoch == 0")["lr"]) == [0.02] * 4
 
     click(dashboard, "checkpoint")
-    assert "Saved a checkpoint at step" in view_of(dashboard).footer.value
+    assert "Saved a checkpoint at step" in card_of(dashboard)["footer"]["text"]
     click(dashboard, "release_lr")
     click(dashboard, "pause")
     until(lambda: enabled(dashboard) == {"resume", "stop", "fork", "set_lr"})
@@ -57,16 +57,16 @@ def test_the_fields_and_every_button_steer_a_real_run(cluster):
     click(dashboard, "resume", learning_rate="3e-3")
     until(lambda: first.step > paused_at + 1)
     assert first.history()["lr"].dropna().iloc[-1] == 0.003
-    assert view_of(dashboard)._followed.marks()[paused_at][-3:] == ["paused", "lr 0.003", "resumed"]
+    assert dict(card_of(dashboard)["marks 0"])[paused_at].endswith("paused, lr 0.003, resumed")
 
     click(dashboard, "fork", learning_rate="1e-4")
     fork = dashboard.run
     assert (fork.parent["path"], first.state) == (str(first.path), "running")
-    view_of(dashboard).picker.value = first
+    click(dashboard, "show", str(first.path))
     click(dashboard, "stop")
     assert awaited(dashboard) == first
-    assert view_of(dashboard)._rate.value == "held at 0.003"
-    view_of(dashboard).picker.value = fork
+    assert card_of(dashboard)["rate"] == "held at 0.003"
+    click(dashboard, "show", str(fork.path))
     until(lambda: fork.step > fork.parent["step"] + 1)
     click(dashboard, "stop")
     assert awaited(dashboard).history()["lr"].dropna().iloc[-1] == 1e-4
@@ -77,13 +77,16 @@ def test_the_fields_and_every_button_steer_a_real_run(cluster):
     assert enabled(dashboard) == {"start", "fork"}
     click(dashboard, "resume", max_epochs="2")
     assert awaited(dashboard).step == 8
+    step, _ = card_of(dashboard)["checkpoints"][0]
+    click(dashboard, "fork", step, max_epochs="3")
+    assert (awaited(dashboard).parent["step"], dashboard.run.step) == (step, 12)
 
 
 def test_a_typed_rate_goes_to_the_runs_model_and_not_to_the_callers(cluster):
     model = lf.UNet(width=4, learning_rate=1e-3)
     data = lf.PairedDataset(*[lf.synthetic_survey((2, 8, 32))] * 2)
     dashboard = lf.LightningTrainer(model).dashboard(data)
-    assert view_of(dashboard).fields.texts["learning_rate"].value == "0.001"
+    assert card_of(dashboard)["fields"]["learning_rate"] == "0.001"
     click(dashboard, "start", learning_rate="5e-4")
     run = awaited(dashboard)
     assert (run.model().learning_rate, model.learning_rate) == (5e-4, 1e-3)
@@ -96,8 +99,7 @@ def test_a_typed_rate_goes_to_the_runs_model_and_not_to_the_callers(cluster):
 def test_a_mistyped_field_is_named_and_starts_nothing(typed):
     dashboard = Dashboard("run", start=pytest.fail, planned=Editable(batch_size=1))
     click(dashboard, "start", **typed)
-    assert " must be a " in view_of(dashboard).message.value
-    assert "<img" not in all_html(dashboard.widget)
+    assert " must be a " in notices_of(dashboard)
     assert enabled(dashboard) == {"start"}
 
 
@@ -109,16 +111,14 @@ def test_a_start_that_fails_is_shown_and_raised():
     click(dashboard, "start")
     with pytest.raises(lf.LivefitError, match="no room"):
         awaited(dashboard)
-    assert "no room" in view_of(dashboard).message.value
+    assert "no room" in notices_of(dashboard)
 
 
-def test_an_ended_run_shows_its_whole_history_and_no_picture_where_there_is_none():
+def test_an_ended_run_shows_its_best_score_and_no_picture_where_there_is_none():
     run = fit_here(Regressor(), points(4), points(2), max_epochs=2)
-    view, history = view_of(run), run.history()
-    np.testing.assert_allclose(view.curves.chart.spread.y, history["train_loss"], rtol=1e-6)
-    assert list(view.curves.chart.validation.x) == [4, 8]
-    assert f"<b>{history['val_loss'].min():.3g}</b>" in view.progress.value
-    assert view.pictures.widget.layout.display == "none"
+    assert facts_of(run)["best val loss"].startswith(f"{run.history()['val_loss'].min():.3g} step")
+    assert card_of(run)["previews"] == []
+    assert card_of(run)["epochs 0"] == [(0, 0), (4, 1)]
 
 
 def test_a_double_click_does_nothing_twice_and_two_views_agree():
@@ -126,26 +126,26 @@ def test_a_double_click_does_nothing_twice_and_two_views_agree():
     clicked, other = (Dashboard("run", run=logged.run) for _ in range(2))
     assert enabled(clicked) == LIVE
     for _ in range(2):
-        view_of(clicked).controls.buttons["pause"].click()
-        assert "pausing" in view_of(clicked).heading.value
+        press(clicked, "pause")
+        assert card_of(clicked)["doing"] == "pausing"
         until(lambda: not clicked._clicks.busy)
     assert len(logged.directory.commands.since(0)) == 1
-    assert "pausing" in view_of(other).heading.value
+    assert card_of(other)["doing"] == "pausing"
     logged.run.set_lr(0.5, timeout=0)
     logged.obey("paused")
     assert enabled(clicked) == enabled(other) >= {"resume", "release_lr"}
-    assert view_of(other).fields.texts["learning_rate"].value == "0.5"
+    assert card_of(other)["fields"]["learning_rate"] == "0.5"
     logged.end("lost", "The worker died.")
     assert enabled(other) == {"resume", "release_lr"}
 
 
 def test_waiting_for_data_is_pointed_out_while_it_lasts():
     logged = Logged().log(time_data=[0.06] * 50, time_forward=[0.04] * 50)
-    assert "waits for data 60% of the time" in view_of(logged.run).footer.value
+    assert "waits for data 60% of the time" in card_of(logged.run)["footer"]["text"]
     logged.log(time_data=[0.001] * 50, time_forward=[0.04] * 50)
-    assert "waits" not in view_of(logged.run).footer.value
+    assert "waits" not in card_of(logged.run)["footer"]["text"]
     logged.log(time_data=[0.06] * 50, time_forward=[0.04] * 50, time_other=[0.9] * 50)
-    assert "waits" not in view_of(logged.run).footer.value
+    assert "waits" not in card_of(logged.run)["footer"]["text"]
     logged.end()
 
 
@@ -154,40 +154,65 @@ def test_waiting_for_data_is_pointed_out_while_it_lasts():
 )
 def test_the_card_shows_the_precision(precision, shown):
     run = fit_here(Regressor(), points(2), precision=precision)
-    assert f">{shown}<" in view_of(run).devices.value
+    assert card_of(run)["devices"][-1]["detail"] == shown
 
 
-def test_a_kernel_that_hears_no_clicks_during_await_says_so(monkeypatch):
-    monkeypatch.setattr(dashboard_module, "hears_clicks_during_await", lambda: False)
+def test_a_kernel_that_hears_no_clicks_says_so_at_once(monkeypatch):
+    monkeypatch.setattr(dashboard_module, "_hears_clicks", lambda: False)
+    with pytest.raises(lf.LivefitError, match="Click Start first"):
+        awaited(Dashboard("run", start=pytest.fail))
     logged = Logged()
     dashboard = Dashboard("run", run=logged.run)
 
-    async def look():
-        waiting = dashboard.__await__()
-        next(waiting)
+    def block(poll):
         assert not enabled(dashboard)
-        assert "inactive during await" in view_of(dashboard).message.value
-        waiting.close()
-
-    awaited(look())
-    assert enabled(dashboard) == LIVE
-    logged.end()
-
-
-def test_a_blocking_call_says_that_the_buttons_are_inactive_and_stays_live():
-    logged = Logged()
-    dashboard = Dashboard("run", run=logged.run)
-    view = view_of(dashboard)
-
-    def block():
-        assert not enabled(dashboard)
-        assert "inactive during fit(). Interrupt" in view.message.value
+        assert "hears no clicks while a cell runs. Interrupt" in notices_of(dashboard)
         logged.log(train_loss=[0.125])
-        until(lambda: "0.125" in view.progress.value)
+        until(lambda: "0.125" in str(dashboard._view.part.state["facts"]))
 
     dashboard._show_while(block)
-    assert (enabled(dashboard), view.message.value) == (LIVE, "")
+    assert (enabled(dashboard), notices_of(dashboard)) == (LIVE, "")
     logged.end()
+
+
+def test_a_click_that_was_meant_for_another_run_is_dropped():
+    logged = Logged()
+    dashboard = Dashboard("run", run=logged.run)
+    stop = {"part": "run", "kind": "click", "click": {"action": "stop", "id": "late"}}
+    card_of(dashboard)
+    dashboard._refresh(stop | {"folder": "runs/another"})
+    assert card_of(dashboard)["answered"] == ("late", False)
+    assert logged.directory.commands.since(0) == []
+    logged.end()
+
+
+def test_running_the_cell_again_shows_the_live_run_and_a_queued_one_can_stop_it(cluster):
+    trainer = lf.LightningTrainer(Regressor(), max_epochs=-1, callbacks=[Paced()], name="first")
+    first = trainer.dashboard(points(8), autostart=True).run
+    until(lambda: first.step)
+    again = trainer.dashboard(points(8))
+    assert (again.run, enabled(again)) == (first, {*LIVE, "new"})
+    click(again, "new")
+    assert (again.run, notices_of(again)[:16]) == (None, "first is running")
+    click(again, "start", max_epochs="1")
+    (notice,) = until(lambda: [each for each in card_of(again)["notices"] if each.get("buttons")])
+    assert "first" in notice["text"]
+    assert notice["buttons"][0]["label"] == "Stop first"
+    click(again, notice["buttons"][0]["action"], notice["buttons"][0]["target"])
+    assert (awaited(again).state, first.state) == ("finished", "stopped")
+
+
+@pytest.mark.parametrize("advice", wording._BUTTONS)
+def test_the_advice_that_is_reworded_for_buttons_is_still_given_in_those_words(advice):
+    files = [file for file in Path(lf.__file__).parent.rglob("*.py") if file.stem != "wording"]
+    sources = (re.sub(r'"\s+f?"', "", file.read_text()) for file in files)
+    assert any(advice in source for source in sources)
+
+
+def test_a_failure_names_buttons_on_the_card_and_methods_in_python():
+    run = Logged().end("failed", "The disk is full. Free some space, then resume().")
+    assert notices_of(run) == "The disk is full. Free some space, then click Resume."
+    assert "resume()" in run.status.cause
 
 
 def test_a_fork_shows_the_rate_that_its_parent_held():
@@ -195,12 +220,13 @@ def test_a_fork_shows_the_rate_that_its_parent_held():
     parent.set_lr(0.25)
     fork = Logged(parent={"path": str(parent.path), "step": 0}).end()
     parent.set_lr(0.5)
-    assert view_of(fork)._rate.value == "held at 0.25"
+    assert card_of(fork)["rate"] == "held at 0.25"
+    assert card_of(fork)["fields"]["learning_rate"] == "0.25"  # with which Resume goes on
 
 
 def test_a_deleted_run_is_named_and_raises_nothing():
     run = Logged().end()
     dashboard = Dashboard("run", run=run)
-    view_of(dashboard)
+    card_of(dashboard)
     shutil.rmtree(run.path)
-    until(lambda: "is no run" in dashboard._trouble.value)
+    until(lambda: "is no run" in dashboard._frame.state["trouble"])

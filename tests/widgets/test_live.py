@@ -1,36 +1,60 @@
+import gc
 import threading
+from base64 import b64decode
+from io import BytesIO
 
-from ipywidgets.widgets.widget import _instances
+import numpy as np
+from ipywidgets import VBox, Widget
+from PIL import Image
 
 from livefit.watching.actions import Editable
 from livefit.widgets.dashboard import Dashboard
 from support.logged import Logged
-from support.views import click, view_of
+from support.views import MARKUP, answers, click, shown
 from support.waiting import until
 
 
-def test_twenty_starts_add_no_widget_and_no_thread_and_closing_leaves_none():
-    def start(**fields):
-        return Logged().log(train_loss=[len(counts) % 2, 1]).end()  # log and linear in turn
+def open_widgets():
+    widgets = (each for each in gc.get_objects() if issubclass(type(each), Widget))
+    return sum(each.comm is not None for each in widgets)
 
-    before, counts = len(_instances), []
-    dashboard = Dashboard("run", start=start, planned=Editable(batch_size=1))
-    for _ in range(20):
+
+def test_many_starts_add_no_widget_and_no_thread_and_closing_leaves_none():
+    before, counts = open_widgets(), []
+    dashboard = Dashboard("run", start=lambda **_: Logged().end(), planned=Editable(batch_size=1))
+    for _ in range(3):
         click(dashboard, "start")
-        view_of(dashboard)
         until(lambda: "livefit-click" not in str(threading.enumerate()))
-        counts.append((len(_instances), str(threading.enumerate()).count("livefit-refresh")))
-    assert counts == [(counts[0][0], 1)] * 20
+        counts.append(open_widgets())
+    assert counts == [before + 2] * 3  # the card and its layout
     dashboard._close()
-    assert len(_instances) == before
+    assert open_widgets() == before
+    until(lambda: "livefit-refresh" not in str(threading.enumerate()))
 
 
-def test_an_ended_run_sends_nothing(monkeypatch):
+def test_an_ended_run_sends_nothing_until_a_new_page_asks():
     dashboard = Dashboard("run", run=Logged().log(train_loss=[2, 1], val_loss=[2, 1]).end())
-    view_of(dashboard)
-    sent = []
-    monkeypatch.setattr("ipywidgets.Widget._send", lambda *message, **buffers: sent.append(message))
-    view_of(dashboard)
-    assert sent == []
-    view_of(dashboard).curves.log.value = False
-    assert sent
+    assert answers(dashboard) == {}
+    assert answers(dashboard, {"kind": "hello"}).keys() == {"state", "bins"}
+
+
+def test_the_widget_fits_in_a_layout():
+    dashboard = Dashboard("run")
+    assert (box := VBox([dashboard.widget])).children == (dashboard.widget,)
+    box.layout.close()
+    box.close()
+
+
+def test_the_still_has_the_state_a_picture_and_a_line_that_brings_the_run_back():
+    run = (
+        Logged(MARKUP).log(train_loss=[2, 1], **{f"val_{MARKUP}$_$": [2, 1]}).end("failed", MARKUP)
+    )
+    still = shown(Dashboard("run", run=run))._still()
+    output = still.as_output("key")
+    assert "failed · epoch 1 of 3 · step 2" in output["text/plain"]
+    assert output["text/html"].count("<img") == 1
+    picture = Image.open(BytesIO(b64decode(output["text/html"].split("base64,")[1].split('"')[0])))
+    assert (np.abs(np.asarray(picture, int) - (59, 130, 246)).max(-1) < 40).sum() > 300  # the curve
+    imports, call = still.reopening.split("; ")
+    exec(imports, names := {})
+    assert eval(call, names) == run

@@ -18,6 +18,7 @@ from livefit.errors import OptionError
 _KIND_BYTE, _DEAD_KINDS = 29, (2, 3)  # "dead" and "dummy"
 _DELAY_BYTE, _TIME_SCALAR_BYTE = 109, 215
 _TIME_SCALARS = (10, 100, 1000, 10_000)
+_CDP_BYTE = 21
 
 
 def open_segy(
@@ -56,7 +57,8 @@ class SegyArray(StoredArray):
 
         pair = options.get("inline_byte"), options.get("crossline_byte")
         given = (pair[0] or STANDARD_BYTES[0], pair[1] or STANDARD_BYTES[1]) if any(pair) else None
-        fields = self.traces.scan({_KIND_BYTE, *(given or STANDARD_BYTES), *bytes_to_scan(layout)})
+        self._line_bytes = given or STANDARD_BYTES
+        fields = self.traces.scan({_KIND_BYTE, *self._line_bytes, *bytes_to_scan(layout)})
         check_one_size(path, layout, fields)
 
         def values(byte: int) -> NDArray[Any]:
@@ -97,6 +99,16 @@ class SegyArray(StoredArray):
         if self._is_ibm:
             return ibm.to_float(picked) if picked.ndim else ibm.to_float(picked[None])[0]
         return picked.astype(self.dtype, order="C") if isinstance(picked, np.ndarray) else picked
+
+    @property
+    def trace_numbers(self) -> tuple[str, NDArray[Any]] | None:
+        if self.ndim == 2 and len(self) > 1:
+            places = (*self._line_bytes, _CDP_BYTE)
+            fields = self.traces.scan(set(places))
+            for name, byte in zip(("inline", "crossline", "CDP"), places, strict=True):
+                if ((steps := np.diff(fields[byte])) > 0).all() or (steps < 0).all():
+                    return name, fields[byte]
+        return None
 
     def describe(self) -> str:
         interval = f" at {self.interval_ms:g} ms" if self.interval_ms else ""

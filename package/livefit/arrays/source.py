@@ -55,6 +55,11 @@ class ArraySource(ABC):
         return {}
 
     @property
+    def trace_numbers(self) -> tuple[str, NDArray[Any]] | None:
+        """For traces in file order, the header field that numbers them, and its values."""
+        return None
+
+    @property
     def ndim(self) -> int:
         return len(self.shape)
 

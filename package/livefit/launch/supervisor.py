@@ -78,7 +78,8 @@ class _Supervisor:
         """Whether this run is first in its queue. If not, note which run it waits for."""
         if (first := self.entry.behind()) and first.path != self._behind:
             self._behind = first.path
-            self.attempt.update_rank(self.rank, behind=first.path.parents[1].name)
+            folder = first.path.parents[1]
+            self.attempt.update_rank(self.rank, behind=folder.name, behind_folder=str(folder))
         return first is None
 
     def _have_turn(self, ranks: range) -> bool:

@@ -1,5 +1,6 @@
 """The colours that figures and the dashboard share."""
 
+from colorsys import hls_to_rgb
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,17 @@ AMPLITUDE, MAGNITUDE, ERROR = "RdGy_r", "magma", "RdBu_r"
 CLASSES, WRONG = "turbo", "coolwarm"
 TRAINING, VALIDATION = "#3b82f6", "#f97316"
 # Each can be told from the others, on a light and on a dark page.
-RUNS = (TRAINING, VALIDATION, "#10b981", "#e11d48", "#a855f7", "#06b6d4", "#ca8a04", "#ec4899")
+_RUNS = (TRAINING, VALIDATION, "#10b981", "#e11d48", "#a855f7", "#06b6d4", "#ca8a04", "#ec4899")
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+def nth_colour(number: int) -> str:
+    """Return a colour that no other number has, and that is far from those of its neighbours."""
+    if number < len(_RUNS):
+        return _RUNS[number]
+    light, saturation = (0.38, 0.62, 0.5)[number % 3], (0.4, 0.7)[number % 2]
+    rgb = hls_to_rgb(number * _GOLDEN % 1, light, saturation)
+    return "#" + bytes(round(255 * each) for each in rgb).hex()
 
 
 def colour_limit(values: NDArray[Any]) -> float:

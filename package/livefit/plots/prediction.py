@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator
 from numpy.typing import NDArray
 
 from livefit.arrays.lazy import LazyArray
@@ -15,6 +15,7 @@ from livefit.arrays.opening import open_array
 from livefit.arrays.scores import r_squared
 from livefit.errors import DataError, OptionError
 from livefit.plots import colours
+from livefit.plots.axes import Axis, axes_of
 from livefit.plots.figures import InlineFigure
 
 _TRACE_SAMPLES = 300
@@ -54,32 +55,31 @@ def plot_prediction(
     section = _index_or_middle("section", section, source.shape[0] if source.ndim > 2 else 1)
     panels = {name: _section(array, section, time_axis) for name, array in arrays.items()}
     trace = _index_or_middle("trace", trace, len(panels["Original"]))
-    interval = source.interval_ms
-    times = np.arange(panels["Original"].shape[1]) * (interval or 1)
-    time_label = "Time from the first sample (ms)" if interval else "Time (samples)"
+    described = axes_of(list(arrays.values()), time_axis if source.ndim > 1 else -1)
+    across, time = [Axis("Trace", "index", np.arange(1)), *described][-2:][:: 2 * time_axis + 3]
 
     figure = InlineFigure(figsize=(12, 7), dpi=100, layout="constrained")
     upper, lower = figure.subfigures(2, 1, squeeze=False, height_ratios=(2.7, 1)).flat
     axes = upper.subplots(1, 2 if target is None else 4, sharex=True, sharey=True)
     limit = colours.colour_limit(panels["Original"])
-    image = _draw(axes[0], "Original", panels["Original"], times, colours.AMPLITUDE, -limit, limit)
+    image = _draw(axes[0], "Original", panels["Original"], across, colours.AMPLITUDE, -limit, limit)
     bar: dict[str, Any] = {"location": "bottom", "pad": 0.02}
     upper.colorbar(image, ax=axes[0], ticks=MaxNLocator(3, symmetric=True), **bar)
-    axes[0].set_ylabel(time_label)
+    number_axis(axes[0].yaxis, time, 8)
     axes[0].axvline(trace, color=colours.VALIDATION, linewidth=0.9, linestyle="--")
 
     names = list(panels)[1:]
     scale = colours.target_colours(panels[names[0]])
     for axis, name in zip(axes[1:], names, strict=False):
-        image = _draw(axis, name, panels[name], times, *scale)
+        image = _draw(axis, name, panels[name], across, *scale)
     upper.colorbar(image, ax=list(axes[1:3]), aspect=20 * len(names), **bar)
 
-    title = f"Section {section} of {source.shape[0]}" if source.ndim > 2 else ""
+    title = described[0].place(section) if source.ndim > 2 else ""
     if target is not None:
         error = panels["Prediction"] - panels["Target"]
         limit = colours.colour_limit(error)
         image = _draw(
-            axes[3], "Error (prediction − target)", error, times, colours.ERROR, -limit, limit
+            axes[3], "Error (prediction − target)", error, across, colours.ERROR, -limit, limit
         )
         upper.colorbar(image, ax=axes[3], ticks=MaxNLocator(3, symmetric=True), **bar)
         is_large = arrays["Target"].size > _SCORED_SAMPLES
@@ -87,11 +87,10 @@ def plot_prediction(
         score = f"R² {'≈' if is_large else '='} {fit:.4f}"
         title = f"{score} over all sections  ·  {title}" if title else score
     if title:
-        figure.suptitle(title, fontweight="bold")
+        figure.suptitle(title, fontweight="bold", parse_math=False)
     trace_axis = lower.subplots()
-    _draw_trace(trace_axis, {name: panel[trace] for name, panel in panels.items()}, times)
-    trace_axis.set_xlabel(time_label)
-    trace_axis.set_title(f"Trace {trace}", loc="left", fontsize="medium")
+    _draw_trace(trace_axis, {name: panel[trace] for name, panel in panels.items()}, time)
+    trace_axis.set_title(across.place(trace), parse_math=False, loc="left", fontsize="medium")
     return figure
 
 
@@ -101,12 +100,33 @@ def open_alike(original: Any, prediction: Any, target: Any) -> dict[str, LazyArr
     arrays = {name: open_array(array) for name, array in given.items() if array is not None}
     shapes = {name.lower(): array.shape for name, array in arrays.items()}
     layouts = {((s[0], 0, *s[2:]) if len(s) > 3 else s) for s in shapes.values()}  # channels aside
-    if len(layouts) > 1 or shapes.get("target", shapes["prediction"]) != shapes["prediction"]:
+    outputs = {shape for name, shape in shapes.items() if name != "original"}
+    if len(layouts) > 1 or len(outputs) > 1:
         listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items())
         raise DataError(f"The shapes differ: {listed}. Pass arrays that cover the same samples.")
     if math.prod(shapes["original"]) == 0:
         raise DataError(f"There is nothing to plot: the arrays have shape {shapes['original']}.")
     return arrays
+
+
+def number_axis(drawn: Any, axis: Axis, ticks: int) -> None:
+    """Label an image's axis, which counts positions, with the coordinates at those positions."""
+    numbers, spacing = axis.numbers.astype(np.float64), axis.spacing
+    is_whole = spacing is None or bool((numbers % 1 == 0).all())
+    locator = MaxNLocator(ticks, integer=is_whole, steps=[1, 2, 5, 10], min_n_ticks=1)
+    if spacing:
+        places = (
+            np.array(locator.tick_values(numbers.min(), numbers.max())) - numbers[0]
+        ) / spacing
+    else:
+        places = np.array(locator.tick_values(0, len(numbers) - 1))
+    inside = places[(places > -1e-6) & (places < len(numbers) - 1 + 1e-6)]
+    drawn.set_major_locator(FixedLocator(inside.tolist()))
+    positions = np.arange(len(numbers))
+    drawn.set_major_formatter(
+        FuncFormatter(lambda place, _: f"{np.interp(place, positions, numbers):.10g}")
+    )
+    drawn.set_label_text(axis.label, parse_math=False)
 
 
 def _index_or_middle(name: str, number: int | None, count: int) -> int:
@@ -127,18 +147,16 @@ def _section(array: LazyArray, number: int, time_axis: int) -> NDArray[np.float6
 
 
 def _draw(
-    axis: Axes, title: str, values: Any, times: Any, cmap: str, low: float, high: float
+    axis: Axes, title: str, values: Any, across: Axis, cmap: str, low: float, high: float
 ) -> AxesImage:
-    half_step = (times[1] if len(times) > 1 else 1) / 2
-    extent = (-0.5, len(values) - 0.5, times[-1] + half_step, -half_step)
-    axis.set(title=title, xlabel="Trace")
-    axis.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    return axis.imshow(values.T, cmap, vmin=low, vmax=high, aspect="auto", extent=extent)
+    axis.set_title(title)
+    number_axis(axis.xaxis, across, 5)
+    return axis.imshow(values.T, cmap, vmin=low, vmax=high, aspect="auto")
 
 
-def _draw_trace(axis: Axes, traces: dict[str, NDArray[np.float64]], times: Any) -> None:
+def _draw_trace(axis: Axes, traces: dict[str, NDArray[np.float64]], time: Axis) -> None:
     """Draw only the strongest part of a trace, since over a long one the curves blur together."""
-    length = min(_TRACE_SAMPLES, len(times))
+    length = min(_TRACE_SAMPLES, len(time.numbers))
     energy = np.convolve(np.nan_to_num(traces["Original"]) ** 2, np.hanning(length), "valid")
     window = slice(int(energy.argmax()), int(energy.argmax()) + length)
     styles: dict[str, dict[str, Any]] = {
@@ -147,8 +165,9 @@ def _draw_trace(axis: Axes, traces: dict[str, NDArray[np.float64]], times: Any) 
         "Prediction": {"color": colours.VALIDATION, "linewidth": 1.2},
     }
     for name, values in traces.items():
-        axis.plot(times[window], values[window], label=name, **styles[name])
+        axis.plot(time.numbers[window], values[window], label=name, **styles[name])
     axis.margins(x=0)
+    axis.set_xlabel(time.label, parse_math=False)
     axis.set_ylabel("Amplitude")
     axis.spines[["top", "right"]].set_visible(False)
     axis.legend(ncols=3, frameon=False, loc="lower right", bbox_to_anchor=(1, 0.95))

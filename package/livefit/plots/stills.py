@@ -1,86 +1,144 @@
-"""What the widgets show, as figures for places where no widget runs."""
+"""What the widgets show, as figures that can be read at a width of 600 pixels."""
 
 from collections.abc import Mapping, Sequence
-from textwrap import fill
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from livefit.plots.axes import Axis
 from livefit.plots.figures import InlineFigure
-from livefit.plots.lines import Drawn, Frame
 from livefit.plots.numbers import short
 from livefit.plots.panels import Panel
+from livefit.plots.prediction import number_axis
+from livefit.plots.thinning import bin_width, smoothed, summarise
+from livefit.runs.series import Series
 
-_INK = "#555555"
-_HEIGHT = 2.8  # inches, without the title
-
-
-def plot_panels(panels: Mapping[str, Panel], title: str) -> Figure:
-    figure = _figure(title)
-    _draw_panels(figure.subplots(1, len(panels)), panels, lines=False)
-    return figure
+_INK, _WIDTH, _DPI, _POINTS = "#444444", 6.2, 120, 9
+_BINS, _SMOOTHING, _IN_LEGEND, _DOTTED = 256, 0.6, 10, 40
 
 
-def plot_curves(
-    title: str,
-    metric: str,
-    curves: Sequence[Drawn],
-    frame: Frame,
-    panels: Mapping[str, Panel] | None = None,
+class Curve(NamedTuple):
+    label: str
+    colour: str
+    series: Series
+    is_noisy: bool
+    is_dashed: bool
+
+
+class Plot(NamedTuple):
+    title: str
+    curves: Sequence[Curve]
+    prefers_log: bool
+
+
+def plot_run(
+    plots: Sequence[Plot],
+    marks: Mapping[int, list[str]],
+    panels: Mapping[str, Panel],
     *,
     lines: bool = False,
 ) -> Figure:
-    """Plot curves and preview panels.
+    """Plot one chart across, the others below it, and then the panels.
 
-    `title` may have several lines. With `lines`, the panels hold 1-D samples.
+    With `lines`, the panels hold 1-D samples.
     """
-    figure = _figure(title)
-    halves = figure.add_gridspec(1, 2, width_ratios=(1, 1.1 if panels else 0.01))
-    _draw_curves(figure.add_subplot(halves[0]), metric, curves, frame)
+    heights = [2.4, *[1.35] * (len(plots) > 1), *[1.9] * bool(panels)]
+    figure = _figure(sum(heights))
+    rows = iter(figure.subfigures(len(heights), squeeze=False, height_ratios=heights).flat)
+    lead = next(rows).subplots()
+    _draw_plot(lead, plots[0], ticks=6)
+    _draw_marks(lead, marks)
+    _draw_legend(lead, len(plots[0].curves))
+    lead.set_xlabel("step", fontsize=_POINTS, color=_INK, labelpad=1)
+    if others := plots[1:]:
+        axes = next(rows).subplots(1, len(others), squeeze=False).flat
+        for axis, plot in zip(axes, others, strict=True):
+            _draw_plot(axis, plot, ticks=3)
     if panels:
-        grid = halves[1].subgridspec(*((len(panels), 1) if lines else (1, len(panels))))
-        _draw_panels(grid.subplots(), panels, lines=lines)
+        shape = (2, 2) if lines else (1, len(panels))
+        _draw_panels(next(rows).subplots(*shape).flat, panels, lines=lines)
     return figure
 
 
-def _figure(title: str) -> Figure:
-    title = "\n".join(fill(line, 125, subsequent_indent="    ") for line in title.splitlines())
-    size = (9, _HEIGHT + 0.19 * len(title.splitlines()))
-    figure = InlineFigure(figsize=size, dpi=96, layout="constrained", facecolor="white")
-    style: dict[str, Any] = {"fontsize": 9, "color": "black", "linespacing": 1.5}
-    figure.suptitle(title, x=0.01, ha="left", parse_math=False, **style)
+def plot_slices(panels: Mapping[str, Panel], across: Axis, down: Axis) -> Figure:
+    figure = _figure(3.6)
+    axes = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
+    for axis, image in zip(axes, _draw_panels(axes, panels, lines=False), strict=True):
+        axis.set_axis_on()
+        number_axis(axis.xaxis, across, 8 // len(panels))
+        bar = figure.colorbar(image, location="bottom", pad=0.02, ticks=list(image.get_clim()))
+        bar.ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: short(value, 2)))
+        for label, side in zip(bar.ax.get_xticklabels(), ("left", "right"), strict=False):
+            label.set(horizontalalignment=side)
+        for each in (axis, bar.ax):
+            each.tick_params(labelsize=_POINTS - 1, colors=_INK)
+    number_axis(axes[0].yaxis, down, 6)
+    for label in (axes[0].yaxis.label, *(axis.xaxis.label for axis in axes)):
+        label.set(fontsize=_POINTS, color=_INK)
     return figure
 
 
-def _draw_curves(axis: Axes, metric: str, curves: Sequence[Drawn], frame: Frame) -> None:
-    for number, curve in enumerate(curves):
-        line = curve.line
-        if line.is_noisy:
-            axis.plot(*curve.extremes, color=line.colour, alpha=0.3, linewidth=0.7)
-        dots = "." if line.is_validation and len(curve.trend[0]) <= 40 else ""
-        style = dots + ("--" if line.is_dashed else "-")
-        label = "" if line.is_dashed else f" {line.label}"
-        order = 3 + line.is_validation - number / len(curves)
-        axis.plot(*curve.trend, style, color=line.colour, lw=1.4, label=label, zorder=order)
-    axis.set(yscale="log" if frame.logarithmic else "linear", facecolor="white")
-    axis.set_xticks(frame.x_ticks, [f"{tick:,.0f}" for tick in frame.x_ticks])
-    axis.set_yticks(frame.y_ticks, [short(tick, 5) for tick in frame.y_ticks])
-    axis.yaxis.set_minor_formatter(NullFormatter())
-    axis.set(xlim=frame.x_limits, ylim=(frame.y_ticks[0], frame.y_ticks[-1]))
-    axis.set_title(f"{metric} by step", loc="left", fontsize=9, color=_INK, parse_math=False)
-    axis.tick_params(which="both", length=0, labelsize=8, colors=_INK)
+def _figure(height: float) -> Figure:
+    return InlineFigure((_WIDTH, height), _DPI, layout="constrained", facecolor="white")
+
+
+def _draw_plot(axis: Axes, plot: Plot, ticks: int) -> None:
+    is_positive = True
+    for curve in plot.curves:
+        count = len(curve.series)
+        bins = summarise(curve.series, 0, count, bin_width(count, _BINS))
+        is_positive &= not (bins.lows <= 0).any()
+        if len(plot.curves) <= _IN_LEGEND and (curve.is_noisy or count > _BINS):
+            faint: dict[str, Any] = {"color": curve.colour, "alpha": 0.25, "linewidth": 0.6}
+            axis.fill_between(bins.steps, bins.lows, bins.highs, **faint)
+        trend = smoothed(bins, _SMOOTHING if curve.is_noisy else 0)
+        is_dotted = count == 1 or (count <= _DOTTED and not curve.is_noisy)
+        style = "." * is_dotted + ("--" if curve.is_dashed else "-")
+        axis.plot(bins.steps, trend, style, color=curve.colour, lw=1.3, ms=4, label=curve.label)
+    low, high = axis.dataLim.intervaly
+    if plot.prefers_log and is_positive and high > 5 * low > 0:
+        axis.set_yscale("log")
+        axis.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 50 * low else (1,)))
+        axis.yaxis.set_minor_formatter(NullFormatter())
+    else:
+        axis.yaxis.set_major_locator(MaxNLocator(ticks))
+    axis.xaxis.set_major_locator(MaxNLocator(ticks, integer=True, steps=[1, 2, 5, 10]))
+    for each in (axis.xaxis, axis.yaxis):
+        each.set_major_formatter(FuncFormatter(lambda value, _: short(value, 6)))
+    axis.set_title(plot.title, loc="left", fontsize=_POINTS + 1, color="black", parse_math=False)
+    axis.set(facecolor="white", xlim=(0, None))
+    axis.tick_params(which="both", length=0, labelsize=_POINTS, colors=_INK)
     axis.grid(color="#e5e5e5")
     axis.spines[:].set_visible(False)
-    if axis.get_legend_handles_labels()[0]:
-        legend = axis.legend(frameon=False, fontsize=8, labelcolor=_INK, ncols=1 + len(curves) // 9)
+
+
+def _draw_legend(axis: Axes, curves: int) -> None:
+    by_colour = {line.get_color(): line for line in reversed(axis.lines[:curves])}
+    if 0 < len(lines := list(by_colour.values())[::-1]) <= _IN_LEGEND:
+        style: dict[str, Any] = {"fontsize": _POINTS, "labelcolor": _INK, "edgecolor": "none"}
+        labels = [f" {line.get_label()}" for line in lines]  # a leading _ would hide it
+        legend = axis.legend(lines, labels, facecolor="white", ncols=1 + len(lines) // 6, **style)
         for text in legend.get_texts():
             text.set_parse_math(False)
 
 
-def _draw_panels(axes: Any, panels: Mapping[str, Panel], *, lines: bool) -> None:
+def _draw_marks(axis: Axes, marks: Mapping[int, list[str]]) -> None:
+    """A label that would overlap a later one is left out."""
+    end = free = axis.get_xlim()[1]
+    style: dict[str, Any] = {"fontsize": _POINTS - 1, "color": _INK, "parse_math": False}
+    for step in sorted(marks, reverse=True):
+        axis.axvline(step, color="#999999", linewidth=0.8, linestyle=":")
+        if step <= free:
+            label, place = ", ".join(marks[step][-2:])[:30], axis.get_xaxis_transform()
+            axis.text(step, 1, label, transform=place, rotation=90, ha="right", va="top", **style)
+            free = step - end / 30
+
+
+def _draw_panels(axes: Any, panels: Mapping[str, Panel], *, lines: bool) -> list[Any]:
+    images = []
     for axis, (title, panel) in zip(axes, panels.items(), strict=True):
         cmap, low, high = panel.scale
         if lines:
@@ -88,6 +146,7 @@ def _draw_panels(axes: Any, panels: Mapping[str, Panel], *, lines: bool) -> None
             axis.plot(joined, color=_INK, linewidth=0.8)
             axis.set_ylim(low, high)
         else:
-            axis.imshow(panel.values, cmap, vmin=low, vmax=high, aspect="auto")
-        axis.set_title(title, loc="left", fontsize=9, color=_INK, pad=3)
+            images.append(axis.imshow(panel.values, cmap, vmin=low, vmax=high, aspect="auto"))
+        axis.set_title(title, loc="left", fontsize=_POINTS + 1, color="black", pad=3)
         axis.set_axis_off()
+    return images

@@ -151,6 +151,7 @@ class Recorder:
             seconds_left=seconds_left,
             commands_obeyed=self.commands_obeyed,
             cause=self.notice,
+            epochs_done=self._epochs_done(is_over=finished),
         )
         self._progress.write(progress, wait=now)
 
@@ -163,6 +164,11 @@ class Recorder:
             if name != "memory_total" and value is not None
         }
 
+    def _epochs_done(self, *, is_over: bool = False) -> float:
+        """Once the fit is over, Lightning has counted its last epoch, even one cut short."""
+        within = self.batches_done() / (self.trainer.num_training_batches or 1)
+        return self.trainer.current_epoch + (within - 1 if is_over and within else within)
+
     def _estimate(self, seconds: float) -> tuple[float | None, float | None]:
         """Estimate the fraction done and the seconds left, by whichever limit comes first."""
         trainer = self.trainer
@@ -170,9 +176,7 @@ class Recorder:
         if trainer.max_steps > 0:
             shares.append(trainer.global_step / trainer.max_steps)
         if (trainer.max_epochs or -1) > 0:
-            batches = trainer.num_training_batches
-            within = self.batches_done() / (batches or 1)
-            shares.append((trainer.current_epoch + within) / (trainer.max_epochs or 1))
+            shares.append(self._epochs_done() / (trainer.max_epochs or 1))
         if shares:
             self._first_report = self._first_report or (max(shares), seconds)
             gained, spent = max(shares) - self._first_report[0], seconds - self._first_report[1]

@@ -65,6 +65,7 @@ class RankClaim(Record):
     thread: ProcessId | None = None
     folder: str | None = None
     behind: str = ""
+    behind_folder: str = ""
     pid: int | None = None
     began: float = 0
     stalled: bool = False

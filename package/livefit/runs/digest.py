@@ -8,6 +8,9 @@ from typing import Any, Literal, Self
 from livefit.records import Record
 from livefit.runs.series import Series
 
+TIME = " time"
+"""The name of the series that holds when each step was logged."""
+
 
 class ControlEvent(Record):
     """A start of training, or a command that was obeyed."""
@@ -55,6 +58,7 @@ class Digest:
         if kind == "metrics":
             for name, value in event["values"].items():
                 self.series[name].set(step, value)
+            self.series[TIME].set(step, event["time"])
         elif kind in ("started", "command"):
             control = ControlEvent(**event)
             if kind == "started":  # steps after the checkpoint are trained again

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from livefit.runs.digest import ControlEvent, Digest
+from livefit.runs.digest import TIME, ControlEvent, Digest
 from livefit.runs.events import EventReader
 from livefit.runs.series import Series
 
@@ -20,7 +20,12 @@ class History:
 
     @property
     def series(self) -> dict[str, Series]:
-        return {name: series for name, series in self._digest.series.items() if series}
+        return {name: each for name, each in self._digest.series.items() if each and name != TIME}
+
+    @property
+    def times(self) -> Series:
+        """When each step was logged, in seconds since 1970."""
+        return self._digest.series[TIME]
 
     @property
     def control_events(self) -> list[ControlEvent]:

@@ -15,7 +15,7 @@ import numpy as np
 from livefit.files import appearing_whole
 from livefit.runs.digest import ControlEvent, Digest
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 BLOCK_BYTES = 2**21
 _CHECKED_BYTES = 4096
 _NPY_PREFIX = 10  # the bytes before the line of text that describes an array

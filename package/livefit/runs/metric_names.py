@@ -14,7 +14,7 @@ _FALLING = {"mae", "mse", "rmse"}
 _TWISTS = {"err", "error", "gap", "drop", "diff", "delta", "std", "var", "neg", "negative", "minus"}
 _TWISTS |= {"inv", "inverse", "scale", "weight", "threshold", "distance", "count"}
 _BOOKKEEPING = re.compile(r"(lr(_\d+)?|epoch|samples_per_second|time_\w+|gpu\d+_\w+)$")
-_TITLES = {"r2": "R²", "mae": "MAE", "lr": "learning rate"}
+_TITLES = {"r2": "R²", "mae": "MAE", "lr": "learning rate", "samples_per_second": "samples/s"}
 
 
 def family(name: str) -> str:
@@ -27,10 +27,9 @@ def without_loader(name: str) -> str:
     return _LOADER.sub("", name)
 
 
-def families(names: Iterable[str]) -> list[str]:
-    """Return the families of these names, with the loss first and livefit's own timings last."""
-    found = dict.fromkeys(map(family, names))
-    return sorted(found, key=lambda name: (name != "loss", bool(_BOOKKEEPING.match(name))))
+def is_bookkeeping(name: str) -> bool:
+    """Whether livefit records it for every run, such as a timing."""
+    return bool(_BOOKKEEPING.match(name))
 
 
 def is_validation(name: str) -> bool:

@@ -39,6 +39,8 @@ class Status:
     traceback: str = ""
     stop_unanswered: bool = False
     """A stop has waited for 5 s or more. `stop(force=True)` would end the run."""
+    epochs_done: float = 0
+    """The epochs trained, with the fraction of the current one if its length is known."""
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,10 @@ class Envelope(LazyArray):
         self.interval_ms = source.interval_ms
         self._store = TraceStore(self.shape, self.dtype, axis)
 
+    @property
+    def trace_numbers(self) -> tuple[str, NDArray[Any]] | None:
+        return self.source.trace_numbers
+
     def read(self, box: Box) -> NDArray[Any]:
         store = self._store
         if not store.has(box):

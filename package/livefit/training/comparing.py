@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from livefit.errors import FormatError, OptionError
@@ -46,3 +47,18 @@ def compare(runs: Iterable[Run | PathLike] | Run | PathLike) -> "Comparison":
     if not found:
         raise OptionError("There are no runs to compare. Pass some, or the folder that holds them.")
     return Comparison(list(dict.fromkeys(found)), unreadable)
+
+
+def follow_folder(root: PathLike) -> "Comparison":
+    """Compare the runs in a folder, which may be empty, and those that come to it later."""
+    from livefit.widgets.comparison import Comparison
+
+    known: dict[Path, Run] = {}
+
+    def find() -> tuple[list[Run], dict[Path, str]]:
+        runs = find_runs(root, known)
+        known.clear()
+        known.update({run.path: run for run in runs})
+        return runs, runs.unreadable
+
+    return Comparison(*find(), find)

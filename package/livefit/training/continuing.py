@@ -162,4 +162,4 @@ def _copy_history(history: History, child: RunDirectory, until: int) -> None:
             rows.setdefault(step, {})[name] = value
     with closing(EventWriter(child.events)) as events:
         for step in sorted(rows):
-            events.write("metrics", step, values=rows[step])
+            events.write("metrics", step, values=rows[step], time=history.times.at(step) or 0)

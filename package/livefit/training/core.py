@@ -30,6 +30,7 @@ from livefit.runs.manifest import Front, UsersLoader
 from livefit.runs.settings import Settings
 from livefit.training.batch_sizes import check_batch_size_change
 from livefit.training.data_checks import count_samples
+from livefit.training.earlier_runs import Origin
 from livefit.training.hyperparameters import describe_hyperparameters, with_rate
 from livefit.training.limits import ZERO_UNLESS_SEEDED
 from livefit.training.options import summarise
@@ -86,8 +87,14 @@ class TrainerCore:
         rate = describe_hyperparameters(job.model).get("learning_rate")
         is_fixed = bool(loader and loader.is_fixed)
         size = None if is_fixed else settings.batch_size
+        title = str(self._name or type(job.model).__name__)
+        origin = Origin(self._root, title)
+        shown, offered = origin.earlier_runs(self.run)
         return Dashboard(
-            str(self._name or type(job.model).__name__),
+            title,
+            run=shown,
+            earlier=offered,
+            on_new_run=origin.note,
             start=start,
             planned=Editable(rate, size, settings.max_epochs, is_fixed),
             devices=_devices(self._plan(settings, job.train_data)),

@@ -1,6 +1,7 @@
 """Finding runs again, from any process."""
 
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 
 from livefit.errors import FormatError, MissingFileError
@@ -51,12 +52,12 @@ def list_runs(root: PathLike = "runs") -> RunList:
     return runs
 
 
-def find_runs(root: PathLike) -> RunList:
-    """`list_runs` without the warnings, for those who show the unreadable runs themselves."""
+def find_runs(root: PathLike, known: Mapping[Path, Run] = {}) -> RunList:
+    """`list_runs` without the warnings. Runs that are `known` are not checked for damage again."""
     created, reasons = {}, {}
     for manifest in sorted(absolute(root).glob(f"[!.]*/{MANIFEST}")):
         try:
-            run = _open(manifest.parent)
+            run = known.get(manifest.parent) or _open(manifest.parent)
             created[run] = run._directory.manifest.created
         except FormatError as error:
             reasons[manifest.parent] = str(error)

@@ -1,6 +1,5 @@
 """`Run`: a handle on a run directory. It keeps no state, so any number of them agree."""
 
-import asyncio
 import math
 import time
 import warnings
@@ -18,6 +17,7 @@ from livefit.runs.manifest import WATCHED_ONLY
 from livefit.runs.state import Rank, State, Status
 from livefit.runs.status import read_status
 from livefit.training.choosing import Which, checked_name, choose
+from livefit.watching.awaiting import wait_until
 
 if TYPE_CHECKING:
     from livefit.cluster.cluster import Cluster
@@ -149,8 +149,7 @@ class Run:
         return self._raise_if_failed()
 
     def __await__(self) -> Generator[Any, None, Self]:
-        while not self.state.has_ended:
-            yield from asyncio.sleep(_SLOW_POLL_SECONDS).__await__()
+        yield from wait_until(lambda: self.state.has_ended, f"{self.path.name} goes on.")
         return self._raise_if_failed()
 
     def pause(self, *, timeout: float = _OBEY_SECONDS) -> None:
@@ -410,6 +409,12 @@ class Run:
         from livefit.widgets.dashboard import Dashboard
 
         Dashboard(self.name, run=self)._ipython_display_()
+
+    def _display_(self) -> Any:
+        """marimo shows what this returns."""
+        from livefit.widgets.dashboard import Dashboard
+
+        return Dashboard(self.name, run=self).widget
 
     def _keep_mirrored(self, *, wait: bool) -> None:
         """Start fetching a run that trains in a replica.

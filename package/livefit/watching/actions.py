@@ -1,10 +1,18 @@
 """What may be done to a run now, and the settings that may be changed for it."""
 
+import math
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from livefit.errors import OptionError
 from livefit.runs.state import State
 from livefit.watching.watched_run import WatchedRun
+
+_FIELDS = {
+    "learning_rate": ("Learning rate", "a number, 0 or more, such as 1e-3"),
+    "batch_size": ("Batch size", "a whole number, 1 or more"),
+    "max_epochs": ("Epochs", "a whole number, 1 or more, or empty for no limit"),
+}
 
 
 class Editable(NamedTuple):
@@ -13,10 +21,28 @@ class Editable(NamedTuple):
     max_epochs: int | None = None
     is_batch_size_fixed: bool = False
 
+    def texts(self) -> dict[str, str]:
+        values = {name: getattr(self, name) for name in _FIELDS}
+        return {name: "" if v is None or v < 0 else f"{v:.12g}" for name, v in values.items()}
 
-def editable_settings(run: WatchedRun) -> Editable:
-    # After the end, the rate is the one that a new start would begin with.
-    is_held = run.held_rate is not None and not run.status.state.has_ended
+
+def typed_value(name: str, text: str) -> Any:
+    """Read the text of one of the fields of `Editable`."""
+    if not text.strip() and name != "batch_size":
+        return None
+    try:
+        number = float(text) if name == "learning_rate" else int(text)
+    except ValueError:
+        number = -1
+    if not (0 if name == "learning_rate" else 1) <= number < math.inf:
+        label, expected = _FIELDS[name]
+        raise OptionError(f"{label} must be {expected}, but is {text!r}.")
+    return number
+
+
+def editable_settings(run: WatchedRun, *, offers_start: bool) -> Editable:
+    """Beside a Start button that is enabled, the rate is the one that it would begin with."""
+    is_held = run.held_rate is not None and not (offers_start and run.status.state.has_ended)
     rate, loader = run.held_rate if is_held else run.base_rate, run.manifest.loader
     return Editable(
         rate, run.batch_size, run.manifest.settings.max_epochs, bool(loader and loader.is_fixed)

@@ -3,6 +3,7 @@
 import re
 import sys
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
 from typing import Any
 
@@ -20,7 +21,13 @@ _FORMAT = "{desc} {bar:16} {unit}"
 _GREETING = re.compile(r"^Rank 0, attempt \d+: pid .*\n", re.MULTILINE)
 
 
-def follow(run: RunHandle, *, progress: bool = True, output: bool = False) -> None:
+def follow(
+    run: RunHandle,
+    on_poll: Callable[[], object] = lambda: None,
+    *,
+    progress: bool = True,
+    output: bool = False,
+) -> None:
     """Return once the run has ended. With `output`, print what rank 0 prints."""
     directory, began = RunDirectory(run.path), time.monotonic()
     log = LogReader(directory.log(0))
@@ -29,6 +36,7 @@ def follow(run: RunHandle, *, progress: bool = True, output: bool = False) -> No
         options = {"bar_format": _FORMAT, "unit": "", "dynamic_ncols": True, "disable": None}
         bar = _Bar(run, stack.enter_context(progress_bar(total=1, **options))) if progress else None
         while True:
+            on_poll()
             has_ended = run.state.has_ended
             if output and (text := _GREETING.sub("", log.read(is_last=has_ended))):
                 if (outcome := directory.attempts()[-1].outcome) and outcome.traceback:

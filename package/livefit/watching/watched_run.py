@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from livefit.errors import LivefitError
-from livefit.plots.thinning import Thinner
 from livefit.runs.commands import Command
 from livefit.runs.directory import RunDirectory
 from livefit.runs.held_rates import rate_changes
 from livefit.runs.history import History
 from livefit.runs.logs import read_end
 from livefit.runs.manifest import Manifest, RateChange
+from livefit.runs.series import Series
 from livefit.runs.state import State
 from livefit.watching.handle import RunHandle
 
@@ -21,14 +21,14 @@ _RECENT_STEPS = 50
 _LOG_BYTES, _LOG_LINES = 64_000, 40
 _PENDING = {"pause": "pausing", "resume": "resuming", "stop": "stopping"}
 _DONE = {"pause": "paused", "resume": "resumed", "stop": "stopped"}
-_PHASES = ("time_data", "time_forward", "time_backward", "time_optimizer", "time_other")
+PHASES = ("time_data", "time_forward", "time_backward", "time_optimizer", "time_other")
 
 
 class WatchedRun:
     def __init__(self, run: RunHandle) -> None:
         self.run, self.directory = run, RunDirectory(run.path)
         self.history = History(self.directory.events)
-        self.sources: dict[str, Thinner] = {}
+        self.series: dict[str, Series] = {}
         self.version = 0
         """A counter that rises with each change of the history."""
         self._commands: list[Command] = []
@@ -41,14 +41,13 @@ class WatchedRun:
         self._commands += self.directory.commands.since(len(self._commands))
         if self.history.refresh(math.inf if whole else _READING_SECONDS):
             self.version += 1
-            series = self.history.series.items()
-            self.sources = {name: self.sources.get(name) or Thinner(each) for name, each in series}
+            self.series = self.history.series
         self.best, self.tested = self.directory.checkpoints.best(), self.directory.test_scores
 
     @property
     def ending(self) -> tuple[Any, ...] | None:
         has_ended = self.status.state.has_ended and not self.history.is_behind
-        ending = self.run.path, len(self.attempts), self.version, len(self._commands)
+        ending = self.run.path, len(self.attempts), self.version, len(self._commands), self.tested
         return ending if has_ended else None
 
     @property
@@ -88,13 +87,13 @@ class WatchedRun:
         return self.facts.batch_size if is_theirs else self.manifest.settings.batch_size
 
     def latest(self, name: str) -> float | None:
-        return self.sources[name].series.values[-1] if name in self.sources else None
+        return self.series[name].values[-1] if name in self.series else None
 
     def delivered(self, name: str) -> float | None:
         """Return a metric's value at the best checkpoint, or its latest if there is no best."""
-        if self.best is None or name not in self.sources:
+        if self.best is None or name not in self.series:
             return self.latest(name)
-        return self.sources[name].series.at(self.best.step)
+        return self.series[name].at(self.best.step)
 
     def samples_per_second(self) -> float | None:
         rates = [rate for rate in self._recent("samples_per_second") if rate > 0]
@@ -102,7 +101,7 @@ class WatchedRun:
 
     def share_waiting(self) -> float:
         """Return the fraction of recent time that was spent waiting for data."""
-        times = [self._recent(name) for name in _PHASES]
+        times = [self._recent(name) for name in PHASES]
         return sum(times[0]) / (sum(map(sum, times)) or 1) if len(times[0]) >= 10 else 0
 
     def marks(self) -> dict[int, list[str]]:
@@ -117,12 +116,20 @@ class WatchedRun:
             found.append((number, step, "lr released" if rate is None else f"lr {rate:g}"))
         for number, event in enumerate(events):
             name = event.name or ("resume" if number else "")
-            if name in _DONE and (name != "stop" or event is not events[-1]):
+            if name in _DONE:
                 found.append((number, event.step, _DONE[name]))
+        if self.status.state in (State.STOPPED, State.FAILED, State.LOST):
+            found.append((len(events), self.status.step, self.status.state.value))
         marks: dict[int, list[str]] = {}
         for step, word in dict.fromkeys(each[1:] for each in sorted(found, key=itemgetter(0))):
             marks.setdefault(step, []).append(word)
         return marks
+
+    def folder_ahead(self) -> Path | None:
+        """Return the folder of the run that this one is queued behind."""
+        claims = self.attempts[-1].ranks() if self.status.state == State.QUEUED else []
+        waiting = (each.behind_folder for each in claims if each and each.phase == "waiting")
+        return next(map(Path, filter(None, waiting)), None)
 
     def log_tails(self) -> dict[str, str]:
         tails = {}
@@ -135,8 +142,7 @@ class WatchedRun:
         return tails
 
     def _recent(self, name: str) -> list[float]:
-        source = self.sources.get(name)
-        return source.series.values[-_RECENT_STEPS:].tolist() if source else []
+        return self.series.get(name, Series()).values[-_RECENT_STEPS:].tolist()
 
 
 def _inherited_rate(manifest: Manifest) -> float | None:

@@ -8,6 +8,18 @@ from livefit.runs.state import State, Status
 from livefit.watching.watched_run import WatchedRun
 
 _WAITING_SHARE = 0.3
+_TYPE_A_RATE = "Type a lower learning rate, and Resume goes on"
+_BUTTONS = {
+    ". resume() goes on from": ". Resume goes on from",
+    "Lower the rate with set_lr() and resume()": _TYPE_A_RATE,
+    "Lower the rate with set_lr(), and resume()": _TYPE_A_RATE,
+    "Free some space, then resume()": "Free some space, then click Resume",
+    "use Set or run.set_lr()": "type the rate again and click Set",
+    "pass resume() a higher limit": "raise Epochs",
+    "by checkpoint() or stop()": "by Checkpoint or Stop",
+    "resume() continues it": "Resume continues it",
+    "wait(), a dashboard or `livefit watch` fetches the latest": "the latest is being fetched",
+}
 
 
 class Fact(NamedTuple):
@@ -49,7 +61,7 @@ def score_facts(run: WatchedRun | None) -> list[Fact]:
     """Return the training loss, the best checkpoint's score, and a second score of it."""
     loss = run.latest("train_loss") if run else None
     facts = [Fact("training loss", "–" if loss is None else short(loss))]
-    names = metrics.scores(run.sources) if run else []
+    names = metrics.scores(run.series) if run else []
     if run is None or not (run.best or names):
         return [*facts, Fact("best validation"), *_test_facts(run)]
     if best := run.best:
@@ -109,9 +121,11 @@ def in_bits(precision: str) -> str:
     return kinds[bits] + ", mixed" * (way == "mixed") if bits in kinds else precision
 
 
-def brief(name: str) -> str:
-    """Shorten a run's name in the middle, since names often differ only at the end."""
-    return name if len(name) <= 28 else f"{name[:13]}…{name[-14:]}"
+def for_buttons(text: str) -> str:
+    """Reword livefit's own advice for a card, which has buttons where the text names methods."""
+    for methods, buttons in _BUTTONS.items():
+        text = text.replace(methods, buttons)
+    return text
 
 
 def one_line(text: str) -> str:

@@ -1,43 +1,45 @@
-"""`browse`: stepping through a prediction, slice by slice."""
+"""`browse`: stepping through a survey or a prediction, slice by slice."""
 
-import math
 from typing import Any
 
 import numpy as np
-from ipywidgets import Dropdown, IntRangeSlider, IntSlider, ToggleButtons
-from numpy.typing import NDArray
+from matplotlib import colormaps
 
 from livefit.arrays.lazy import LazyArray
 from livefit.errors import DataError
+from livefit.plots import colours
+from livefit.plots.axes import axes_of
 from livefit.plots.numbers import score
-from livefit.plots.panels import Panel, steady_scales
+from livefit.plots.panels import Panel
 from livefit.plots.prediction import open_alike
-from livefit.plots.stills import plot_panels
-from livefit.widgets import markup
-from livefit.widgets.live import LiveWidget, Still
-from livefit.widgets.parts import box, html, set_visible
-from livefit.widgets.strip import Strip
+from livefit.plots.slices import read_slices, survey_scales, thinned, within
+from livefit.plots.stills import plot_slices
+from livefit.widgets.card import Card, Message, Part
+from livefit.widgets.live import LiveWidget
+from livefit.widgets.still import Still
 
-_MAX_SIDE = 640  # a slice is thinned to about a screen's resolution
-_VALUES_AT_ONCE = 2**22
-_AXES = {
-    2: ("Trace", "Time"),
-    3: ("Inline", "Crossline", "Time"),
-    4: ("Section", "Channel", "Trace", "Time"),
-    5: ("Sample", "Channel", "Depth", "Row", "Column"),
-}
 _TITLES = {"input": "Original", "target": "Target", "prediction": "Prediction", "error": "Error"}
+_MAPS = (
+    colours.AMPLITUDE,
+    "gray",
+    "gray_r",
+    "seismic",
+    colours.ERROR,
+    colours.MAGNITUDE,
+    "viridis",
+)
+_SHADES = 255  # odd, so that zero has the middle colour of a symmetric scale
 
 
-def browse(original: Any, prediction: Any, target: Any = None) -> "Browser":
-    """Step through a prediction's inlines, crosslines and time slices in a widget.
+def browse(original: Any, prediction: Any = None, target: Any = None) -> "Browser":
+    """Step through the inlines, crosslines and time slices of a survey or a prediction.
 
     Only the slice on display is read. Time is the last axis, and arrays have 2 to 5 axes.
 
     Args:
-        original: The model's input, as an array or a file that `open_array` reads.
+        original: A survey, or the model's input, as an array or a file that `open_array` reads.
         prediction: The model's output, in the same form.
-        target: The true values. If given, the error and each slice's R² are shown too.
+        target: The true values. With a prediction, the error and each slice's R² are shown too.
 
     Returns:
         A browser to display in a notebook. Its `widget` can go in a layout of your own.
@@ -47,7 +49,7 @@ def browse(original: Any, prediction: Any, target: Any = None) -> "Browser":
         >>> browser = lf.browse(original, np.abs(original), target)
     """
     arrays = open_alike(original, prediction, target)
-    if arrays["Original"].ndim not in _AXES:
+    if not 2 <= arrays["Original"].ndim <= 5:
         raise DataError(
             f"browse needs arrays with 2 to 5 axes, but they have shape "
             f"{arrays['Original'].shape}. plot_prediction draws a single trace."
@@ -60,7 +62,7 @@ class Browser(LiveWidget):
     """The widget that `browse` returns. Display it in a notebook to see it.
 
     Args:
-        arrays: The arrays to show, under "input", "prediction" and optionally "target".
+        arrays: The arrays to show, under "input" and optionally "prediction" and "target".
 
     Example:
         >>> browser = lf.browse(original, lf.envelope(original))
@@ -68,96 +70,109 @@ class Browser(LiveWidget):
 
     def __init__(self, arrays: dict[str, LazyArray]) -> None:
         super().__init__()
-        self._arrays = arrays
-        self._shape = tuple(map(max, *(array.shape for array in arrays.values())))
-        original = arrays["input"]
-        self._names = [name.capitalize() for name in original.axes] or _AXES[original.ndim]
-        self._numbers = [_numbering(original, *each) for each in enumerate(self._shape)]
-        self._spatial_axes = list(range(len(self._shape)))[-3:]
-        if len(self._shape) == 4:
-            self._spatial_axes[0] = 0
-        middle: list[Any] = [0] * len(self._shape)
-        middle[0] = self._shape[0] // 2
-        middle[self._spatial_axes[0]] = self._shape[self._spatial_axes[0]] // 2
-        middle[-2:] = map(range, self._shape[-2:])
-        values = self._read(middle)
-        self._scales = steady_scales(values["input"], values.get("target", values["prediction"]))
+        self._arrays, self._axes = arrays, axes_of(list(arrays.values()))
+        self._shape = shape = [len(axis.numbers) for axis in self._axes]
+        spatial = [0, 2, 3] if len(shape) == 4 else list(range(len(shape)))[-3:]
+        self._directions = spatial if len(spatial) == 3 else []
+        first = [shape[0] // 2, 0, 0][: len(shape) - 2]
+        self._index: list[Any] = [*first, *map(range, shape[-2:])]
+        """A number for each axis, but a range for the two that are on display."""
+        axis = next(iter(self._directions), None)
+        self._scales, position = survey_scales(arrays, self._index, axis)
+        if axis is not None:
+            self._index[axis] = position
+        self._trace: list[int] | None = None
 
     def __repr__(self) -> str:
         return f"<Browser of {' × '.join(map(str, self._shape))} samples>"
 
-    def _build(self) -> list[Any]:
-        shape, names = self._shape, self._names
-        directions = self._spatial_axes if len(self._spatial_axes) == 3 else []
-        options = [(names[axis].replace("Time", "Time slice"), axis) for axis in directions]
-        self._direction = ToggleButtons(options=options)
-        self._positions = {
-            axis: IntSlider(n[len(n) // 2], n[0], n[-1], n.step, description=names[axis])
-            for axis, n in enumerate(self._numbers)
-        }
-        if len(shape) > 3:
-            self._positions[1] = Dropdown(options=self._numbers[1], description=names[1])
-        self._windows = {
-            axis: IntRangeSlider(
-                value=(n[0], n[-1]), min=n[0], max=n[-1], step=n.step, description=names[axis]
+    def _build(self, card: Card) -> None:
+        self._part, self._ending = Part(card, "slices"), None
+        self._sent_trace: list[int] | None = None
+        shades = np.linspace(0, 1, _SHADES)
+        maps = [colormaps[name](shades, bytes=True).tobytes() for name in _MAPS]
+        axes = [
+            {"name": axis.name, "label": axis.label, "unit": axis.unit, "size": len(axis.numbers)}
+            | (
+                {"first": float(axis.numbers[0])}
+                if axis.spacing
+                else {"all": axis.numbers.tolist()}
             )
-            for axis, n in enumerate(self._numbers)
-            if axis in self._spatial_axes
-        }
-        for control in (self._direction, *self._positions.values(), *self._windows.values()):
-            self._observe(control)
-        self._caption = html("remark")
-        shown = [*self._arrays, *(["error"] if "target" in self._arrays else [])]
-        self._strip = Strip({name: _TITLES[name] for name in shown})
-        self._strip.widget.add_class("livefit-large")
-        self._ending = None
-        return [
-            box("steps", self._direction, *self._positions.values(), self._caption),
-            self._strip.widget,
-            box("windows", html("remark", "Zoom"), *self._windows.values()),
+            | {"spacing": axis.spacing}
+            for axis in self._axes
         ]
+        content = {"axes": axes, "directions": self._directions, "scales": self._scales}
+        self._part.send("survey", content | {"maps": _MAPS}, maps)
+
+    def _hear(self, message: Message) -> None:
+        if message["kind"] == "slice":
+            self._index = [n if isinstance(n, int) else range(*n) for n in message["index"]]
+            self._ending = None  # the browser waits for an answer, even to the same request
+        elif message["kind"] == "trace":
+            self._trace = message["index"]
 
     def _draw(self) -> None:
-        spread = [axis for axis in self._spatial_axes if axis != self._direction.value]
-        index: list[Any] = [
-            self._index_of(axis, each.value) for axis, each in self._positions.items()
-        ]
-        for axis in spread:
-            first, last = (self._index_of(axis, number) for number in self._windows[axis].value)
-            index[axis] = range(first, last + 1)
-        if tuple(index) == self._ending:
-            return
-        for axis, control in self._positions.items():
-            set_visible(control, axis not in spread and self._shape[axis] > 1)
-        for axis, window in self._windows.items():
-            set_visible(window, axis in spread)
-        set_visible(self._direction, self._direction.options)
+        if tuple(self._index) != self._ending:
+            self._send_slices()
+            self._ending = tuple(self._index)
+        if self._trace != self._sent_trace and self._trace:
+            self._send_trace(self._trace)
+            self._sent_trace = self._trace
 
-        values = {name: slice_.T for name, slice_ in self._read(index).items()}
-        if "target" in values:
+    def _send_slices(self) -> None:
+        index = self._index
+        values = {name: slice_.T for name, slice_ in read_slices(self._arrays, index).items()}
+        if {"target", "prediction"} <= values.keys():
             values["error"] = values["prediction"] - values["target"]
-        self._panels = {name: Panel(values[name], self._scales[name]) for name in values}
-        across, down = ((self._names[axis].lower(), self._windows[axis].value) for axis in spread)
-        self._strip.show(self._panels, ticks=markup.slice_ticks(*across, *down))
-        self._caption.value = _r_squared_text(values)
-        self._ending = tuple(index)
+        self._values = values
+        content = {
+            "index": [
+                n if isinstance(n, int) else (n.start, n.stop, thinned(n).step) for n in index
+            ],
+            "panels": [{"name": name, "title": _TITLES[name]} for name in values],
+            "caption": _r_squared_text(values),
+        }
+        self._part.send(
+            "slices", content, [each.astype("<f4").tobytes() for each in values.values()]
+        )
+
+    def _send_trace(self, place: list[int]) -> None:
+        """Send the whole trace at `place` of each array, and its amplitude spectrum."""
+        buffers, time = [], self._axes[-1]
+        for array in self._arrays.values():
+            key = tuple(within(array, [*place, slice(None)]))
+            trace = np.asarray(array[key], np.float64)
+            spectrum = amplitude_spectrum(np.nan_to_num(trace, posinf=0, neginf=0))
+            if array.gaps is not None and np.broadcast_to(array.gaps, array.shape)[key].all():
+                trace, spectrum = trace * np.nan, spectrum * np.nan
+            buffers += [trace.astype("<f4").tobytes(), spectrum.astype("<f4").tobytes()]
+        interval = time.spacing if time.unit.startswith("ms") else None
+        content = {
+            "index": place,
+            "names": [_TITLES[name] for name in self._arrays],
+            "frequencyStep": (1000 / abs(interval) if interval else 1) / len(time.numbers),
+            "frequencyLabel": f"Frequency ({'Hz' if interval else 'cycles per sample'})",
+        }
+        self._part.send("trace", content, buffers)
 
     def _still(self) -> Still:
-        axis = self._direction.value
-        place = "" if axis is None else f"{self._names[axis]} {self._positions[axis].value}"
-        summary = " · ".join(filter(None, [place, self._caption.value]))
-        panels = {_TITLES[name]: panel for name, panel in self._panels.items()}
-        return Still(plot_panels(panels, summary), summary)
+        pairs = list(zip(self._axes, self._index, strict=True))
+        places = [
+            axis.place(n) for axis, n in pairs if isinstance(n, int) and len(axis.numbers) > 1
+        ]
+        summary = " · ".join(filter(None, [*places, _r_squared_text(self._values)]))
+        shown = (
+            a._replace(numbers=a.numbers[thinned(n)]) for a, n in pairs if isinstance(n, range)
+        )
+        panels = {_TITLES[n]: Panel(values, self._scales[n]) for n, values in self._values.items()}
+        return Still(summary or repr(self).strip("<>"), plot_slices(panels, *shown))
 
-    def _index_of(self, axis: int, number: int) -> int:
-        return (number - self._numbers[axis].start) // self._numbers[axis].step
 
-    def _read(self, index: list[Any]) -> dict[str, Any]:
-        def within(array: LazyArray) -> list[Any]:  # arrays may differ in their channels
-            pairs = zip(index, array.shape, strict=True)
-            return [min(item, size - 1) if isinstance(item, int) else item for item, size in pairs]
-
-        return {name: _read_slice(array, within(array)) for name, array in self._arrays.items()}
+def amplitude_spectrum(trace: Any) -> Any:
+    """Scaled so that a sine of amplitude 1 over the whole trace gives a peak of 1."""
+    spectrum = np.abs(np.fft.rfft(trace)) / len(trace)
+    spectrum[1 : (len(trace) + 1) // 2] *= 2
+    return spectrum
 
 
 def _r_squared_text(values: dict[str, Any]) -> str:
@@ -167,40 +182,3 @@ def _r_squared_text(values: dict[str, Any]) -> str:
     spread = values["target"][known].var() if known.any() else 0
     fit = score(1 - np.mean(values["error"][known] ** 2) / spread) if spread else "–"
     return f"R² {fit}"
-
-
-def _read_slice(array: LazyArray, index: list[Any]) -> NDArray[np.float64]:
-    """Read a 2-D slice. `index` has two `range`s, and a number for each other axis."""
-    first, second = (axis for axis, item in enumerate(index) if isinstance(item, range))
-    sides = index[first], index[second]
-    rows, columns = (side[:: math.ceil(len(side) / _MAX_SIDE)] for side in sides)
-    # An array may have to compute whole traces to give one sample of each.
-    cost = columns.step * (1 if second == array.ndim - 1 else array.shape[-1])
-    width = max(1, min(len(columns), _VALUES_AT_ONCE // cost))
-    height = max(1, _VALUES_AT_ONCE // (cost * width)) if rows.step == 1 else 1
-    values, key = np.empty((len(rows), len(columns))), list(index)
-    gaps = np.broadcast_to(False if array.gaps is None else array.gaps, array.shape)
-    for top in range(0, len(rows), height):
-        for left in range(0, len(columns), width):
-            down, across = slice(top, top + height), slice(left, left + width)
-            key[first], key[second] = _as_slice(rows[down]), _as_slice(columns[across])
-            values[down, across] = np.where(gaps[tuple(key)], np.nan, array[tuple(key)])
-    return values
-
-
-def _numbering(array: LazyArray, axis: int, size: int) -> range:
-    """Return the axis's coordinates, such as inlines, if they rise in even whole steps.
-
-    Otherwise, return 0, 1, 2 and so on.
-    """
-    given = np.asarray(array.coordinates.get(array.axes[axis], ()) if array.axes else ())
-    if given.dtype.kind in "iuf" and len(given) == size > 1 and np.abs(given).max() < 2**31:
-        step = max(1, int(given[1] - given[0]))
-        numbers = range(int(given[0]), int(given[0]) + size * step, step)
-        if np.array_equal(numbers, given):
-            return numbers
-    return range(size)
-
-
-def _as_slice(positions: range) -> slice:
-    return slice(positions[0], positions[-1] + 1, positions.step)

@@ -1,33 +1,59 @@
-"""Handle clicks one at a time in a background thread, so that the kernel stays responsive."""
+"""Acting on clicks in their order, in a background thread, so that the view stays live."""
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from contextvars import copy_context
-from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from livefit.errors import LivefitError
 from livefit.runs.directory import RunDirectory
 from livefit.runs.state import State
+from livefit.watching.actions import typed_value
 from livefit.watching.handle import RunHandle
-from livefit.widgets.fields import Fields
+from livefit.widgets import kernel
 
-_DOUBLE_CLICK_SECONDS = 0.6
 _RECEIPT_SECONDS = 8
 
 
+class Click(NamedTuple):
+    """A click carries the fields' texts as they were then, and which of them the user edited."""
+
+    action: str
+    id: str = ""
+    fields: Mapping[str, str] = {}
+    edited: Collection[str] = ()
+    target: Any = None
+    """The step of a checkpoint to fork from, or the folder of another run to act on."""
+
+    def values(self, names: Collection[str]) -> dict[str, Any]:
+        return {name: typed_value(name, self.fields[name]) for name in names}
+
+
 class ClickHandler:
-    def __init__(self, start: Callable[..., RunHandle] | None, on_done: Callable[[], None]) -> None:
-        self.start, self._on_done = start, on_done
+    def __init__(
+        self,
+        start: Callable[..., RunHandle] | None,
+        on_done: Callable[[], None],
+        on_new_run: Callable[[Any], object] = lambda run: None,
+    ) -> None:
+        self.start, self._on_done, self._on_new_run = start, on_done, on_new_run
         self.run: Any = None
         self.family: list[RunHandle] = []
-        """The run that was started or opened, and the forks made here."""
-        self.busy: str | None = None
+        """The runs that the view can switch between: its own, their forks, and earlier ones."""
+        self.own: set[RunHandle] = set()
+        """The runs that this view started, and their forks."""
         self.error: Exception | None = None
+        self.answered: tuple[str, bool] = ("", True)
+        """The id of the last click that was dealt with, and whether it succeeded."""
+        self._waiting: list[Click] = []
+        self._lock = threading.Lock()
         self._receipt = ("", 0.0)
-        self._last_click = ("", 0.0)
+
+    @property
+    def busy(self) -> str | None:
+        return next((click.action for click in self._waiting[:1]), None)
 
     @property
     def receipt(self) -> str:
@@ -35,34 +61,40 @@ class ClickHandler:
         text, given = self._receipt
         return text if time.monotonic() < given + _RECEIPT_SECONDS else ""
 
-    def follow(self, run: RunHandle) -> None:
-        self.run, self.family = run, [run]
+    def follow(self, run: RunHandle | None) -> None:
+        self.family = list(dict.fromkeys(filter(None, [*self.family, run])))
+        self.run, self.error, self._receipt = run, None, ("", 0)
 
-    def click(self, action: str, fields: Fields) -> None:
-        last, when = self._last_click
-        if self.busy or (action == last and time.monotonic() < when + _DOUBLE_CLICK_SECONDS):
-            return
-        self._last_click = (action, time.monotonic())
-        self.busy, self.error, self._receipt = action, None, ("", 0)
-        # With the click's context, any output goes to Jupyter's log instead of under a cell.
-        act = partial(copy_context().run, self._act, action, fields)
-        threading.Thread(target=act, name="livefit-click", daemon=True).start()
+    def follow_new(self, run: RunHandle, *, is_own: bool = True) -> None:
+        self.own |= {run} if is_own else set()
+        self.follow(run)
+        with suppress(OSError):  # the run matters more than the note of it
+            self._on_new_run(run)
 
-    def _act(self, action: str, fields: Fields) -> None:
-        try:
-            if action in ("start", "resume", "fork", "set_lr"):
-                fields.wait_for_typing()
-            self._receipt = (self._perform(action, fields), time.monotonic())
-        except Exception as error:
-            self.error = error
-        finally:
-            self.busy = None
+    def click(self, click: Click) -> None:
+        with self._lock:
+            self._waiting.append(click)
+            if len(self._waiting) == 1:
+                kernel.in_background("livefit-click", self._act)
+
+    def _act(self) -> None:
+        has_more = True
+        while has_more:
+            click, self.error, self._receipt = self._waiting[0], None, ("", 0)
+            try:
+                self._receipt = (self._perform(click), time.monotonic())
+            except Exception as error:
+                self.error = error
+            with self._lock:
+                self.answered = click.id, self.error is None
+                has_more = len(self._waiting) > 1
+                del self._waiting[0]
             self._on_done()
 
-    def _perform(self, action: str, fields: Fields) -> str:
-        run = self.run
+    def _perform(self, click: Click) -> str:
+        run, action = self.run, click.action
         if action == "start" and self.start:
-            self.follow(self.start(**{name: fields.value(name) for name in fields.editable}))
+            self.follow_new(self.start(**click.values(click.fields)))
         elif action in ("pause", "stop"):
             getattr(run, action)(timeout=0)
         elif action == "force":
@@ -76,24 +108,31 @@ class ClickHandler:
                 return "A checkpoint will be saved after this step."
             return f"Saved a checkpoint at step {step:,}."
         elif action in ("set_lr", "release_lr"):
-            rate = fields.value("learning_rate") if action == "set_lr" else None
+            rate = click.values(["learning_rate"] * (action == "set_lr")).get("learning_rate")
             run.set_lr(rate, timeout=0)
-            fields.discard_edits()
             return f"The learning rate is {'free again' if rate is None else f'held at {rate:g}'}."
         elif action == "resume":
-            changes = {name: fields.value(name) for name in fields.edited}
+            changes = click.values(click.edited)
             if run.state == State.PAUSED and "learning_rate" in changes:
                 run.set_lr(changes.pop("learning_rate"), timeout=0)
             run.resume(timeout=0, **changes)
         elif action == "fork":
-            return self._fork({name: fields.value(name) for name in fields.edited})
+            return self._fork(click.target, click.values(click.edited))
+        elif action == "stop_ahead":
+            ahead = self.beside(Path(click.target))
+            ahead.stop(timeout=0)
+            return f"{ahead.path.name} is stopping, with a checkpoint."
         return ""
 
-    def _fork(self, changes: dict[str, Any]) -> str:
+    def beside(self, folder: Path) -> RunHandle:
+        known = (run for run in self.family if run.path == folder)
+        return next(known, None) or type(self.run)(RunDirectory.open(folder))
+
+    def _fork(self, step: int | None, changes: dict[str, Any]) -> str:
         parent, status = self.run, self.run.status
-        if status.state == State.FINISHED and status.epochs:  # else the fork has nothing to do
+        is_at_end = status.state == State.FINISHED and step in (None, status.step)
+        if is_at_end and status.epochs:  # else the fork has nothing to do
             changes.setdefault("max_epochs", 2 * (status.epoch + 1))
-        fork = parent.fork(**changes)
-        self.run, self.family = fork, [*self.family, fork]
+        self.follow_new(fork := parent.fork(step, **changes), is_own=parent in self.own)
         goes_on = "" if parent.state.has_ended else f", which is still {parent.state}"
         return f"Forked at step {fork.parent['step']:,} from {parent.path.name}{goes_on}."

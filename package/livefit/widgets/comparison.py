@@ -1,35 +1,37 @@
-"""Several runs on one chart, over a table of what differs between them."""
+"""Several runs on the same charts, over a table of what differs between them."""
 
-import asyncio
-from collections.abc import Generator, Sequence
-from html import escape
-from itertools import cycle
+import math
+import time
+from collections.abc import Callable, Generator, Mapping, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any, Self
 
-from ipywidgets import ToggleButtons
-
 from livefit.errors import LivefitError
-from livefit.plots import colours
+from livefit.plots.colours import nth_colour
 from livefit.plots.numbers import score
-from livefit.plots.stills import plot_curves
-from livefit.runs import metric_names as metrics
-from livefit.runs.best import Mode
+from livefit.watching.awaiting import wait_until
+from livefit.watching.charts import lines_in_comparison
 from livefit.watching.handle import RunHandle
-from livefit.watching.lines import lines_of_runs
+from livefit.watching.scoreboard import Scoreboard, scoreboard
 from livefit.watching.watched_run import WatchedRun
-from livefit.watching.wording import brief
-from livefit.widgets import markup, tables
-from livefit.widgets.curves import Curves
-from livefit.widgets.live import LiveWidget, Still
-from livefit.widgets.parts import html
+from livefit.watching.wording import for_buttons, one_line
+from livefit.widgets.card import Card, Message, Part
+from livefit.widgets.clicks import ClickHandler
+from livefit.widgets.curves import Curves, Plotted
+from livefit.widgets.live import LiveWidget
+from livefit.widgets.run_view import Planned, RunView
+from livefit.widgets.still import Still
 
-_PHASES = {"both": (False, True), "training": (False,), "validation": (True,)}
-_LEGEND = markup.swatch("", "training") + markup.swatch("", "validation", is_dashed=True)
+Finder = Callable[[], tuple[Sequence[RunHandle], Mapping[Path, str]]]
+
+_ENDED_AT_A_TIME = 10
+_FIND_SECONDS, _TABLE_SECONDS = 2.0, 0.9
+_IN_A_STILL = 30
 
 
 class Comparison(LiveWidget):
-    """Several runs on one chart, above a table of their scores and differing settings.
+    """Several runs on the same charts, above a table of their scores and differing settings.
 
     `compare` returns one. Display it in a notebook to see it. Awaiting it waits until every run has
     ended, whether or not it succeeded.
@@ -37,16 +39,22 @@ class Comparison(LiveWidget):
     Args:
         runs: The runs to show, which are kept as the attribute `runs`.
         unreadable: The folders that could not be opened as runs, each with the reason.
+        find: A function that gives the runs and the unreadable folders anew, to follow a folder.
 
     Example:
         >>> comparison = lf.compare([run])
         >>> table = comparison.table()
     """
 
-    def __init__(self, runs: Sequence[RunHandle], unreadable: dict[Path, str]) -> None:
+    def __init__(
+        self, runs: Sequence[RunHandle], unreadable: dict[Path, str], find: Finder | None = None
+    ) -> None:
         super().__init__()
-        self.runs, self._unreadable = list(runs), unreadable
-        self._followed = [WatchedRun(run) for run in runs]
+        self.runs, self._unreadable, self._find = list(runs), unreadable, find
+        self._followed: dict[Path, WatchedRun] = {}
+        self._numbers: dict[Path, int] = {}
+        self._turns, self._found_at = count(), time.monotonic()
+        self._opened: RunView | None = None
 
     def table(self) -> Any:
         """Tabulate the runs.
@@ -58,145 +66,161 @@ class Comparison(LiveWidget):
 
         with self._lock:
             self._refresh_runs(whole=True)
-            return pd.DataFrame(self._rows()[0])
+            return pd.DataFrame(list(self._scoreboard().rows.values()))
 
     def __await__(self) -> Generator[Any, None, Self]:
-        while not all(run.state.has_ended for run in self.runs):
-            yield from asyncio.sleep(0.2).__await__()
-        self._update_still()
+        yield from wait_until(
+            lambda: all(run.state.has_ended for run in self.runs), "The runs go on."
+        )
+        self._confirm_still()
         return self
 
     def __repr__(self) -> str:
         return f"<Comparison of {', '.join(run.path.name for run in self.runs)}>"
 
     def _refresh_runs(self, *, whole: bool = False) -> None:
-        for run in list(self._followed):
+        """Refresh the live runs, and a few of the ended ones in turn."""
+        if self._find and time.monotonic() > self._found_at + _FIND_SECONDS:
+            runs, unreadable = self._find()
+            self.runs, self._unreadable = list(runs), dict(unreadable)
+            self._found_at = time.monotonic()
+        turn, turns = next(self._turns), math.ceil(len(self.runs) / _ENDED_AT_A_TIME)
+        known, followed = self._followed, {}
+        for place, handle in enumerate(list(self.runs)):
             try:
-                run.refresh(whole=whole)
-            except LivefitError as error:  # a damaged or deleted run must not hide the others
-                self._followed.remove(run)
-                self.runs.remove(run.run)
-                self._unreadable[run.run.path] = str(error)
+                run = known.get(handle.path)
+                if whole or run is None or run.ending is None or place % turns == turn % turns:
+                    run = run or WatchedRun(handle)
+                    run.refresh(whole=whole)
+                followed[handle.path] = run
+            except (LivefitError, OSError) as error:  # one run must not hide the others
+                self.runs.remove(handle)
+                gone = "Its folder was deleted or moved."
+                self._unreadable[handle.path] = str(error) if handle.path.exists() else gone
+        self._followed = followed
 
-    def _build(self) -> list[Any]:
-        self._phases = ToggleButtons(options=list(_PHASES))
-        self._observe(self._phases)
-        self._curves, self._table = Curves(self._observe, self._phases), html("scores")
-        return [self._curves.widget.add_class("livefit-tall"), self._table]
+    def _scoreboard(self) -> Scoreboard:
+        return scoreboard(list(self._followed.values()), self._unreadable)
+
+    def _build(self, card: Card) -> None:
+        self._part, self._run_part = Part(card, "runs"), Part(card, "run")
+        self._curves = Curves(self._part)
+        self._tabled: tuple[object, float] = (None, 0)
+        if self._opened:
+            self._opened.attach(self._run_part)
 
     def _draw(self) -> None:
-        runs, shown = self._followed, _PHASES[self._phases.value]
         self._refresh_runs()
-        endings = tuple(run.ending for run in runs)
-        family = self._curves.offer([name for run in runs for name in run.sources])
-        version = (shown, *(run.version for run in runs))
-        self._curves.show(lines_of_runs(runs, family, shown), self._marks, version, all(endings))
-        self._curves.legend.value = _LEGEND if len(shown) > 1 else ""
-        self._table.value = self._table_markup()
-        self._ending = endings if all(endings) else None
+        runs = self._followed
+        endings = (*(run.ending for run in runs.values()), len(self._unreadable) + 1)
+        stamp = endings, {path: run.doing for path, run in runs.items()}, dict(self._unreadable)
+        if stamp != self._tabled[0] or (not all(endings) and time.monotonic() > self._tabled[1]):
+            self._board, self._tabled = (
+                self._scoreboard(),
+                (stamp, time.monotonic() + _TABLE_SECONDS),
+            )
+            self._table = self._table_state()
+        plotted = {}
+        for path, run in runs.items():
+            number = self._number(path)
+            lines = lines_in_comparison(run, nth_colour(number))
+            plotted[str(number)] = Plotted(run, self._board.rows[path]["run"], lines)
+        state = self._table | self._curves.describe(plotted) | {"reopening": self._reopening()}
+        self._part.show(state | {"isOpened": self._opened is not None})
+        self._curves.send_bins()
+        try:
+            is_quiet = not self._opened or self._opened.draw() is not None
+        except (LivefitError, OSError):  # its row says why
+            self._opened, is_quiet = None, False
+        self._ending = endings if all(endings) and is_quiet else None
+
+    def _hear(self, message: Message) -> None:
+        if message["part"] == "run":
+            if self._opened:
+                self._opened.hear(message)
+        elif message["kind"] == "open":
+            chosen = (run for run in self.runs if str(self._number(run.path)) == message["key"])
+            self._open(next(chosen, None))
+        else:
+            self._curves.hear(message)
+
+    def _open(self, run: RunHandle | None) -> None:
+        self._opened = None
+        if run:
+            clicks = ClickHandler(None, self._wake, lambda fork: self.runs.append(fork))
+            clicks.follow(run)
+            self._opened = RunView(clicks, Planned())
+            self._opened.attach(self._run_part)
+
+    def _number(self, path: Path) -> int:
+        """A run keeps its number, and so its colour, whichever others come and go."""
+        return self._numbers.setdefault(path, len(self._numbers))
+
+    def _table_state(self) -> dict[str, Any]:
+        rows, scores = self._board
+        names = [n for n in next(iter(rows.values()), ()) if n not in ("run", "state", "reason")]
+        best = {}
+        for name, mode in scores.items():
+            values = [row[name] for row in rows.values() if _order(row[name]) is not None and mode]
+            best[name] = (max if mode == "max" else min)(values, default=None)
+        state: dict[str, Any] = {
+            "columns": [{"name": name, "mode": scores.get(name)} for name in names],
+            "rows": [str(self._number(path)) for path in rows],
+        }
+        for path, row in rows.items():
+            run, number = self._followed.get(path), self._number(path)
+            cells = [
+                (
+                    _text(value, name in scores),
+                    _order(value),
+                    value is not None and best.get(name) == value,
+                )
+                for name, value in ((name, row[name]) for name in names)
+            ]
+            created = run.manifest.created if run else None
+            state[f"row {number}"] = {
+                "label": row["run"],
+                "folder": str(path),
+                "colour": nth_colour(number),
+                "doing": row["state"],
+                "reason": for_buttons(row.get("reason") or ""),
+                "started": (time.strftime("%Y-%m-%d %H:%M", time.localtime(created)), created)
+                if created
+                else ("", None),
+                "cells": cells,
+            }
+        return state
+
+    def _reopening(self) -> str:
+        paths = [str(run.path) for run in self.runs]
+        folders = {str(run.path.parent) for run in self.runs}
+        given = folders.pop() if len(folders) == 1 and len(paths) > 4 else paths
+        return f"import livefit as lf; lf.compare({given!r})"
 
     def _still(self) -> Still:
-        rows, _ = self._rows()
-        summary = "\n".join(
-            f"{row.pop('run')}: {row.pop('state')} · "
-            + " · ".join(f"{name} {_text(value)}" for name, value in row.items() if _text(value))
-            for row in rows
-        )
-        curves = self._curves
+        from livefit.plots.stills import plot_run
+
+        rows, scores = self._board
+        lines = [f"{len(rows)} run" + "s" * (len(rows) != 1)]
+        for row in list(rows.values())[:_IN_A_STILL]:
+            texts = {name: _text(value, name in scores) for name, value in row.items()}
+            texts["reason"] = one_line(row.get("reason") or "")
+            heading = f"{texts.pop('run')}: {texts.pop('state')}"
+            lines.append(" · ".join([heading, *(f"{k} {v}" for k, v in texts.items() if v)]))
+        if len(rows) > _IN_A_STILL:
+            lines.append(f"and {len(rows) - _IN_A_STILL} more")
+        plots = self._curves.plots(by_run=True)
         return Still(
-            plot_curves(summary, curves.metric.value, curves.curves, curves.frame), summary
+            "\n".join(lines), plot_run(plots, {}, {}) if plots else None, self._reopening()
         )
 
-    def _marks(self) -> dict[int, list[str]]:
-        parents = filter(None, (run.manifest.parent for run in self._followed))
-        return {parent.step: ["forked"] for parent in parents}
 
-    def _rows(self) -> tuple[list[dict[str, Any]], dict[str, Mode | None]]:
-        """Return the rows, and the mode ("min" or "max") of each column that is a score."""
-        runs = self._followed
-        settings = [_settings(run) for run in runs]
-        names = dict.fromkeys(name for each in settings for name in each)
-        differing = [name for name in names if len({repr(each.get(name)) for each in settings}) > 1]
-        modes = {run.best.name: run.best.mode for run in runs if run.best}
-        shown = {
-            "best": _score_names([run for run in runs if run.best], list(modes)),
-            "last": _score_names([run for run in runs if not run.best], []),
-        }
-        scores = {
-            f"{kind} {name}": modes.get(name) or metrics.plain_mode(name)
-            for kind in shown
-            for name in shown[kind]
-        }
-        tests = [_test_columns(run) for run in runs]
-        scores |= {name: metrics.plain_mode(name) for each in tests for name in each}
-        rows = []
-        for run, own, tested in zip(runs, settings, tests, strict=True):
-            row = {"run": run.run.path.name, "state": str(run.doing), "step": run.status.step}
-            kind = "best" if run.best else "last"
-            row |= dict.fromkeys(scores) | {f"{kind} {n}": run.delivered(n) for n in shown[kind]}
-            row |= tested
-            if run.best:
-                row[f"best {run.best.name}"] = run.best.value
-            rows.append(row | {name: own.get(name) for name in differing if name not in row})
-        for path, reason in self._unreadable.items():
-            rows.append({"run": path.name, "state": "unreadable", "reason": reason})
-        blank = dict.fromkeys(name for row in rows for name in row)
-        return [blank | row for row in rows], scores
-
-    def _table_markup(self) -> str:
-        rows, scores = self._rows()
-        cells = [{name: _text(value) for name, value in row.items()} for row in rows]
-        for row, colour in zip(cells, cycle(colours.RUNS)):
-            row["run"] = tables.dotted(colour, brief(row["run"]))
-            row["state"] = tables.Markup(markup.state_pill(row["state"]))
-        for row, whole in zip(cells, rows, strict=True):
-            if whole["state"] == "unreadable":
-                row["reason"] = whole["reason"]  # uncut, since it ends in the remedy
-        for column, mode in scores.items():
-            values = [row[column] for row in rows if row[column] is not None and mode]
-            best = (max if mode == "max" else min)(values, default=None)
-            for numbers, shown in zip(rows, cells, strict=True):
-                if (value := numbers[column]) is not None:
-                    text = escape(score(value))
-                    shown[column] = tables.Markup(f"<b>{text}</b>" if value == best else text)
-        return tables.table(list(cells[0]), [list(row.values()) for row in cells])
-
-
-def _score_names(runs: list[WatchedRun], first: list[str]) -> list[str]:
-    others = metrics.scores(dict.fromkeys(name for run in runs for name in run.sources))
-    return [*dict.fromkeys([*first, *others])][: max(3, len(first))]
-
-
-def _test_columns(run: WatchedRun) -> dict[str, float]:
-    scores = run.tested.scores.items() if run.tested else ()
-    return {name if name.startswith("test") else f"test {name}": value for name, value in scores}
-
-
-def _settings(run: WatchedRun) -> dict[str, Any]:
-    """Return a run's settings, with the learning rate at the step whose scores are shown."""
-    manifest, changes = run.manifest, run.rate_changes
-    model, parent = manifest.model, manifest.parent
-    until = run.best.step if run.best else run.status.step
-    held = next((rate for step, rate in reversed(changes) if step < until), None)
-    rate = run.base_rate if held is None else held
-    if rate is None and "lr" in run.sources:
-        rate = run.sources["lr"].series.values[0]
-    steered = (f"{'auto' if r is None else f'{r:g}'} from {step:,}" for step, r in changes)
-    return {
-        "model": model.name,
-        "learning_rate": rate,
-        "rate by hand": ", ".join(steered) or None,
-        **(model.arguments or {}),
-        **manifest.hyperparameters,
-        **vars(manifest.settings),
-        "batch_size": run.batch_size,
-        **manifest.options,
-        "samples": manifest.samples,
-        "forked from": parent and f"{Path(parent.path).name} at {parent.step:,}",
-    } | {"learning_rate": rate}
-
-
-def _text(value: Any) -> str:
+def _text(value: Any, is_score: bool) -> str:
     if isinstance(value, float):
-        return f"{value:.4g}"
-    return "" if value is None else f"{value:,}" if type(value) is int else str(value)[:60]
+        return score(value) if is_score else f"{value:.4g}"
+    return "" if value is None else f"{value:,}" if type(value) is int else str(value)[:200]
+
+
+def _order(value: Any) -> float | None:
+    is_number = isinstance(value, int | float) and abs(value) < 1e308
+    return float(value) if is_number else None

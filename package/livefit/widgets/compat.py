@@ -1,25 +1,60 @@
-"""Every use of the kernel's private API. tests/compat names what an upgrade has changed."""
+"""Every use of a kernel's private API. tests/compat names what an upgrade has changed."""
 
+import threading
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
-from livefit.widgets.kernel import hears_clicks_during_await, shell
+from livefit.widgets.kernel import shell
+
+_listeners: dict[str, Callable[[Any], object]] = {}
+_tapped: Any = None
 
 
-def acknowledge_changes(control: Any) -> None:
-    """Tell the browser when the kernel has taken in a change to `control`.
+def hear_at_once(comm_id: str, listener: Callable[[Any], object]) -> None:
+    """Give `listener` a widget's messages as they arrive, instead of after the running cell.
 
-    The browser sends no further change until it hears "idle", which ipykernel 7.4 leaves out
-    while a cell awaits: of a typed 0.002, only the 0 would arrive.
+    ipykernel 7 reads them in a thread of its own. ipykernel 6 reads them whenever its event loop
+    runs, as it does during `await`, and when `read_messages` is called.
     """
-    kernel: Any = getattr(shell(), "kernel", None)
+    global _tapped
+    _listeners[comm_id] = listener
+    kernel = getattr(shell(), "kernel", None)
+    stream: Any = getattr(kernel, "shell_stream", None)
+    if stream is not _tapped and (forward := getattr(stream, "_recv_callback", None)):
+        stream._recv_callback = lambda frames: None if _take(kernel, frames) else forward(frames)
+        _tapped = stream
 
-    def handle(message: dict[str, Any]) -> None:
-        try:
-            control._handle_msg(message)
-        finally:
-            for state in ("idle", "busy"):  # its own "idle" follows this message, or the cell
-                content = {"execution_state": state}
-                kernel.session.send(kernel.iopub_socket, "status", content, parent=message)
 
-    if hasattr(kernel, "iopub_socket") and hears_clicks_during_await():
-        control.comm.on_msg(handle)
+def stop_hearing(comm_id: str) -> None:
+    _listeners.pop(comm_id, None)
+
+
+def hears_during_a_cell() -> bool:
+    return _tapped is not None
+
+
+def read_messages() -> None:
+    """Take in the messages that have arrived. Those of others stay queued, in their order."""
+    is_ours = _tapped and getattr(shell().kernel, "shell_channel_thread", None) is None
+    if is_ours and threading.current_thread() is threading.main_thread():
+        _tapped.flush()
+
+
+def is_closed_by_marimo(comm: Any) -> bool:
+    """marimo closes a widget's comm when its cell runs again, and does not tell the widget."""
+    return getattr(comm, "_closed", False) is True
+
+
+def _take(kernel: Any, frames: list[Any]) -> bool:
+    with suppress(Exception):  # the kernel deals with whatever is no message of ours
+        session = kernel.session
+        # This checks the signature. With its content, a message could be read only once.
+        parts = session.feed_identities(frames, copy=False)[1]
+        message = session.deserialize(parts, content=False, copy=False)
+        if message["msg_type"] == "comm_msg":
+            content = session.unpack(message["content"])
+            if content["comm_id"] in _listeners and content["data"]["method"] == "custom":
+                _listeners[content["comm_id"]](content["data"]["content"])
+                return True
+    return False

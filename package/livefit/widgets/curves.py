@@ -1,108 +1,113 @@
-"""The live curves, with their choice of metric, scale, smoothing and zoom."""
+"""The kernel's side of the charts: what lines there are, their bins, and their downloads."""
 
-import time
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ipywidgets import Dropdown, FloatSlider, IntRangeSlider, ToggleButton
+from livefit.errors import LivefitError
+from livefit.runs.digest import TIME
+from livefit.runs.series import Series
+from livefit.watching.charts import Line, charts_of
+from livefit.watching.epochs import EpochScale
+from livefit.watching.export import chart_csv
+from livefit.watching.feed import Feed, Key
+from livefit.watching.watched_run import WatchedRun
+from livefit.widgets.card import Message, Part
 
-from livefit.plots.lines import Drawn, Line, frame_for, positive_parts, round_end, thin_lines
-from livefit.runs import metric_names as metrics
-from livefit.widgets import overlays
-from livefit.widgets.chart import Chart
-from livefit.widgets.parts import box, close_all, html
+if TYPE_CHECKING:
+    from livefit.plots.stills import Plot
 
-_READOUT_BYTES_PER_SECOND = 10_000
-_LIVE_BUDGET, _ENDED_BUDGET = 512, 4096  # live lines are sent again at each refresh
-_NOTHING_YET = "<p>Curves appear with the first step.</p>"
+_IN_A_STILL = 4
+_DETAIL_BINS = 1536  # so that a zoom of one run costs less than 75 kB
+
+
+class Plotted(NamedTuple):
+    run: WatchedRun
+    label: str
+    lines: Sequence[Line]
 
 
 class Curves:
-    def __init__(self, hear: Callable[..., None], *more_tools: Any) -> None:
-        self.metric = Dropdown(options=["loss"], tooltip="The metric to draw")
-        self.log = ToggleButton(True, description="log", tooltip="Logarithmic scale")
-        self.smoothing = FloatSlider(0.3, min=0, max=1, step=0.05, readout=False)
-        self.smoothing.description = "smooth"
-        self.zoom = IntRangeSlider(value=(0, 10), max=10, description="steps")
-        self.zoom.continuous_update = False  # or the browser answers a new `max` with an old value
-        self._scales: dict[str, bool] = {}
-        self._window: tuple[int, int | None] = (0, None)
-        self._drawn: Hashable = None
-        self._readouts_due, self._readouts_are_stale = 0.0, False
-        hear(self.metric)
-        hear(self.log, lambda value: self._scales.update({self.metric.value: value}))
-        hear(self.smoothing)
-        hear(self.zoom, self._set_window)
+    def __init__(self, part: Part) -> None:
+        self._part, self._overview = part, Feed()
+        self._details: list[tuple[Message, list[str], Feed]] = []
+        self._runs: Mapping[str, Plotted] = {}
+        self._epochs: dict[str, EpochScale] = {}
+        self._described: dict[str, tuple[object, dict[str, Any]]] = {}
 
-        self.legend, self._marks, self._readouts = html("legend"), html("marks"), html("readouts")
-        self.chart = Chart(logarithmic=True)
-        self._plot = box("plot", self.chart.figure, self._marks, self._readouts)
-        tools = box("tools", self.metric, self.log, *more_tools, self.legend)
-        self.widget = box("curves", tools, self._plot, box("sliders", self.zoom, self.smoothing))
+    def describe(self, runs: Mapping[str, Plotted]) -> dict[str, Any]:
+        """Take the runs to show, by their keys, and return the charts' share of the state."""
+        self._runs = runs
+        state: dict[str, Any] = {}
+        for key, (run, label, _) in runs.items():
+            if run.ending is None or self._described.get(key, (None,))[0] != (run.ending, label):
+                self._described[key] = (run.ending, label), self._describe_run(key)
+            state |= self._described[key][1]
+        charts = charts_of(line for each in runs.values() for line in each.lines)
+        return state | {"charts": [chart._asdict() for chart in charts], "plotted": list(runs)}
 
-    def zoom_out(self) -> None:
-        self._window = (0, None)
+    def send_bins(self) -> None:
+        if news := self._overview.news(self._series()):
+            self._part.send("bins", {"lines": news.lines}, news.buffers)
+        for asked, charts, feed in self._details:
+            is_large = asked["charts"][0] in charts
+            if news := feed.news(self._series(asked["windows"], charts, has_times=is_large)):
+                self._part.send("bins", {"lines": news.lines, "detail": asked["id"]}, news.buffers)
 
-    def offer(self, names: Sequence[str]) -> str:
-        """Fill the dropdown with the logged metrics, and return the selected metric family."""
-        options, chosen = tuple(metrics.families(names) or ["loss"]), self.metric.value
-        if options != self.metric.options:
-            self.metric.options = options
-            self.metric.value = chosen if chosen in options else options[0]
-        return self.metric.value
+    def hear(self, message: Message) -> None:
+        if message["kind"] == "detail":
+            runs = min(4, len(message["windows"]))
+            large, *small = message["charts"]  # the large one gets as many bins as all others
+            self._details = [
+                (message, charts, Feed(message["windows"], _DETAIL_BINS * runs))
+                for charts in filter(None, ([large], small))
+            ]
+        elif message["kind"] == "csv":
+            known = [(self._runs[key], name) for key, name in message["lines"] if key in self._runs]
+            try:
+                content = chart_csv([(each.label, each.run, name) for each, name in known])
+                self._part.send("csv", {"id": message["id"]}, [content])
+            except LivefitError as error:
+                self._part.send("csv", {"id": message["id"], "refusal": str(error)})
 
-    def show(
-        self,
-        lines: Sequence[Line],
-        marks: Callable[[], Mapping[int, list[str]]],
-        version: Hashable,
-        has_ended: bool,
-    ) -> None:
-        """Redraw if needed. `version` must change whenever the lines or the marks do."""
-        metric = self.metric.value
-        choices = (metric, self._scales.get(metric), self.smoothing.value, self._window, has_ended)
-        if self._drawn != (version, choices):
-            if has_ended or not isinstance(self._drawn, tuple) or self._drawn[1] != choices:
-                self._readouts_due = 0
-            self._draw(lines, marks(), has_ended)
-            self._drawn = (version, choices)
-        now = time.monotonic()
-        if self._readouts_are_stale and now >= self._readouts_due:
-            self._readouts.value = overlays.readouts(self.curves, self._words, self.frame)
-            self._readouts_due = now + max(1, len(self._readouts.value) / _READOUT_BYTES_PER_SECOND)
-            self._readouts_are_stale = False
+    def plots(self, *, by_run: bool = False) -> list["Plot"]:
+        """Return the first charts, for a still. With `by_run`, lines are labelled by their run."""
+        from livefit.plots.stills import Curve, Plot
 
-    def _draw(self, lines: Sequence[Line], words: Mapping[int, list[str]], has_ended: bool) -> None:
-        newest = max((line.source.series.steps[-1] for line in lines), default=0)
-        end = newest if has_ended and newest else round_end(newest)
-        low, high = self._window if self._window[0] < newest else (0, None)
-        high = None if high is None or high >= end else high
-        with self.zoom.hold_sync():
-            self.zoom.max = end
-            self.zoom.value = (low, end if high is None else high)
+        lines = [(each, line) for each in self._runs.values() for line in each.lines]
+        plots: list[Plot] = []
+        for chart in charts_of(line for _, line in lines)[:_IN_A_STILL]:
+            curves = [
+                Curve(
+                    each.label if by_run else line.label,
+                    line.colour,
+                    each.run.series[line.metric],
+                    line.is_noisy,
+                    line.is_dashed,
+                )
+                for each, line in lines
+                if line.chart == chart.name
+            ]
+            dashes = " (validation dashed)" * (not plots and any(c.is_dashed for c in curves))
+            plots.append(Plot(chart.title + dashes, curves, chart.prefers_log))
+        return plots
 
-        curves = thin_lines(
-            lines, low, high, self.smoothing.value, _ENDED_BUDGET if has_ended else _LIVE_BUDGET
-        )
-        self.log.value = logarithmic = self._is_logarithmic(curves)
-        self.curves = positive_parts(curves) if logarithmic else curves
-        self.frame = frame_for(self.curves, low, end if high is None else high, logarithmic)
-        if self.chart.logarithmic != logarithmic:
-            old, self.chart = self.chart, Chart(logarithmic)
-            self.chart.draw(self.curves, self.frame)
-            self._plot.children = (self.chart.figure, *self._plot.children[1:])
-            close_all(old.figure)
-        self.chart.draw(self.curves, self.frame)
-        self._marks.value = overlays.marks(words, self.frame) if lines else _NOTHING_YET
-        self._words, self._readouts_are_stale = words, True
+    def _describe_run(self, key: str) -> dict[str, Any]:
+        run, label, lines = self._runs[key]
+        scale = self._epochs.setdefault(key, EpochScale())
+        return {
+            f"lines {key}": {"label": label, "lines": [line._asdict() for line in lines]},
+            f"epochs {key}": scale.knots(run.series.get("epoch", Series()), run.status),
+            f"marks {key}": [(step, ", ".join(words)) for step, words in run.marks().items()],
+        }
 
-    def _is_logarithmic(self, curves: Sequence[Drawn]) -> bool:
-        """Follow the user's choice, or else use a log scale for a loss that is always positive."""
-        metric = self.metric.value
-        if metric in self._scales:
-            return self._scales[metric] and (not curves or bool(positive_parts(curves)))
-        return "loss" in metric and all((curve.extremes[1] > 1e-30).all() for curve in curves)
-
-    def _set_window(self, value: Any) -> None:
-        """Set the zoom range. With its right handle at the end, the range grows with the run."""
-        self._window = (value[0], None if value[1] >= self.zoom.max else value[1])
+    def _series(
+        self, keys: Any = None, charts: Any = None, has_times: bool = True
+    ) -> dict[Key, Series]:
+        found: dict[Key, Series] = {}
+        for key, (run, _, lines) in self._runs.items():
+            if keys is None or key in keys:
+                names = [line.metric for line in lines if charts is None or line.chart in charts]
+                found |= {(key, name): run.series[name] for name in names}
+                if has_times:
+                    found[key, TIME] = run.history.times
+        return found

@@ -1,6 +1,5 @@
 """The widget that starts, shows and steers a run."""
 
-import asyncio
 import os
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,19 +7,25 @@ from typing import Any
 
 from IPython.display import display
 
-from livefit.errors import OptionError
+from livefit.errors import OptionError, RunError
 from livefit.watching.actions import Editable
+from livefit.watching.awaiting import wait_until
 from livefit.watching.handle import RunHandle
+from livefit.widgets import compat, kernel
+from livefit.widgets.card import Card, Message, Part
 from livefit.widgets.clicks import ClickHandler
-from livefit.widgets.kernel import hears_clicks_during_await
-from livefit.widgets.live import LiveWidget, Still
-from livefit.widgets.run_view import RunView
+from livefit.widgets.live import LiveWidget
+from livefit.widgets.run_view import Planned, RunView
+from livefit.widgets.still import Still
 
-_DURING_FIT = "The buttons are inactive during fit(). Interrupt the kernel to stop the run."
-_DURING_AWAIT = (
-    "The buttons are inactive during await, which needs ipykernel 7.4 or newer. "
-    "Interrupt the kernel to use them: that ends only the waiting."
+_UNHEARD = "This kernel hears no clicks while a cell runs."
+_DURING_FIT = f"{_UNHEARD} Interrupt it to stop the run."
+_DURING_AWAIT = f"{_UNHEARD} Interrupt it to use the buttons: that ends only the waiting."
+_CANNOT_START = (
+    f"{_UNHEARD} Click Start first, and then run the cell that awaits the dashboard. "
+    "Or start without a click, with dashboard(..., autostart=True)."
 )
+_INTERRUPTED = "The dashboard and any run on it go on. Run this cell again to wait for the end."
 
 
 class Dashboard(LiveWidget):
@@ -36,6 +41,8 @@ class Dashboard(LiveWidget):
         planned: The learning rate, batch size and epochs to show before the start.
         devices: The names of the devices to show before the start.
         autostart: Whether to start at once, without a click.
+        earlier: Other runs to offer, oldest first.
+        on_new_run: A function that is given each run that is started or forked here.
 
     Example:
         >>> dashboard = trainer.dashboard(train, val)
@@ -51,16 +58,18 @@ class Dashboard(LiveWidget):
         planned: Editable | None = None,
         devices: Sequence[str] = (),
         autostart: bool = False,
+        earlier: Sequence[RunHandle] = (),
+        on_new_run: Callable[[Any], object] = lambda run: None,
     ) -> None:
         super().__init__()
-        self._title, self._planned, self._devices = title, planned or Editable(), devices
-        self._clicks = ClickHandler(start, self._refresh)
-        self._hint = ""
-        if run:
-            self._clicks.follow(run)
+        self._title = title
+        self._clicks = clicks = ClickHandler(start, self._wake, on_new_run)
+        self._view = RunView(clicks, Planned(title, planned or Editable(), devices))
+        clicks.family += earlier
+        clicks.follow(run)
         # The variable is for notebooks that run with nobody there to click.
         if start and (autostart or os.environ.get("LIVEFIT_AUTOSTART") == "1"):
-            self._clicks.follow(start())
+            clicks.follow_new(start())
 
     @property
     def run(self) -> Any:
@@ -69,45 +78,71 @@ class Dashboard(LiveWidget):
 
     def __await__(self) -> Generator[Any, None, Any]:
         clicks = self._clicks
-        with self._inactive("" if hears_clicks_during_await() else _DURING_AWAIT):
-            while clicks.busy or not (self.run and self.run.state.has_ended):
-                error = clicks.error
-                if error and not self.run and not isinstance(error, OptionError):
-                    raise error  # an OptionError is a mistyped field, which the user can correct
-                yield from asyncio.sleep(0.3).__await__()
+        if self._card is None and not self.run and kernel.in_notebook():
+            display(self)
+        if not (self.run or clicks.busy or _hears_clicks()):
+            raise RunError(_CANNOT_START)
+
+        def has_run() -> bool:
+            error = clicks.error
+            if error and not self.run and not isinstance(error, OptionError):
+                raise error  # an OptionError is a mistyped field, which the user can correct
+            return bool(self.run)
+
+        with self._during_a_cell(_DURING_AWAIT):
+            with self._asking_for_start():
+                yield from wait_until(has_run, _INTERRUPTED)
+            yield from wait_until(
+                lambda: has_run() and self.run.state.has_ended and not clicks.busy, _INTERRUPTED
+            )
         return self.run.wait()
 
     def __repr__(self) -> str:
         return f"<Dashboard of {self.run.path.name if self.run else self._title}>"
 
-    def _show_while(self, blocking: Callable[[], object]) -> None:
-        """Display the dashboard during a call that keeps the kernel from receiving clicks."""
-        with self._inactive(_DURING_FIT):
-            display(self)
-            blocking()
+    def _show_while(self, blocking: Callable[[Callable[[], None]], object]) -> None:
+        """Display the dashboard during a call, which is given a function to call as it polls."""
+        display(self)
+        with self._during_a_cell(_DURING_FIT):
+            blocking(compat.read_messages)
 
     @contextmanager
-    def _inactive(self, hint: str) -> Iterator[None]:
-        self._hint = hint
+    def _during_a_cell(self, hint: str) -> Iterator[None]:
+        if not _hears_clicks():
+            self._view.hint, self._view.is_inactive = hint, True
+        self._view.is_awaited = True
         self._refresh()
         try:
             yield
         finally:
-            self._hint = ""
-            self._update_still()
+            self._view.hint, self._view.is_inactive, self._view.is_awaited = "", False, False
+            self._confirm_still()
 
-    def _build(self) -> list[Any]:
-        self._view = RunView(self._clicks, self._observe, self._click)
-        return self._view.widgets
+    @contextmanager
+    def _asking_for_start(self) -> Iterator[None]:
+        if self.run or not kernel.in_notebook():
+            yield
+            return
+        text = f"Waiting for a click on Start, in the dashboard of {self._title}."
+        line = display({"text/plain": text}, raw=True, display_id=True)
+        try:
+            yield
+        finally:
+            line.update({"text/plain": ""}, raw=True)
+
+    def _build(self, card: Card) -> None:
+        self._view.attach(Part(card, "run"))
 
     def _draw(self) -> None:
-        self._ending = self._view.draw(self._title, self._planned, self._devices, self._hint)
+        self._ending = self._view.draw()
+        self._phase = self._view.part.state["folder"], self._view.part.state["doing"]
 
-    def _still(self) -> Still | None:
+    def _hear(self, message: Message) -> None:
+        self._view.hear(message)
+
+    def _still(self) -> Still:
         return self._view.still()
 
-    def _click(self, action: str) -> None:
-        with self._lock:
-            if action in self._view.valid:
-                self._clicks.click(action, self._view.fields)
-                self._refresh()
+
+def _hears_clicks() -> bool:
+    return compat.hears_during_a_cell() or not (kernel.in_notebook() or kernel.in_marimo())

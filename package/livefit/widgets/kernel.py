@@ -1,6 +1,9 @@
 """What the surrounding Jupyter kernel can do, if there is one."""
 
 import sys
+import threading
+from collections.abc import Callable
+from contextvars import copy_context
 from typing import Any, NamedTuple
 
 
@@ -18,14 +21,21 @@ def in_notebook() -> bool:
     return hasattr(shell(), "kernel")
 
 
-def hears_clicks_during_await() -> bool:
-    ipykernel = sys.modules.get("ipykernel")
-    return ipykernel is None or ipykernel.version_info >= (7, 4)
+def in_marimo() -> bool:
+    marimo = sys.modules.get("marimo")
+    return bool(marimo and marimo.running_in_notebook())
 
 
 def execution() -> Execution:
     message = getattr(shell(), "parent_header", {})
-    return Execution(message.get("metadata", {}).get("cellId"), message.get("msg_id"))
+    given = message.get("metadata", {})
+    cell = given.get("cellId") or given.get("colab", {}).get("cell_id")
+    return Execution(cell, message.get("msg_id"))
+
+
+def in_background(name: str, function: Callable[..., object], *arguments: object) -> None:
+    """The thread gets the cell's context, so that its messages count as that cell's."""
+    threading.Thread(None, copy_context().run, name, (function, *arguments), daemon=True).start()
 
 
 def shell() -> Any:

@@ -1,41 +1,31 @@
 """What the dashboard, the comparison and the browser share: display and refresh in a notebook.
 
-Each is displayed as two outputs. The first is the widget. The second is a still picture, which
-the widget hides, so that it shows wherever the widget cannot.
+Each is displayed as two outputs. The first is the widget. The second is a still, which the widget
+hides, so that it shows wherever the widget cannot.
 """
 
+import secrets
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count
-from typing import TYPE_CHECKING, Any, NamedTuple
+from importlib import import_module
+from queue import Empty, SimpleQueue
+from typing import Any
 
 import numpy as np
 from IPython.display import display
-from ipywidgets import Layout
 
-from livefit.widgets import kernel, markup
-from livefit.widgets.compat import acknowledge_changes
-from livefit.widgets.parts import box, close_all, html
+from livefit.widgets import kernel
+from livefit.widgets.card import Card, Message, Part
+from livefit.widgets.still import Still
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-_REFRESH_SECONDS = 0.25
-_ENDED_REFRESH_TICKS = 4
+_LIVE_SECONDS, _ENDED_SECONDS, _BEAT_SECONDS = 0.25, 1.0, 2.0
+_STILL_SECONDS = (20, 300)
 _MAX_ENDED_WIDGETS = 6
-_CLOSED = "Display it again to use its controls."
-_lock = threading.RLock()
 _open: list["LiveWidget"] = []
-_refresher: threading.Thread | None = None
-
-
-class Still(NamedTuple):
-    figure: "Figure"
-    summary: str
 
 
 @dataclass
@@ -43,110 +33,179 @@ class _Display:
     execution: kernel.Execution
     widget: Any
     still: Any
-    ending: Hashable = None
 
 
 class LiveWidget(ABC):
-    """A display that builds its widgets on demand, and closes them when they are likely unused."""
+    """A display that builds its widget on demand, and closes it when it is likely unused."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._root: Any = None
+        self._card: Card | None = None
+        self._key = secrets.token_hex(4)
         self._displays: list[_Display] = []
-        self._drawing = False
+        self._inbox: SimpleQueue[Message | None] = SimpleQueue()
         self._ending: Hashable = None
         """None while more updates are expected, and then a value that identifies the end state.
 
         It is empty before a start.
         """
+        self._phase: Hashable = None
+        """A change of it, such as a pause, is worth a new still at once."""
+        self._pictured: Hashable = object()
+        self._pictured_at = self._phase_began = 0.0
+        self._unconfirmed: dict[str, Any] | None = None
+        self._awaited_still: object = None
+        """A token for the still that is being drawn."""
 
     @abstractmethod
-    def _build(self) -> list[Any]:
-        """Create the widgets, from top to bottom."""
+    def _build(self, card: Card) -> None:
+        """Make new parts, so that the next `_draw` sends everything."""
 
     @abstractmethod
     def _draw(self) -> None:
-        """Bring the widgets and `_ending` up to date. It must never print."""
+        """Bring the parts and `_ending` up to date. It must never print."""
 
     @abstractmethod
-    def _still(self) -> Still | None: ...
+    def _hear(self, message: Message) -> None: ...
+
+    @abstractmethod
+    def _still(self) -> Still: ...
 
     @property
     def widget(self) -> Any:
         """The underlying ipywidget, to place in a layout of your own."""
         with self._lock:
-            if self._root is None:
-                self._trouble = html("message")
-                self._root = box("card", html("style", markup.STYLE), self._trouble, *self._build())
-                self._root.add_class("livefit").layout = Layout()
+            if self._card and self._card.is_closed:
+                self._close()
+            if self._card is None:
+                self._inbox = SimpleQueue()
+                self._card = card = Card(self._inbox.put)
+                self._frame = Part(card, "card")
+                self._build(card)
                 self._refresh()
-                _start_refreshing(self)
-            return self._root
+                _open.append(self)
+                kernel.in_background("livefit-refresh", self._follow, card, self._inbox)
+            return self._card
 
-    def _observe(self, control: Any, handler: Callable[[Any], object] | None = None) -> None:
-        """Redraw when the user changes `control`, after giving `handler` the new value."""
-
-        def changed(change: Any) -> None:
+    def _follow(self, card: Card, inbox: "SimpleQueue[Message | None]") -> None:
+        """Poll ended runs too, less often, since anyone may resume them."""
+        beat, cost = 0.0, 0.0
+        while True:
+            messages = []
+            with suppress(Empty):
+                gap = _ENDED_SECONDS if self._ending is not None else max(_LIVE_SECONDS, 5 * cost)
+                messages.append(inbox.get(timeout=min(gap, _ENDED_SECONDS)))
+                while True:
+                    messages.append(inbox.get_nowait())
             with self._lock:
-                if handler and not self._drawing:
-                    handler(change.new)
-                self._refresh()
+                if card is not self._card:
+                    return
+                if card.is_closed:
+                    self._close()
+                    return
+                began = time.monotonic()
+                self._refresh(*filter(None, messages))
+                cost = time.monotonic() - began
+                if self._ending is None and began > beat + _BEAT_SECONDS:
+                    beat = began
+                    card.post({})
+                if token := self._order_still():  # it takes a second, which the curves must not
+                    kernel.in_background("livefit-still", self._renew_still, token)
 
-        control.observe(changed, "value")
-        acknowledge_changes(control)
+    def _wake(self) -> None:
+        self._inbox.put(None)
 
-    def _refresh(self) -> None:
-        with self._lock:
-            if self._root is None or self._drawing:  # drawing sets traits that are observed
+    def _refresh(self, *messages: Message) -> None:
+        with self._lock, np.errstate(all="ignore"):  # a warning would land under any cell
+            if self._card is None:
                 return
-            self._drawing = True
+            trouble = ""
             try:
-                with np.errstate(all="ignore"):  # a warning would land under any cell
-                    self._draw()
-                self._trouble.value = ""
+                for message in messages:
+                    if message["kind"] == "hello":
+                        self._frame.start_over()
+                        self._build(self._card)
+                    else:
+                        self._hear(message)
+                self._draw()
             except Exception as error:  # such as a deleted run directory
-                self._trouble.value = markup.failure(f"This cannot be shown: {error}", {})
-                self._ending = "trouble"
-            finally:
-                self._drawing = False
+                trouble, self._ending = f"This cannot be shown: {error}", "trouble"
+            self._frame.show({"key": self._key, "trouble": trouble, "isLive": self._ending is None})
 
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        return {**self.widget._repr_mimebundle_(**options), "text/plain": repr(self)}
+    def _display_(self) -> Any:
+        """marimo shows what this returns."""
+        return self.widget
+
+    def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        data, metadata = self.widget._repr_mimebundle_(**options)
+        return data | {"text/plain": repr(self)}, metadata
 
     def _ipython_display_(self) -> None:
         if not kernel.in_notebook():
             print(repr(self))
             return
-        self.widget.add_class("livefit-covers")
-        outputs = (self._repr_mimebundle_(), {"text/plain": ""})
-        handles = [display(output, raw=True, display_id=True) for output in outputs]
-        self._displays.append(_Display(kernel.execution(), *handles))
-        kernel.shell().events.register("post_run_cell", _update_stills)  # IPython ignores repeats
+        data, metadata = self._repr_mimebundle_()
+        with self._lock:
+            widget = display(
+                data | {"text/plain": ""}, metadata=metadata, raw=True, display_id=True
+            )
+            still = display(Still(repr(self)).as_output(self._key), raw=True, display_id=True)
+            self._displays.append(_Display(kernel.execution(), widget, still))
+            self._pictured = object()
+        kernel.shell().events.register("post_run_cell", _confirm_stills)  # IPython ignores repeats
         _close_old_widgets(self)
 
-    def _update_still(self) -> None:
-        with self._lock, suppress(Exception):  # it runs after other people's cells
-            self._refresh()
-            stale = [shown for shown in self._displays if self._ending not in (None, shown.ending)]
-            for shown in stale:
-                shown.ending = self._ending
-            if stale and (still := self._still()):
-                from livefit.plots.figures import small_png
+    def _order_still(self) -> object:
+        """Return a token if a still is due: at a change, or after a tenth of the phase's time."""
+        now, state = time.monotonic(), (self._phase, self._ending)
+        if state != self._pictured:
+            self._phase_began = now
+        elif self._ending is not None or now < self._pictured_at + np.clip(
+            (now - self._phase_began) / 10, *_STILL_SECONDS
+        ):
+            return None
+        if not self._displays or self._ending == "trouble":
+            return None
+        self._pictured, self._pictured_at, self._awaited_still = state, now, object()
+        return self._awaited_still
 
-                figure, summary = still
-                output = {"image/png": small_png(figure), "text/plain": summary}
-                for shown in stale:
-                    shown.still.update(output, raw=True, metadata={"image/png": {"alt": summary}})
+    def _renew_still(self, token: object) -> None:
+        with suppress(Exception):  # it runs after other people's cells
+            import_module("livefit.plots.stills")  # slow, so not under the lock
+            with self._lock:
+                still = self._still()
+            output = still.as_output(self._key)
+            with self._lock:
+                if token is self._awaited_still:
+                    self._awaited_still, self._unconfirmed = None, output
+                    self._send_still()
+
+    def _send_still(self) -> None:
+        for shown in self._displays:
+            shown.still.update(self._unconfirmed, raw=True)
+
+    def _confirm_still(self) -> None:
+        """Send it from the cell too, since nbclient takes only the running cell's messages."""
+        with self._lock:
+            self._refresh()
+            if token := self._order_still() or self._awaited_still:
+                self._renew_still(token)
+            if self._unconfirmed:
+                self._send_still()
+                self._unconfirmed = None
 
     def _close(self) -> None:
-        self._update_still()
         with self._lock:
+            if self._card is None:
+                return
+            if self._displays:
+                self._confirm_still()
             for shown in self._displays:
-                shown.widget.update({"text/plain": f"{self!r} {_CLOSED}"}, raw=True)
-            close_all(self._root)
-            self._root, self._displays = None, []
-            with _lock:
-                _open.remove(self)
+                shown.widget.update({"text/plain": ""}, raw=True)
+            self._card.dispose()
+            self._card, self._displays = None, []
+            _open.remove(self)
+            self._wake()
 
 
 def _close_old_widgets(newest: LiveWidget) -> None:
@@ -161,24 +220,6 @@ def _close_old_widgets(newest: LiveWidget) -> None:
         live._close()
 
 
-def _update_stills(_result: object = None) -> None:
-    for live in list(_open):
-        live._update_still()
-
-
-def _start_refreshing(live: LiveWidget) -> None:
-    global _refresher
-    with _lock:
-        _open.append(live)
-        if _refresher is None:
-            _refresher = threading.Thread(target=_refresh_all, name="livefit-refresh", daemon=True)
-            _refresher.start()
-
-
-def _refresh_all() -> None:
-    """Refresh all open widgets. Poll ended runs too, less often, since anyone may resume them."""
-    for tick in count():
-        time.sleep(_REFRESH_SECONDS)
-        for live in list(_open):
-            if live._ending is None or tick % _ENDED_REFRESH_TICKS == 0:
-                live._refresh()
+def _confirm_stills(_result: object = None) -> None:
+    for live in [each for each in _open if each._displays]:
+        live._confirm_still()

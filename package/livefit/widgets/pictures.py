@@ -1,58 +1,65 @@
-"""The live picture of input, target, prediction and error, with a slider back through training."""
+"""The kernel's side of the live picture of input, target, prediction and error."""
 
 import time
-from collections.abc import Callable
+from typing import Any
 
-from ipywidgets import IntSlider
+from livefit.plots.colours import CLASSES, WRONG
+from livefit.plots.numbers import short
+from livefit.plots.panels import Panel, Scale, preview_panels
+from livefit.runs.previews import Previews
+from livefit.widgets.card import Part
 
-from livefit.plots.panels import Panel, preview_panels
-from livefit.runs.previews import LIMIT, Previews
-from livefit.widgets.parts import box, html, set_visible
-from livefit.widgets.strip import Strip
-
-_TITLES = {name: name.title() for name in ("input", "target", "prediction", "error")}
 _BYTES_PER_SECOND = 30_000
 
 
 class Pictures:
-    def __init__(self, hear: Callable[..., None]) -> None:
-        # Its range is fixed, since the browser would answer a new `max` with an old value.
-        self.slider = IntSlider(LIMIT, 0, LIMIT, readout=False, tooltip="Go back through training")
-        hear(self.slider, self._choose)
-        self.caption, self.strip = html("moment"), Strip(_TITLES)
-        tools = box("tools", html("subject", "Predictions"), self.slider, self.caption)
-        self.widget = box("pictures", tools, self.strip.widget)
-        self.clear()
-
-    def clear(self) -> None:
+    def __init__(self, part: Part, previews: Previews) -> None:
+        self._part, self._previews = part, previews
         self.panels: dict[str, Panel] = {}
         self.are_lines = False
-        self._steps: list[int] = []
+        self._sent: dict[str, bytes] = {}
         self._shown: int | None = None
         self._chosen: int | None = None
-        self._due, self.slider.value = 0.0, LIMIT
-        set_visible(self.widget, False)
+        self._due = 0.0
 
-    def show(self, previews: Previews, has_ended: bool) -> None:
-        if time.monotonic() < self._due and not has_ended:
-            return
-        if not (steps := previews.steps()):
-            self.clear()
-            return
-        wanted = steps[-1] if self._chosen is None else self._chosen
-        step = min(steps, key=lambda each: abs(each - wanted))
-        self._steps = steps
-        self._due = time.monotonic() + 0.4
-        if step != self._shown and (preview := previews.read(step)):
-            panels, self.are_lines = preview_panels(preview), preview["target"].ndim == 2
-            self._due += self.strip.show(panels, lines=self.are_lines) / _BYTES_PER_SECOND
-            self.panels = {_TITLES[name]: panel for name, panel in panels.items()}
-            self._shown, self.caption.value = step, f"step {step:,}"
-            set_visible(self.widget, True)
+    def choose(self, step: int | None) -> None:
+        """None follows the latest preview."""
+        self._chosen, self._due = step, 0
 
-    def _choose(self, place: int) -> None:
-        """Select a preview. At its right end, the slider follows the latest one."""
-        self._chosen = None
-        if place < LIMIT and self._steps:
-            self._chosen = self._steps[round(place / LIMIT * (len(self._steps) - 1))]
-        self._due = 0
+    def show(self, has_ended: bool) -> list[int]:
+        """Send the chosen preview if it is due, and return the steps of all."""
+        steps = self._previews.steps()
+        if steps and (has_ended or time.monotonic() >= self._due):
+            wanted = steps[-1] if self._chosen is None else self._chosen
+            step = min(steps, key=lambda each: abs(each - wanted))
+            if step != self._shown and (preview := self._previews.read(step)):
+                panels, self.are_lines = preview_panels(preview), preview["target"].ndim == 2
+                self._due = time.monotonic() + 0.4 + self._send(step, panels) / _BYTES_PER_SECOND
+                self.panels = {name.title(): panel for name, panel in panels.items()}
+                self._shown = step
+        return steps
+
+    def _send(self, step: int, panels: dict[str, Panel]) -> int:
+        """Return the number of bytes sent. An image that has not changed is sent as none."""
+        from livefit.widgets import painting  # slow to import, and not every run has pictures
+
+        described: list[dict[str, Any]] = []
+        images = []
+        for name, panel in panels.items():
+            image = painting.svg(name, panels) if self.are_lines else painting.png(panel)
+            images.append(b"" if image == self._sent.get(name) else image)
+            self._sent[name] = image
+            ramp, ends = painting.ramp(panel.scale[0]), _ends(panel.scale)
+            described.append({"name": name, "ramp": ramp, "ends": ends, "isNew": bool(images[-1])})
+        has_classes = panels["prediction"].scale[0] == CLASSES
+        kind = "lines" if self.are_lines else "classes" if has_classes else "images"
+        content = {"step": step, "kind": kind, "panels": described}
+        self._part.send("preview", content, list(filter(None, images)))
+        return sum(map(len, images))
+
+
+def _ends(scale: Scale) -> tuple[str, str]:
+    cmap, low, high = scale
+    digits = 2 if low <= 0 else 4
+    worded = {WRONG: ("right", "wrong"), CLASSES: ("class 0", f"{high:.0f}")}
+    return worded.get(cmap, (short(low, digits), short(high, digits)))

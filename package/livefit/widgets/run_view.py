@@ -1,151 +1,183 @@
-"""The dashboard's widgets, and what each shows."""
+"""The kernel's side of a run's card: its state, and what a click on it may do."""
 
 import time
-import traceback
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from ipywidgets import Dropdown
-
-from livefit.errors import LivefitError
-from livefit.plots.numbers import short
-from livefit.runs.state import State
+from livefit.plots.numbers import score, short
+from livefit.runs.state import Rank
 from livefit.watching import wording
 from livefit.watching.actions import Editable, editable_settings, valid_actions
-from livefit.watching.lines import lines_of_run
+from livefit.watching.charts import lines_of_run
 from livefit.watching.watched_run import WatchedRun
-from livefit.widgets import markup
-from livefit.widgets.clicks import ClickHandler
-from livefit.widgets.controls import Controls
-from livefit.widgets.curves import Curves
-from livefit.widgets.fields import Fields
-from livefit.widgets.live import Still
-from livefit.widgets.parts import box, html, set_visible
+from livefit.widgets.card import Message, Part
+from livefit.widgets.clicks import Click, ClickHandler
+from livefit.widgets.curves import Curves, Plotted
+from livefit.widgets.notices import footer, notices
 from livefit.widgets.pictures import Pictures
+from livefit.widgets.still import Still
 
 _BUSY = {"start": "starting", "stop": "stopping", "pause": "pausing", "resume": "resuming"}
-_UNANSWERED = (
-    "The run has not answered the stop: its step is long, or hangs. Force stop ends it now, and "
-    "loses what it has trained since its last checkpoint."
-)
+_SLOW_SECONDS = 0.9
+
+
+class Planned(NamedTuple):
+    """What the card shows before there is a run."""
+
+    title: str = ""
+    settings: Editable = Editable()
+    devices: Sequence[str] = ()
 
 
 class RunView:
-    def __init__(
-        self, clicks: ClickHandler, hear: Callable[..., None], click: Callable[[str], None]
-    ) -> None:
-        self._clicks = clicks
-        self._followed: WatchedRun | None = None
-        self._devices_due = 0.0
-        self.valid: set[str] = set()
-        self.controls, self.fields = Controls(click), Fields(hear, lambda: click("set_lr"))
-        self.curves, self.pictures = Curves(hear), Pictures(hear)
-        self.heading, self.progress = html("heading"), html("progress")
-        self.message, self.footer = html("message"), html("footer")
-        self.devices, self._rate = html("devices"), html("rate")
-        self.picker = Dropdown(tooltip="The run to show")
-        hear(self.picker, lambda run: setattr(clicks, "run", run))
+    def __init__(self, clicks: ClickHandler, planned: Planned) -> None:
+        self._clicks, self._planned = clicks, planned
+        self.followed: WatchedRun | None = None
+        self.hint, self.is_inactive, self.is_awaited = "", False, False
 
-        *main, set_rate, release_rate = self.controls.buttons.values()
-        set_visible(main[0], clicks.start)
-        rate, *sizes = self.fields.texts.values()
-        steered_rate = box("group", rate, set_rate, release_rate, self._rate)
-        self.widgets = [
-            box("top", self.heading, self.picker, box("buttons", *main)),
-            self.progress,
-            box("settings", steered_rate, box("group", *sizes), self.devices),
-            self.message,
-            box("panels", self.curves.widget, self.pictures.widget),
-            self.footer,
-        ]
+    def attach(self, part: Part) -> None:
+        self.part, self._curves, self._slow_due = part, Curves(part), 0.0
+        self.pictures = self.followed and Pictures(part, self.followed.directory.previews)
 
-    def draw(self, title: str, planned: Editable, devices: Sequence[str], hint: str) -> Hashable:
+    def draw(self) -> Hashable:
         """Redraw, and return a value that identifies the end state, or None if more is to come."""
-        busy = self._clicks.busy
+        clicks = self._clicks
+        busy, answered = clicks.busy, clicks.answered  # read first, so that the run is no older
         run = self._follow()
-        state = _BUSY.get(busy or "", run.doing if run else "ready")
-        self.heading.value = markup.heading(run.run.path.name if run else title, state)
-        facts = [*wording.progress_facts(run), *wording.score_facts(run)]
-        self.progress.value = markup.progress(state, run.status.fraction if run else 0, facts)
-        self._draw_controls(run, planned, inactive=bool(hint))
-        self._draw_messages(run, hint)
+        state = {
+            "folder": str(run.run.path) if run else "",
+            "name": run.run.path.name if run else self._planned.title,
+            "doing": _BUSY.get(busy or "", str(run.doing) if run else "ready"),
+            "fraction": round(run.status.fraction or 0, 3) if run else 0,
+            "facts": [*wording.progress_facts(run), *wording.score_facts(run)],
+            "family": [(str(each.path), each.path.name) for each in clicks.family],
+            "notices": notices(run, clicks, self.hint),
+            "footer": footer(run, clicks),
+            "reopening": self._reopening(),
+            "busy": busy,
+            "answered": answered,
+            "isAwaited": self.is_awaited and not (run or busy),
+            **self._controls(run),
+        }
         if run is None:
-            self.devices.value = markup.planned_devices(devices)
-            self.curves.show([], dict, None, has_ended=False)
-            return None if busy or hint else ()
-
-        has_ended = run.ending is not None
-        lines = lines_of_run(run, self.curves.offer(list(run.sources)))
-        legend = (markup.swatch(line.colour, line.label) for line in lines)
-        self.curves.legend.value = "".join(legend)
-        self.curves.show(lines, run.marks, (run, run.version), has_ended)
-        self.pictures.show(run.directory.previews, has_ended)
-        if has_ended or time.monotonic() > self._devices_due:
-            self._devices_due = time.monotonic() + 0.9
-            self.devices.value = markup.devices(run.run.ranks, run.facts.precision)
-            word, rate = ("held at", run.held_rate) if has_ended else ("now", run.latest("lr"))
-            self._rate.value = "" if rate is None else f"{word} {short(rate, 2)}"
+            self.part.show(state | {"devices": [{"name": name} for name in self._planned.devices]})
+            return None if busy else ()
+        if run.ending or time.monotonic() > self._slow_due:
+            self._slow_due, self._slow = time.monotonic() + _SLOW_SECONDS, _slow_state(run)
+        plotted = {"0": Plotted(run, run.run.path.name, lines_of_run(run))}
+        previews = self.pictures and self.pictures.show(run.ending is not None)
+        self.part.show(state | self._slow | self._curves.describe(plotted) | {"previews": previews})
+        self._curves.send_bins()
         return None if busy else run.ending
 
-    def still(self) -> Still | None:
-        from livefit.plots.stills import plot_curves  # slow to import, so after the widget is up
+    def hear(self, message: Message) -> None:
+        if message["kind"] == "click":
+            self._click(message["folder"], Click(**message["click"]))
+        elif message["kind"] == "preview" and self.pictures:
+            self.pictures.choose(message["step"])
+        else:
+            self._curves.hear(message)
 
-        if self._followed is None:
-            return None
-        summary, curves, pictures = wording.summary(self._followed), self.curves, self.pictures
-        drawn = curves.metric.value, curves.curves, curves.frame, pictures.panels
-        return Still(plot_curves(summary, *drawn, lines=pictures.are_lines), summary)
+    def still(self) -> Still:
+        if (run := self.followed) is None:
+            return Still(f"{self._planned.title}: not started")
+        run.refresh(whole=True)
+        summary = wording.summary(run)
+        if not run.ending:
+            summary += f"\nThis is how it stood at {time.strftime('%H:%M on %Y-%m-%d')}."
+        if not (run.series and (plots := self._curves.plots())):
+            return Still(summary, None, self._reopening())
+        from livefit.plots.stills import plot_run
+
+        panels, lines = (
+            (self.pictures.panels, self.pictures.are_lines) if self.pictures else ({}, False)
+        )
+        return Still(summary, plot_run(plots, run.marks(), panels, lines=lines), self._reopening())
+
+    def _click(self, folder: str, click: Click) -> None:
+        clicks, run = self._clicks, self._follow()
+        is_meant = folder == (str(run.run.path) if run else "")  # not for a run that has gone
+        # Only a rate waits its turn. Any other click was made before the last one showed.
+        is_free = not clicks.busy or click.action == "set_lr"
+        if not (is_meant and is_free and click.action in self._valid(run, click.edited)):
+            clicks.answered = click.id, False
+        elif click.action in ("show", "new"):
+            clicks.follow(clicks.beside(Path(click.target)) if click.action == "show" else None)
+            clicks.answered = click.id, True
+        else:
+            clicks.click(click)
 
     def _follow(self) -> WatchedRun | None:
-        run, family = self._clicks.run, self._clicks.family
-        if run and (self._followed is None or self._followed.run != run):
-            self._followed, self._devices_due = WatchedRun(run), 0
-            self.fields.discard_edits()
-            self.curves.zoom_out()
-            self.pictures.clear()
-            self.picker.options = [(each.path.name, each) for each in dict.fromkeys([*family, run])]
-            self.picker.value = run
-        set_visible(self.picker, len(family) > 1)
-        if self._followed:
-            self._followed.refresh()
-        return self._followed
+        if (run := self._clicks.run) != (self.followed and self.followed.run):
+            self.followed = run and WatchedRun(run)
+            self.part.start_over()
+            self.attach(self.part)
+        if self.followed:
+            self.followed.refresh()
+        return self.followed
 
-    def _draw_controls(self, run: WatchedRun | None, planned: Editable, *, inactive: bool) -> None:
-        busy, is_live = self._clicks.busy, run is not None and not run.status.state.has_ended
-        values = editable_settings(run) if run else planned
-        editable = dict.fromkeys(self.fields.texts, not (inactive or is_live))
-        editable["batch_size"] &= not values.is_batch_size_fixed
-        self.fields.show(values._asdict(), {**editable, "learning_rate": not inactive})
-        self.valid = set() if inactive or busy else valid_actions(run, self.fields.edited)
-        if not self._clicks.start:
-            self.valid.discard("start")
-        self.controls.show(self.valid, busy, is_rate_typed="learning_rate" in self.fields.edited)
+    def _valid(self, run: WatchedRun | None, edited: Any = ()) -> set[str]:
+        if self.is_inactive:
+            return set()
+        valid = valid_actions(run, edited) | {"show"}
+        if run and run.folder_ahead():
+            valid.add("stop_ahead")
+        if not self._clicks.start or self._is_foreign(run):
+            valid.discard("start")
+        return valid | ({"new"} if self._clicks.start and self._is_foreign(run) else set())
 
-    def _draw_messages(self, run: WatchedRun | None, hint: str) -> None:
-        message, footer = markup.note(hint), markup.footer(self._clicks.receipt)
-        if error := self._clicks.error:
-            lines = [] if isinstance(error, LivefitError) else traceback.format_exception(error)
-            cause = str(error) or type(error).__name__
-            message += markup.failure(cause, {"Traceback": "".join(lines)})
-        if run is not None:
-            status = run.status
-            if status.state in (State.FAILED, State.LOST):
-                details = {"Traceback": status.traceback, **run.log_tails()}
-                message += markup.failure(status.cause, details)
-            else:
-                message += markup.note(status.cause)
-            message += markup.note(_UNANSWERED if status.stop_unanswered else "")
-            message += markup.remarks(run.run.remarks)
-            if not self._clicks.receipt:
-                footer = _footer(run)
-        self.message.value, self.footer.value = message, footer
+    def _is_foreign(self, run: WatchedRun | None) -> bool:
+        """Whether the fields may show other settings than those that Start would begin with."""
+        return run is not None and run.run not in self._clicks.own
+
+    def _controls(self, run: WatchedRun | None) -> dict[str, Any]:
+        starter = self._clicks.start and ("new" if self._is_foreign(run) else "start")
+        values = self._planned.settings
+        if run:
+            values = editable_settings(run, offers_start=starter == "start")
+        is_live = run is not None and not run.status.state.has_ended
+        texts, valid = values.texts(), self._valid(run)
+        locked = {"batch_size": is_live or values.is_batch_size_fixed, "max_epochs": is_live}
+        editable = [name for name in texts if not (self.is_inactive or locked.get(name))]
+        return {
+            "fields": texts,
+            "editable": editable,
+            "valid": sorted(valid),
+            "validIfEdited": {name: sorted(self._valid(run, [name]) - valid) for name in editable},
+            "starter": starter,
+            "isHeld": bool(run and run.held_rate is not None),
+        }
+
+    def _reopening(self) -> str:
+        run = self.followed
+        return f"import livefit as lf; lf.open_run({str(run.run.path)!r})" if run else ""
 
 
-def _footer(run: WatchedRun) -> str:
-    if run.history.is_behind:
-        return markup.footer("Reading the history…")
-    if run.status.state in (State.QUEUED, State.STARTING):
-        return markup.footer(f"{wording.progress_text(run.status).capitalize()}…")
-    if hint := wording.data_hint(run):
-        return markup.footer(hint, is_warning=True)
-    path = run.run.path
-    return markup.footer(f"{path.parent.name}/{path.name}")
+def _slow_state(run: WatchedRun) -> dict[str, Any]:
+    word, rate = ("held at", run.held_rate) if run.ending else ("now", run.latest("lr"))
+    ranks, precision = run.run.ranks, run.facts.precision
+    devices = [_device(number, ranks) for number in range(len(ranks))]
+    if precision:
+        devices.append({"detail": wording.in_bits(precision), "about": "The precision of training"})
+    checkpoints, best = run.directory.checkpoints, run.best
+    names = checkpoints.scores().asked
+    if best:
+        names = names | {best.step: [*names.get(best.step, []), f"best, {score(best.value)}"]}
+    return {
+        "devices": devices,
+        "rate": "" if rate is None else f"{word} {short(rate, 2)}",
+        "checkpoints": [(n, ", ".join(names.get(n, []))) for n in checkpoints.whole_steps()],
+        "best": best and best.step,
+    }
+
+
+def _device(number: int, ranks: Sequence[Rank]) -> dict[str, Any]:
+    rank, is_spread = ranks[number], len({each.host for each in ranks}) > 1
+    card = rank.device_name * (len(ranks) == 1 and rank.device != "cpu")
+    return {
+        "name": " ".join(filter(None, [rank.host * is_spread, rank.device, card])),
+        "about": f"Rank {number}: {rank.device_name or rank.device} on {rank.host}, pid {rank.pid}",
+        "load": None if rank.load is None else round(rank.load, 2),
+        "detail": wording.memory_text(rank),
+    }

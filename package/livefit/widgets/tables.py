@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from livefit.widgets.markup import state_colour
+_GREEN, _BLUE, _AMBER, _RED, _GREY = "#15803d", "#2563eb", "#b45309", "#dc2626", "#6b7280"
+_COLOURS = {"running": _BLUE, "finished": _GREEN, "paused": _AMBER, "failed": _RED, "lost": _RED}
 
 
 class Markup(str):
@@ -23,9 +24,5 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     )
 
 
-def dotted(colour: str, text: str) -> Markup:
-    return Markup(f"<span style='color:{colour}'>●</span>&nbsp;{escape(text)}")
-
-
 def state_cell(state: str) -> Markup:
-    return dotted(state_colour(state), state)
+    return Markup(f"<span style='color:{_COLOURS.get(state, _GREY)}'>●</span>&nbsp;{escape(state)}")

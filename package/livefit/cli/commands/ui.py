@@ -1,0 +1,58 @@
+"""`livefit ui`."""
+
+import json
+import os
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+import typer
+
+from livefit.errors import MissingFileError, OptionError
+
+_CELL = """
+from livefit.training.comparing import follow_folder
+follow_folder({root!r}).widget.add_class("livefit-page")
+"""
+
+
+def ui(
+    root: Annotated[Path, typer.Argument(help="The folder of runs.")] = Path("runs"),
+    port: Annotated[int, typer.Option(help="The port, or the first to try if it is taken.")] = 8866,
+    browser: Annotated[bool, typer.Option(help="Open the page in a web browser.")] = True,
+    dark: Annotated[bool, typer.Option("--dark", help="Use the dark theme.")] = False,
+) -> None:
+    """List, compare and steer the runs in a folder from a web page, with no notebook."""
+    root = root.expanduser().resolve()
+    if not root.is_dir():
+        raise MissingFileError(f"There is no folder {root}. Name the one that holds the runs.")
+    if (root / "run.json").exists():
+        raise OptionError(f"{root} is one run. Name the folder that holds it, {root.parent}.")
+    if not (find_spec("voila") and find_spec("ipykernel")):
+        raise OptionError("`livefit ui` needs Voilà. Install it with: pip install 'livefit[ui]'")
+    from voila.app import Voila
+
+    with TemporaryDirectory(prefix="livefit-ui-") as folder:
+        options = ["--token", "--Voila.ip=127.0.0.1", f"--port={port}"]
+        options += ["--no-browser"] * (not browser) + ["--theme=dark"] * dark
+        Voila.launch_instance([str(_write_page(Path(folder), root)), *options])
+
+
+def _write_page(folder: Path, root: Path) -> Path:
+    """Write the notebook that Voilà serves, and a kernel for it that is this very Python."""
+    from nbformat import v4, write
+
+    command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+    kernel = {"display_name": "livefit", "language": "python"}
+    (folder / "kernels" / "livefit").mkdir(parents=True)
+    (folder / "kernels" / "livefit" / "kernel.json").write_text(
+        json.dumps(kernel | {"argv": command})
+    )
+    paths = filter(None, [str(folder), os.environ.get("JUPYTER_PATH")])
+    os.environ["JUPYTER_PATH"] = os.pathsep.join(paths)
+    metadata = {"kernelspec": kernel | {"name": "livefit"}, "title": f"livefit: {root.name}"}
+    cells = [v4.new_code_cell(_CELL.format(root=str(root)))]
+    write(v4.new_notebook(cells=cells, metadata=metadata), page := folder / "livefit.ipynb")
+    return page

@@ -1,0 +1,74 @@
+"""Which charts show a run's metrics, and which lines are on each."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from livefit.plots import colours
+from livefit.runs import metric_names as metrics
+from livefit.watching.watched_run import PHASES, WatchedRun
+
+_STEP_TIME = "time_per_step"
+_TIMINGS = {_STEP_TIME: "seconds per step"} | {
+    n: f"seconds: {n.removeprefix('time_')}" for n in PHASES
+}
+_SAME_AS_TRAIN_LOSS = ("loss", "loss_step", "train_loss_step")
+
+
+class Line(NamedTuple):
+    chart: str
+    metric: str
+    label: str
+    colour: str
+    is_noisy: bool
+    """Whether to draw the line smoothed, over a faint copy that keeps its spikes."""
+    is_dashed: bool = False
+
+
+class Chart(NamedTuple):
+    name: str
+    title: str
+    prefers_log: bool
+
+
+def charts_of(lines: Iterable[Line]) -> list[Chart]:
+    """Return the charts with the loss first, and livefit's own timings last."""
+    names = dict.fromkeys(line.chart for line in lines)
+    ordered = sorted(names, key=lambda n: (n != "loss", metrics.is_bookkeeping(n), n in _TIMINGS))
+    return [
+        Chart(name, _TIMINGS.get(name, metrics.title(name)), "loss" in name) for name in ordered
+    ]
+
+
+def lines_of_run(run: WatchedRun) -> list[Line]:
+    """Return the lines of a run that is shown alone, where colours tell its metrics apart."""
+    charts: dict[str, list[str]] = {}
+    for name in _drawn(run):
+        charts.setdefault(_STEP_TIME if name in PHASES else metrics.family(name), []).append(name)
+    lines = []
+    for chart, names in charts.items():
+        taken: set[int] = set()
+        for name in names:
+            usual = int(metrics.is_validation(name))
+            number = max(taken | {1}) + 1 if usual in taken else usual
+            taken.add(number)
+            label = name.removeprefix("time_") if chart == _STEP_TIME else name
+            lines.append(Line(chart, name, label, colours.nth_colour(number), _is_noisy(name)))
+    return lines
+
+
+def lines_in_comparison(run: WatchedRun, colour: str) -> list[Line]:
+    return [
+        Line(metrics.family(name), name, name, colour, _is_noisy(name), metrics.is_validation(name))
+        for name in _drawn(run)
+    ]
+
+
+def _drawn(run: WatchedRun) -> list[str]:
+    left_out = ("epoch", *(_SAME_AS_TRAIN_LOSS if "train_loss" in run.series else ()))
+    names = [name for name in run.series if name not in left_out]
+    return sorted(names, key=lambda name: (metrics.is_validation(name), name.endswith("_step")))
+
+
+def _is_noisy(name: str) -> bool:
+    is_rate = name.partition("_")[0].partition("-")[0] == "lr"
+    return not (metrics.is_validation(name) or is_rate or name.endswith("_epoch"))

@@ -1,0 +1,94 @@
+// The card: it shows whichever view the kernel has sent, and says when the kernel is silent.
+
+import { box, element, oncePerFrame, setText, whenChanged } from "./dom.js";
+import { Link } from "./link.js";
+import { RunCard } from "./run.js";
+import { RunTable } from "./runs.js";
+import { SurveyBrowser } from "./survey.js";
+
+const VIEWS = { runs: RunTable, run: RunCard, slices: SurveyBrowser };
+const SILENT_MS = 10_000;
+const UNANSWERED_MS = 3000;
+
+function silence(link) {
+  const since = (time) => performance.now() - time;
+  if (link.parts.card?.state.isLive && since(link.heardAt) > SILENT_MS) {
+    const seconds = Math.round(since(link.heardAt) / 1000);
+    return `The kernel has sent nothing for ${seconds} s, so this view may be out of date.`;
+  }
+  const isUnanswered = link.askedAt !== null && since(link.askedAt) > UNANSWERED_MS;
+  return isUnanswered ? "The kernel has not answered yet. It will once it is free." : "";
+}
+
+function chosenView({ runs, run, slices }) {
+  const parts = [(!runs || runs.state.isOpened) && run, runs, slices];
+  return parts.find((part) => part?.isReady);
+}
+
+function mount(link, el) {
+  const [trouble, silent, hiding] = [
+    box("notice failure"),
+    box("notice note silent"),
+    element("style"),
+  ];
+  const reopening = element("code");
+  const advice = "This view has lost its kernel. Runs go on without one. Run this cell again, or ";
+  const lost = box("notice note lost", advice, reopening);
+  const card = box("card", hiding, lost, silent, trouble);
+  card.classList.add("livefit", "tex2jax_ignore", "mathjax_ignore");
+  card.dataset.lmSuppressShortcuts = "true"; // or JupyterLab would take keys such as 0 and d
+  Object.assign(el.style, { flex: "1 1 auto", minWidth: 0 }); // to fill a user's HBox
+  const views = {};
+  let current;
+
+  const update = oncePerFrame(() => {
+    const { state } = link.parts.card ?? {};
+    if (!state) return;
+    if (card.parentNode !== el) el.append(card);
+    setText(
+      hiding,
+      `.livefit-still-${state.key}, .jp-OutputArea-child:has(.livefit-still-${state.key}) { display: none }`,
+    );
+    card.classList.toggle("livefit-cut-off", link.isLost);
+    setText(trouble, state.trouble);
+    setText(silent, silence(link));
+    const part = chosenView(link.parts);
+    if (!part) return;
+    views[part.name] ??= new VIEWS[part.name]();
+    const [view, hadFocus] = [views[part.name], card.matches(":focus-within")];
+    const isSwitch = view !== current;
+    if (isSwitch) {
+      if (current) current.node.hidden = true;
+      if (!view.node.isConnected) card.append(view.node);
+      view.node.hidden = false;
+      current = view;
+    }
+    view.show(part, state.isLive);
+    if (isSwitch && hadFocus) (view.back ?? view.opener)?.focus();
+    setText(reopening, part.state.reopening || "run the cells above it.");
+  });
+
+  link.listeners.add(update);
+  // No event tells of a change of theme, and a canvas does not follow one by itself.
+  const followTheme = whenChanged(() => (current?.charts ?? current)?.repaint());
+  const timer = setInterval(() => {
+    setText(silent, silence(link));
+    followTheme(getComputedStyle(card).color);
+  }, 500);
+  update();
+  return () => {
+    clearInterval(timer);
+    link.listeners.delete(update);
+    for (const view of Object.values(views)) view.dispose();
+  };
+}
+
+export default () => {
+  let link;
+  return {
+    initialize({ model }) {
+      link = new Link(model);
+    },
+    render: ({ el }) => mount(link, el),
+  };
+};

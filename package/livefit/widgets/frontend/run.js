@@ -1,0 +1,119 @@
+// The card of one run.
+
+import { Charts } from "./charts.js";
+import { Controls } from "./controls.js";
+import { arrange, box, button, element, morph, setText, span, whenChanged } from "./dom.js";
+import { Previews } from "./previews.js";
+
+export function showState(pill, doing) {
+  setText(pill, doing);
+  pill.dataset.state = doing;
+}
+
+function factTile([label, value, remark]) {
+  const parts = [element("small", "", { title: label }, label), element("b", "", {}, value)];
+  return box("", ...parts, span("muted", ` ${remark}`));
+}
+
+function deviceChip({ name, about = "", load = null, detail }) {
+  const percent = `${Math.round(100 * load)}%`;
+  const meter = element("i", "meter", {}, element("i"));
+  meter.firstChild.style.width = percent;
+  const usage = load === null ? [] : [meter, span("load muted", percent)];
+  const parts = [name && element("b", "", {}, name), ...usage, detail && span("muted", detail)];
+  return element("div", "", { title: about }, ...parts);
+}
+
+export class RunCard {
+  constructor() {
+    this.controls = new Controls();
+    this.charts = new Charts({ onFork: (step) => this.controls.click("fork", step) });
+    this.previews = new Previews();
+    this.charts.stage.insertBefore(this.previews.node, this.charts.grid);
+    this.back = button("back", "← All runs", "", () =>
+      this.part.link.parts.runs.send("open", { key: null }),
+    );
+    this.pill = element("span", "state", { role: "status" });
+    this.name = element("b", "name");
+    this.picker = element("select", "", { ariaLabel: "The run to show" });
+    this.picker.onchange = () => this.controls.click("show", this.picker.value);
+    this.bar = box("");
+    const [facts, devices] = [box("facts"), box("devices")];
+    this.showFacts = (all) => morph(facts, all.map(factTile));
+    this.showDevices = (all) => morph(devices, all.map(deviceChip));
+    this.showFamily = whenChanged((family) => {
+      this.picker.replaceChildren(...family.map(([folder, name]) => new Option(name, folder)));
+    });
+    this.notices = box("notices");
+    this.footer = box("footer");
+    this.node = box(
+      "run",
+      box("top", box("heading", this.back, this.pill, this.name, this.picker), this.controls.node),
+      box("bar", this.bar),
+      facts,
+      box("settings", ...this.controls.groups, devices),
+      this.notices,
+      this.charts.node,
+      this.footer,
+    );
+  }
+
+  dispose() {
+    this.charts.dispose();
+  }
+
+  show(part, isLive) {
+    const { state } = part;
+    if (state.folder !== this.folder) this.charts.zoom(null);
+    Object.assign(this, { part, folder: state.folder });
+    this.back.hidden = !part.link.parts.runs;
+    showState(this.pill, state.doing);
+    setText(this.name, state.name);
+    this.name.title = state.folder;
+    this.showFamily(state.family);
+    this.picker.hidden = state.family.length < 2 || !state.folder;
+    if (!this.controls.pending) this.picker.value = state.folder;
+    this.bar.style.width = `${100 * state.fraction}%`;
+    this.bar.dataset.state = state.doing;
+    this.showFacts(state.facts);
+    this.showDevices(state.devices);
+    this.controls.show(part);
+    this.showNotices(state.notices);
+    this.previews.show(part);
+    this.charts.show(part, isLive);
+    setText(this.footer, state.footer.text);
+    this.footer.dataset.kind = state.footer.kind;
+    if (state.isAwaited && !this.wasAwaited) this.beckon();
+    this.wasAwaited = state.isAwaited;
+  }
+
+  /** After Run All, the cell that waits for Start is far below it. */
+  beckon() {
+    const { start } = this.controls.buttons;
+    start.focus({ preventScroll: true });
+    this.node.scrollIntoView({ block: "center" });
+  }
+
+  /** A notice keeps its element while only its text changes, and so its open folds and focus. */
+  showNotices(notices) {
+    const old = this.noticeNodes ?? new Map();
+    this.noticeNodes = new Map();
+    notices.forEach(({ text, ...rest }, place) => {
+      const key = JSON.stringify([place, rest]);
+      const node = old.get(key) ?? this.notice(rest);
+      setText(node.firstChild, text);
+      this.noticeNodes.set(key, node);
+    });
+    arrange(this.notices, [...this.noticeNodes.values()]);
+  }
+
+  notice({ kind, buttons = [], folds = [] }) {
+    const actions = buttons.map(({ label, action, target }) =>
+      button(action, label, "", (event) => event.detail > 1 || this.controls.click(action, target)),
+    );
+    const details = folds.map(([title, text]) =>
+      element("details", "", {}, element("summary", "", {}, title), element("pre", "", {}, text)),
+    );
+    return box(`notice ${kind}`, element("p"), ...actions, ...details);
+  }
+}

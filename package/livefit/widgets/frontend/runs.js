@@ -1,0 +1,154 @@
+// The comparison: charts of many runs, above a table that sorts, filters and hides them.
+
+import { Charts } from "./charts.js";
+import { arrange, box, button, element, filterField, setText, span, swatch } from "./dom.js";
+import { showState } from "./run.js";
+
+const inOrder = new Intl.Collator("en", { numeric: true }).compare;
+
+/** Each cell is its text, its number if it has one, and whether it is its column's best. */
+const cellsOf = (row) => [[row.label], [row.doing], ...row.cells, row.started];
+
+export class RunTable {
+  constructor() {
+    this.hidden = new Set();
+    this.rows = new Map();
+    this.sorting = null;
+    this.charts = new Charts({ onLift: (key) => this.highlight(key) });
+    this.charts.isShown = (key) => this.passing.has(key) && !this.hidden.has(key);
+    this.filter = filterField("Filter runs", () => this.change());
+    this.count = element("span", "muted count", { role: "status" });
+    this.all = element("input", "", { type: "checkbox", ariaLabel: "Show all of these runs" });
+    this.all.onchange = () => this.setShown([...this.passing], this.all.checked);
+    this.head = element("tr");
+    this.body = element("tbody", "", { onpointerleave: () => this.charts.lift(null) });
+    const table = element("table", "table", {}, element("thead", "", {}, this.head), this.body);
+    const tools = box("tools", this.filter.field, this.count);
+    this.node = box("runs", this.charts.node, tools, box("scores", table));
+  }
+
+  dispose() {
+    this.charts.dispose();
+  }
+
+  setShown(keys, isShown) {
+    for (const key of keys) this.hidden[isShown ? "delete" : "add"](key);
+    this.change();
+  }
+
+  change() {
+    this.show(this.part, this.isLive);
+    this.charts.repaint();
+  }
+
+  highlight(lifted) {
+    for (const [key, { node }] of this.rows)
+      node.classList.toggle("livefit-lifted", key === lifted);
+  }
+
+  show(part, isLive) {
+    Object.assign(this, { part, isLive });
+    const { state } = part;
+    this.showHeadings(state.columns);
+    const text = (row) => {
+      const pairs = cellsOf(row).map(([cell], n) => cell && `${this.columns[n].name}=${cell}`);
+      return [row.reason, row.label, row.doing, ...pairs.slice(2)].join(" ");
+    };
+    const keys = state.rows.filter((key) => this.filter.matches(text(state[`row ${key}`])));
+    if (String(keys) !== String([...(this.passing ?? [])])) this.charts.repaint();
+    this.passing = new Set(keys);
+    arrange(
+      this.body,
+      this.sorted(keys).map((key) => this.row(key, state[`row ${key}`])),
+    );
+    const shown = keys.filter((key) => !this.hidden.has(key)).length;
+    this.all.checked = shown > 0;
+    this.all.indeterminate = shown > 0 && shown < keys.length;
+    const total = state.rows.length;
+    const running = state.rows.filter((key) => state[`row ${key}`].doing === "running").length;
+    const counts = [
+      `${shown < total ? `${shown} of ` : ""}${total} run${total === 1 ? "" : "s"}`,
+      running && `${running} running`,
+      total ? "click a name for its dashboard" : "those that start will appear here",
+    ];
+    setText(this.count, counts.filter(Boolean).join(" · "));
+    this.charts.show(part, isLive);
+  }
+
+  showHeadings(columns) {
+    if (columns !== this.described) {
+      this.described = columns;
+      this.columns = [{ name: "run" }, { name: "state" }, ...columns, { name: "started" }];
+      const headings = this.columns.map(({ name, mode }) => {
+        const sort = () => {
+          const best = mode === "max" || name === "started" ? -1 : 1;
+          this.sorting = { name, way: this.sorting?.name === name ? -this.sorting.way : best };
+          this.change();
+        };
+        return element("th", "", { scope: "col" }, button("sort", name, `Sort by ${name}`, sort));
+      });
+      headings[0].prepend(this.all);
+      this.head.replaceChildren(...headings);
+    }
+    this.columns.forEach(({ name }, n) => {
+      const way = this.sorting?.name === name ? this.sorting.way : 0;
+      this.head.children[n].setAttribute("aria-sort", ["descending", "none", "ascending"][way + 1]);
+    });
+  }
+
+  /** Empty cells come last, whichever way the others are sorted. */
+  sorted(keys) {
+    const column = this.columns.findIndex(({ name }) => name === this.sorting?.name);
+    if (column < 0) return keys;
+    const cell = (key) => cellsOf(this.part.state[`row ${key}`])[column];
+    const rank = ([text, number]) => (typeof number === "number" ? 0 : text ? 1 : 2);
+    return keys.toSorted((first, second) => {
+      const [a, b] = [cell(first), cell(second)];
+      const order = rank(a) ? inOrder(a[0], b[0]) : a[1] - b[1];
+      return rank(a) - rank(b) || this.sorting.way * order;
+    });
+  }
+
+  row(key, described) {
+    if (!this.rows.has(key)) this.rows.set(key, this.newRow(key, described.colour));
+    const row = this.rows.get(key);
+    row.box.checked = !this.hidden.has(key);
+    if (row.described === described) return row.node;
+    row.described = described;
+    setText(row.name, described.label);
+    Object.assign(row.name, {
+      title: described.folder,
+      disabled: described.doing === "unreadable",
+    });
+    row.box.setAttribute("aria-label", `Show ${described.label}`);
+    setText(row.reason, described.reason);
+    row.reason.title = described.reason;
+    showState(row.pill, described.doing);
+    const cells = cellsOf(described)
+      .slice(2)
+      .map(([text, , isBest]) => {
+        return element("td", isBest ? "best" : "", { title: text.length > 24 ? text : "" }, text);
+      });
+    arrange(row.node, [...[...row.node.children].slice(0, 2), ...cells]);
+    return row.node;
+  }
+
+  newRow(key, colour) {
+    const row = {
+      box: element("input", "", { type: "checkbox" }),
+      name: button("open", "", "", () => this.part.send("open", { key })),
+      reason: box("reason"),
+      pill: span("state"),
+    };
+    row.box.onchange = () => this.setShown([key], row.box.checked);
+    const first = element("td", "", {}, box("who", row.box, swatch(colour), row.name), row.reason);
+    row.node = element("tr", "", {}, first, element("td", "", {}, row.pill));
+    row.node.onpointerenter = () => this.charts.lift(key);
+    row.node.addEventListener("focusin", () => this.charts.lift(key));
+    row.node.addEventListener("focusout", () => this.charts.lift(null));
+    row.name.addEventListener("click", () => {
+      this.opener = row.name;
+    });
+    return row;
+  }
+}

@@ -1,0 +1,86 @@
+"""The sentences that a run's card shows above its curves and below them."""
+
+import traceback
+from collections.abc import Mapping
+from typing import Any
+
+from livefit.errors import LivefitError
+from livefit.runs.directory import MANIFEST
+from livefit.runs.state import State
+from livefit.watching import wording
+from livefit.watching.watched_run import WatchedRun
+from livefit.widgets.clicks import ClickHandler
+
+Notice = dict[str, Any]
+
+_UNANSWERED = (
+    "The run has not answered the stop: its step is long, or hangs. Force stop ends it now, and "
+    "loses what it has trained since its last checkpoint."
+)
+_EARLIER = (
+    "This run was started earlier, and has none of the changes made since. "
+    "New run sets up another with the code as it is now."
+)
+_OFFERED = 3
+
+
+def notices(run: WatchedRun | None, clicks: ClickHandler, hint: str) -> list[Notice]:
+    found = [_notice("note", hint)]
+    if error := clicks.error:
+        lines = [] if isinstance(error, LivefitError) else traceback.format_exception(error)
+        found.append(_failure(str(error) or type(error).__name__, {"Traceback": "".join(lines)}))
+    if run is None:
+        found += _offers(clicks)
+    else:
+        status = run.status
+        if status.state in (State.FAILED, State.LOST):
+            found.append(_failure(status.cause, {"Traceback": status.traceback, **run.log_tails()}))
+        else:
+            found.append(_notice("note", status.cause, buttons=_for_run_ahead(run)))
+        found.append(_notice("note", _UNANSWERED * status.stop_unanswered))
+        found.append(_notice("info", _EARLIER * bool(clicks.start and run.run not in clicks.own)))
+        found += [_notice("remark", each) for each in run.run.remarks]
+    return [each for each in found if each["text"]]
+
+
+def footer(run: WatchedRun | None, clicks: ClickHandler) -> Notice:
+    if clicks.receipt or run is None:
+        return _notice("receipt", clicks.receipt)
+    if run.history.is_behind:
+        return _notice("remark", "Reading the history…")
+    if run.status.state in (State.QUEUED, State.STARTING):
+        return _notice("remark", f"{wording.progress_text(run.status).capitalize()}…")
+    if hint := wording.data_hint(run):
+        return _notice("warning", hint)
+    return _notice("remark", f"{run.run.path.parent.name}/{run.run.path.name}")
+
+
+def _offers(clicks: ClickHandler) -> list[Notice]:
+    offers = []
+    for run in clicks.family[: -_OFFERED - 1 : -1]:
+        if (run.path / MANIFEST).exists():
+            status = run.status
+            verb = (
+                "is" if not status.state.has_ended else "was" if status.state == "lost" else "has"
+            )
+            text = f"{run.path.name} {verb} {status.state}, at step {status.step:,}."
+            button = {"label": "Show it", "action": "show", "target": str(run.path)}
+            offers.append(_notice("info", text, buttons=[button]))
+    return offers
+
+
+def _for_run_ahead(run: WatchedRun) -> list[dict[str, str]]:
+    if not (folder := run.folder_ahead()) or not (folder / MANIFEST).exists():
+        return []
+    labels = {"stop_ahead": f"Stop {folder.name}", "show": "Show it"}
+    return [{"label": text, "action": name, "target": str(folder)} for name, text in labels.items()]
+
+
+def _failure(cause: str, details: Mapping[str, str]) -> Notice:
+    line = wording.one_line(cause := wording.for_buttons(cause))
+    folds = {"Whole message": cause if line != cause.strip() else "", **details}
+    return _notice("failure", line or "It failed.", folds=[f for f in folds.items() if f[1]])
+
+
+def _notice(kind: str, text: str, **more: Any) -> Notice:
+    return {"kind": kind, "text": wording.for_buttons(text), **more}
