@@ -13,7 +13,7 @@ given = parser.parse_args()
 
 here = Path(__file__).parent
 surveys = given.surveys or sorted(here.parents[1].glob("shared/data/surveys/*.sgy"), reverse=True)
-programs = [[name] for name in ("speed", "steering", "queueing", "dashboard", "reading")]
+programs = [[name] for name in ("speed", "steering", "inside", "queueing", "dashboard", "reading")]
 programs += [["large_surveys", "train"], ["large_surveys", "predict"], ["busy", *surveys]]
 if given.gpu:
     programs = [["gpu"]]

@@ -1,7 +1,6 @@
 """The models and data that livefit and its peers both train, and the timing of livefit's runs."""
 
 import json
-from itertools import pairwise
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -52,7 +51,5 @@ def train(name: str, steps: int, *, watched: bool = False, **options: Any) -> tu
             dashboard._close()  # or it would go on refreshing in the others' turns
         lines = (run.path / "events.jsonl").read_text().splitlines()
         events = [each for each in map(json.loads, lines) if each["kind"] == "metrics"]
-        # Steps are written several at a time, just as the last of them ends.
-        ends = [a for a, b in pairwise(events) if b["time"] - a["time"] > 0.1]
-        first, last = next(each for each in ends if each["step"] >= WARM_UP), ends[-1]
+        first, last = next(each for each in events if each["step"] >= WARM_UP), events[-1]
         return (last["step"] - first["step"]) / (last["time"] - first["time"]), run.history()

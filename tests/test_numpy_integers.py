@@ -84,6 +84,7 @@ def executor(n):
 
 
 CALLS = {
+    "ReplayChanges": lambda n: repr(lf.ReplayChanges([(n(2), {"width": n(3)})]).changes),
     "AsyncDataset": lambda n: lf.AsyncDataset([1, 2], str, num_workers=n(0))[n(1)],
     "Autoencoder": autoencoder,
     "DaskPipelineExecutor": executor,

@@ -28,6 +28,7 @@ from .training.comparing import compare as compare
 from .training.drop_in import Trainer as Trainer
 from .training.finding import list_runs as list_runs
 from .training.finding import open_run as open_run
+from .training.replayed_changes import ReplayChanges as ReplayChanges
 from .training.run import Run as Run
 from .training.trainer import LightningTrainer as LightningTrainer
 from .training.watch import Watch as Watch

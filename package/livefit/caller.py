@@ -5,6 +5,7 @@ import site
 import sys
 import sysconfig
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -19,9 +20,8 @@ class Caller(Record):
 
     @classmethod
     def here(cls) -> Self:
-        libraries = [*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), site.USER_SITE]
         folders = (Path(entry).absolute() for entry in sys.path)
-        own = [str(f) for f in folders if not any(map(f.is_relative_to, filter(None, libraries)))]
+        own = [str(f) for f in folders if not any(map(f.is_relative_to, _libraries()))]
         threads = torch.get_num_threads() if (torch := sys.modules.get("torch")) else 1
         return cls(cwd=str(Path.cwd()), sys_path=own, threads=threads)
 
@@ -34,3 +34,20 @@ class Caller(Record):
         with suppress(OSError):  # another machine may not have that folder
             os.chdir(self.cwd)
         sys.path[:] = dict.fromkeys([*self.sys_path, *sys.path])
+
+
+@cache
+def is_users_file(file: str) -> bool:
+    """Whether code in this file is neither Python's, an installed library's nor livefit's."""
+    path = Path(file)
+    is_installed = any(part.endswith("-packages") for part in path.parts)
+    folders = [*_libraries(), str(Path(__file__).parent)]
+    return not (
+        is_installed or file.startswith("<frozen") or any(map(path.is_relative_to, folders))
+    )
+
+
+@cache
+def _libraries() -> list[str]:
+    folders = [*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), site.USER_SITE]
+    return list(filter(None, folders))

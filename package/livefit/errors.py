@@ -1,5 +1,8 @@
 """The errors that livefit raises on purpose. Each message names a cause and a remedy."""
 
+import warnings
+from contextvars import ContextVar
+
 
 class LivefitError(Exception):
     """The base of every error that livefit raises on purpose. Its message names the remedy.
@@ -48,5 +51,31 @@ class RunError(LivefitError, RuntimeError):
     """A run failed or was lost, or cannot do what was asked in its present state."""
 
 
+class NotFiniteError(LivefitError, FloatingPointError):
+    """`run.debug()` has found where a loss or a gradient stops being finite.
+
+    Attributes:
+        layer: The layer's name, or None if it arises outside the layers.
+        rows: The places in the batch of the samples that give it.
+        indices: Their indices in the dataset, if livefit's own loader made the batch.
+        batch: The batch.
+    """
+
+    def __init__(self, message: str, **found: object) -> None:
+        super().__init__(message)
+        vars(self).update(found)
+
+
 class WaitTimeoutError(LivefitError, TimeoutError):
     """The waiting ended before the run did."""
+
+
+warnings_wanted_in: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
+"""A view sets this, since a warning from its thread would land under any cell."""
+
+
+def warn(text: str, stacklevel: int) -> None:
+    if (wanted := warnings_wanted_in.get()) is None:
+        warnings.warn(text, stacklevel=stacklevel + 1)
+    else:
+        wanted.append(text)

@@ -76,6 +76,10 @@ def in_pytorch_lightning(module: str) -> str:
     return _renamed(module, _ORIGINALS)
 
 
+def in_lightning(module: str) -> str:
+    return _renamed(module, _TWINS)
+
+
 def twin_class(kind: type, package: str) -> type:
     """Return the class of the same name in `package`."""
     module = _renamed(kind.__module__, _ORIGINALS if package == PYTORCH_LIGHTNING else _TWINS)

@@ -50,6 +50,10 @@ def test_a_cut_between_the_ranks_loses_the_run_and_it_resumes(site, root):
     run = start(site, getattr(site, root))
     assert [rank.host for rank in run.ranks] == ["a", "b"]
     assert run._directory.mirror.exists() == (root == "private")
+    run.checkpoint("early", timeout=60)
+    run.rewind("early")  # in a replica, rank 1 lacks that checkpoint
+    assert run.call(lambda model: len(model.all_gather(torch.ones(1)))) == 2
+    assert run.profile(1).trace.exists()
     with site.network.cut("b"), pytest.raises(lf.LivefitError, match="was cut|fell silent"):
         run.wait(60)
     assert run.state == "lost"

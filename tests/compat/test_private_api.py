@@ -22,6 +22,7 @@ from zmq.eventloop.zmqstream import ZMQStream
 
 import livefit
 from livefit.pickling import compat
+from livefit.rank.compat.torch_internals import version_of
 from support.toys import Regressor, points
 
 PACKAGE = Path(livefit.__file__).parent
@@ -80,6 +81,7 @@ ATTRIBUTES = {
     "_step_supports_amp_scaling": "fused",
     "_schedule_phases": "one_cycle",
     "_C": "torch",
+    "_foreach_norm": "torch",
     "_cuda_getArchFlags": "torch._C if torch.version.cuda else absent",
     "_load_from_bytes": "torch.storage",
     "_DYNAMIC_CLASS_TRACKER_BY_CLASS": "cloudpickle.cloudpickle",
@@ -225,3 +227,8 @@ def test_every_use_in_a_compat_file_has_a_test_and_every_test_a_use():
         used, defined = FILES[file]
         assert used - defined - tested == set(), file
     assert [name for name in tested if not users_of(name)] == []
+
+
+def test_a_tensors_version_rises_with_a_change_in_place():
+    before = version_of(tensor := torch.ones(1))
+    assert version_of(tensor.add_(1)) > before

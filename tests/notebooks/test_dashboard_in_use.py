@@ -88,11 +88,12 @@ def test_it_holds_under_use(cluster, tmp_path):
         tab_to(rate := card.get_by_role("textbox", name="Learning rate"))
         rate.select_text()
         page.keyboard.type("0.007\n")  # JupyterLab has a shortcut for 0 0
-        expect(card.locator(".livefit-rate")).to_have_text("now 0.007")
+        expect(card.locator(".livefit-rate")).to_have_text("held at 0.007")
         button(card, "Checkpoint").dblclick()
         expect(card).to_contain_text("Saved a checkpoint")
         given = [each.name for each in run._directory.commands.since(0)]
         assert given == ["pause", "resume", "set_lr", "checkpoint"]
+        look_inside(card, run)
 
         page.evaluate("() => window.jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
         wait_for_kernel(page)
@@ -135,6 +136,30 @@ def look_around(page, card):
     assert_fits_600_pixels(card, dark=True)
 
 
+def look_inside(card, run):
+    button(card, "Output").click()
+    run.call(lambda model: print(MARKUP))
+    expect(card.get_by_role("log")).to_contain_text(MARKUP)
+    button(card, "Layers").click()
+    expect(card.locator(".livefit-norms tbody tr")).to_have_text([re.compile(r"^network\d")])
+    button(card, "Profile").click()
+    button(card, "Profile 10 steps").click()
+    expect(card.locator(".livefit-panes table:visible")).to_contain_text("Paced.on_train_batch_end")
+    button(card, "Settings").click()
+    field = card.get_by_label("optimizer.weight_decay").and_(card.locator("input"))
+    field.fill("high")
+    field.press("Enter")
+    expect(card.locator(".livefit-failure:visible")).to_contain_text("and not 'high'")
+    field.fill("1e-4")
+    field.press("Enter")
+    expect(card.locator(".livefit-held")).to_have_text("optimizer.weight_decay")
+    assert run.changes[-1].values == {"optimizer.weight_decay": 1e-4}
+    (step,) = run._directory.checkpoints.scores().asked
+    card.get_by_title(f"Checkpoint at step {step:,}").first.click()
+    card.get_by_role("button", name="Rewind").click()
+    until(lambda: run.changes[-1].step == step)
+
+
 def interrupt_an_await(page):
     wait_for_kernel(page)
     run_cell(page, "await dashboard")
@@ -158,6 +183,8 @@ def force_a_stop(card, run, folder):
 def fork_from_a_checkpoint(card, run):
     (step,) = run._directory.checkpoints.scores().asked
     card.get_by_title(f"Checkpoint at step {step:,}").first.press("Enter")
-    press(card, f"Fork from step {step:,}", then="running")
+    expect(button(card, f"Fork from step {step:,}")).to_be_focused()
+    card.page.keyboard.press("Enter")
+    expect(card.locator(".livefit-state")).to_have_text("running")
     assert lf.list_runs()[-1].parent == {"path": str(run.path), "step": step}
     press(card, "Stop", then="stopped")

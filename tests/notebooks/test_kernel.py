@@ -44,6 +44,15 @@ def test_classes_from_cells_train_and_outlive_an_interrupt_and_a_restart(cluster
         return client.get_shell_msg(timeout=120)["content"]["ename"]
 
     try:
+        typed, printed = ["p 6 * 7 * len(x)", "continue"], []
+        client.execute_interactive(
+            CELL.replace("time.sleep(0.02)", "breakpoint()") + "trainer.debug(Ones(), steps=1)",
+            stdin_hook=lambda request: client.input(typed.pop(0)),
+            output_hook=lambda message: printed.append(message["content"].get("text")),
+            allow_stdin=True,
+            timeout=120,
+        )
+        assert (typed, "42\n" in "".join(filter(None, printed))) == ([], True)
         execute(CELL)
         error = interrupt("trainer.fit(Ones())", lambda: any(r.step > 3 for r in lf.list_runs()))
         (run,) = lf.list_runs()

@@ -79,6 +79,8 @@ def test_the_table_sorts_filters_hides_and_highlights(card):
     assert names.all_inner_texts()[:4] == ["long", "trial-0", "trial-5", "trial-10"]
     shown(card, "Filter runs").fill("width=2")
     expect(names).to_have_text(["trial-5", "trial-8", "trial-11", "trial-2"])
+    shown(card, "Filter runs").fill("val_loss=1 trial")  # and not 10 or 11
+    expect(names).to_have_text(["trial-0"])
     shown(card, "Filter runs").fill("")
     until(lambda: steps_shown(card) == (0, 4000))
     shown(card, "Show long").uncheck()
@@ -86,6 +88,9 @@ def test_the_table_sorts_filters_hides_and_highlights(card):
     until(lambda: steps_shown(card) == (0, 2))
     shown(card, "Show long").check()
     until(lambda: steps_shown(card) == (0, 4000))
+    expect(plot(card)).to_have_attribute("aria-label", re.compile(r"and \d\d?\.\d+ on a log"))
+    button(card, "show blow-ups").click()
+    expect(plot(card)).to_have_attribute("aria-label", re.compile(r"and \d{4} on a log"))
     point(plot(card), 0.9, 0.11)
     expect(card.locator("tr.livefit-lifted")).to_contain_text("long")
     button(card, "trial-5").hover()
@@ -96,9 +101,10 @@ def test_the_table_sorts_filters_hides_and_highlights(card):
 
 def test_the_charts_zoom_share_a_crosshair_and_download(card, page):
     button(card, "long").click()
+    page.reload()  # the address names the run
     run = card.locator(".livefit-run")
     small, tooltip = run.locator(".livefit-small"), run.locator(".livefit-tooltip")
-    expect(small).to_contain_text([MARKUP])
+    expect(small).to_contain_text([f"{MARKUP[:7]}…{MARKUP[-16:]}"])
     point(plot(run), 0.5)
     expect(tooltip).to_contain_text("mean of 4, from 1 to 2")
     expect(small.locator(".livefit-crosshair")).to_be_visible()

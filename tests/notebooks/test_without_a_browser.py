@@ -27,6 +27,8 @@ def ended_run():
     return logged.end()
 
 def count():
+    while "livefit-still" in str(threading.enumerate()):
+        time.sleep(0.01)
     return len(_instances), threading.active_count()
 """
 
@@ -49,7 +51,7 @@ def test_three_rates_are_queued_and_the_best_is_forked_and_compared(cluster):
     summaries = [still["text/plain"] for cell in cells for still in stills(cell)]
     assert len(summaries) == 4
     assert "fine-tuned: finished · epoch 3 of 3 · step 60" in summaries[1]
-    assert "forked from lr=0.002 at 20" in summaries[2]
+    assert "fine-tuned | finished | 60" in summaries[2]
     assert not [out for cell in cells for out in cell.outputs if out.get("name") == "stderr"]
     page, _ = HTMLExporter().from_notebook_node(notebook)
     assert page.count('src="data:image/webp;base64') >= 4
@@ -64,3 +66,21 @@ def test_twenty_runs_leave_nothing_piling_up_and_a_small_notebook():
     assert cells[1].outputs[-1].text == cells[2].outputs[-1].text
     assert len(stills(cells[1])) == len(stills(cells[2])) == 10
     assert len(json.dumps(notebook)) < 1_000_000
+
+
+def test_the_diverging_run_is_rescued_and_debug_opens_in_the_cell(cluster):
+    notebook = nbformat.read(PROJECT / "notebooks" / "07_rescue.ipynb", 4)
+    frame = "entry = sys.last_traceback\nwhile entry.tb_next: entry = entry.tb_next\n"
+    debugging = nbformat.v4.new_code_cell("run.debug()", metadata={"tags": ["raises-exception"]})
+    looking = nbformat.v4.new_code_cell(f"import sys\n{frame}print(entry.tb_frame.f_code.co_name)")
+    notebook.cells[4:4] = debugging, looking
+    NotebookClient(notebook, store_widget_state=False).execute()
+    assert debugging.outputs[-1].ename == "NotFiniteError"
+    assert looking.outputs[0].text == "training_step\n"  # which is where %debug opens
+    (run,) = lf.list_runs()
+    assert (run.state, run.best.value < 0.002, run.best.step > run.changes[0].step) == (
+        "finished",
+        True,
+        True,
+    )
+    assert "stderr" not in str([cell.get("outputs") for cell in notebook.cells])

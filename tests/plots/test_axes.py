@@ -22,6 +22,9 @@ def test_half_a_millisecond_and_uneven_inlines():
     assert {10, 11, 20} <= set(inline.numbers)
     assert (crossline.place(1), time.place(9)) == ("Crossline 9", "Time 4.5 ms")
 
+    assert (
+        lf.plot_prediction(survey, np.asarray(survey)).get_suptitle() == "Inline 11"
+    )  # 15 is a gap
     figure = lf.plot_prediction(survey, np.asarray(survey), section=-1)
     section = figure.axes[0]
     assert figure.get_suptitle() == "Inline 20"

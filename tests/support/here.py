@@ -30,7 +30,7 @@ def train_here(run):
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", category=UserWarning, module="lightning")
-            train(directory, attempt, 0, load_job(directory.job))
+            train(directory, attempt, 0, lambda: load_job(directory.job))
     except BaseException as error:
         attempt.conclude(State.FAILED, str(error))
         raise

@@ -9,6 +9,8 @@ from livefit.widgets.dashboard import Dashboard
 from support.waiting import until
 
 MARKUP = "<img src=x onerror=alert(1)>"
+ELSEWHERE = frozenset({"show", "rewind", "set", "profile", "find_lr", "resume_new"})
+"""The actions that are not among the card's main buttons."""
 
 
 def shown(live):
@@ -47,10 +49,10 @@ def notices_of(dashboard):
     return "\n".join(notice["text"] for notice in card_of(dashboard)["notices"])
 
 
-def enabled(dashboard, *edited):
+def enabled(dashboard, *edited, hidden=ELSEWHERE):
     state = card_of(dashboard)
     valid = {*state["valid"], *(each for name in edited for each in state["validIfEdited"][name])}
-    return set() if state["busy"] else valid - {"show"}
+    return set() if state["busy"] else valid - hidden
 
 
 def press(dashboard, action, target=None, **typed):
@@ -63,7 +65,7 @@ def press(dashboard, action, target=None, **typed):
 
 
 def click(dashboard, action, target=None, **typed):
-    until(lambda: action == "show" or action in enabled(dashboard, *typed))
+    until(lambda: action in enabled(dashboard, *typed, hidden=set()))
     name = press(dashboard, action, target, **typed)
     until(lambda: card_of(dashboard)["answered"][0] == name and not dashboard._clicks.busy)
 

@@ -42,6 +42,9 @@ def test_live_ended_and_forked_runs_are_overlaid_with_what_differs():
         "reason": ["", "It broke."],
     }
     assert table["best val_acc"][0] == 0.2  # of the checkpoint with the best loss
+    headings = [column["name"] for column in shown(comparison)._part.state["columns"]]
+    assert headings[1:3] == ["best val_loss", "val_acc at best"]
+    assert "<img src=x" not in comparison._still().as_output("")["text/html"]
     assert rows_of(comparison)["fork"]["reason"] == "It broke."
     assert ("0.5", 0.5, True) in rows_of(comparison)["fork"]["cells"]
     assert lf.compare("runs").runs == comparison.runs

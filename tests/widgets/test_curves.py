@@ -63,3 +63,15 @@ def test_a_stop_and_a_rate_set_before_the_resume_are_marked_at_their_step():
     logged.start()
     run = logged.log(train_loss=[1] * 5).end()
     assert card_of(run)["marks 0"] == [(5, "stopped, lr 0.01, resumed")]
+
+
+def test_a_loss_that_the_module_logs_itself_is_drawn_once():
+    run = (
+        Logged()
+        .log(**{"train_loss": [3, 2], "train/loss": [3, 2], "loss_epoch": [None, 2.5]})
+        .end()
+    )
+    assert [line["metric"] for line in card_of(run)["lines 0"]["lines"]] == [
+        "train/loss",
+        "loss_epoch",
+    ]

@@ -34,7 +34,8 @@ def test_a_users_exception_comes_back_with_its_traceback_and_its_log(cluster):
         awaited(dashboard)
     assert lf.list_runs() == [dashboard.run]
     assert enabled(dashboard) == {"start"}  # the same job would only fail again
-    (failure,) = card_of(dashboard)["notices"]
+    failure, advice = card_of(dashboard)["notices"]
+    assert advice["code"] == f"lf.open_run({str(dashboard.run.path)!r}).debug()"
     assert f"last words {MARKUP}" in dict(failure["folds"])["Log of rank 0"]
     assert enabled(dashboard, "batch_size") == {"start", "resume"}
 
@@ -52,7 +53,7 @@ def test_the_fields_and_every_button_steer_a_real_run(cluster):
     assert "Saved a checkpoint at step" in card_of(dashboard)["footer"]["text"]
     click(dashboard, "release_lr")
     click(dashboard, "pause")
-    until(lambda: enabled(dashboard) == {"resume", "stop", "fork", "set_lr"})
+    until(lambda: enabled(dashboard) == {"resume", "stop", "checkpoint", "fork", "set_lr"})
     paused_at = first.step
     click(dashboard, "resume", learning_rate="3e-3")
     until(lambda: first.step > paused_at + 1)
@@ -186,12 +187,27 @@ def test_a_click_that_was_meant_for_another_run_is_dropped():
     logged.end()
 
 
+async def first_poll(dashboard):
+    next(waiting := dashboard.__await__())
+    waiting.close()
+
+
 def test_running_the_cell_again_shows_the_live_run_and_a_queued_one_can_stop_it(cluster):
     trainer = lf.LightningTrainer(Regressor(), max_epochs=-1, callbacks=[Paced()], name="first")
     first = trainer.dashboard(points(8), autostart=True).run
     until(lambda: first.step)
     again = trainer.dashboard(points(8))
     assert (again.run, enabled(again)) == (first, {*LIVE, "new"})
+    assert notices_of(again).startswith("This run is from before this cell last ran.")
+    edited = lf.LightningTrainer(
+        Regressor(dropout=0.5), max_epochs=-1, callbacks=[Paced()], name="first"
+    )
+    edited.run = first
+    with pytest.warns(
+        UserWarning, match=r"earlier, with dropout 0.0 \(now 0.5\)\. This cell waits"
+    ):
+        awaited(first_poll(outdated := edited.dashboard(points(8))))
+    assert "with dropout 0.0" in outdated._still().summary
     click(again, "new")
     assert (again.run, notices_of(again)[:16]) == (None, "first is running")
     click(again, "start", max_epochs="1")

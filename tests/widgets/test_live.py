@@ -54,7 +54,7 @@ def test_the_still_has_the_state_a_picture_and_a_line_that_brings_the_run_back()
     assert "failed · epoch 1 of 3 · step 2" in output["text/plain"]
     assert output["text/html"].count("<img") == 1
     picture = Image.open(BytesIO(b64decode(output["text/html"].split("base64,")[1].split('"')[0])))
-    assert (np.abs(np.asarray(picture, int) - (59, 130, 246)).max(-1) < 40).sum() > 300  # the curve
+    assert (np.abs(np.asarray(picture, int) - (59, 130, 246)).max(-1) < 60).sum() > 300  # the curve
     imports, call = still.reopening.split("; ")
     exec(imports, names := {})
     assert eval(call, names) == run

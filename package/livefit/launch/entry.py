@@ -7,6 +7,7 @@ import time
 import traceback
 import warnings
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from livefit import imports
@@ -33,10 +34,11 @@ def run_rank(path: str, number: int, rank: int) -> None:
         )
         _become_caller(directory)
         warnings.filterwarnings("ignore", ".*smaller than the logging interval")
+        warnings.filterwarnings("ignore", ".*LeafSpec")  # Lightning's use of torch
         from livefit.launch.job_file import load_job
         from livefit.rank.fitting import train
 
-        train(directory, attempt, rank, load_job(directory.job, gpu=attempt.request.gpu))
+        train(directory, attempt, rank, partial(load_job, directory.job, gpu=attempt.request.gpu))
     except BaseException as error:
         cause = f"Rank {rank}: {explain_error(error)}"
         if may_follow_from_a_peer(error):

@@ -1,6 +1,8 @@
 """How a job is pickled so that it outlasts a move of livefit's modules, with arrays outside it."""
 
 import pickle
+from inspect import ismodule
+from itertools import chain, filterfalse
 from pathlib import Path
 from pkgutil import resolve_name
 from types import ModuleType
@@ -10,6 +12,7 @@ import numpy as np
 import torch
 
 import livefit
+from livefit.caller import is_users_file
 from livefit.hooks import call_hook
 from livefit.imports import is_findable
 from livefit.lightning_packages import classes
@@ -17,6 +20,7 @@ from livefit.pickling.compat import is_being_imported
 from livefit.pickling.picklers import Pickler, Unpickler
 from livefit.rank.compat.logger_internals import without_connection
 from livefit.runs import data_files
+from livefit.runs.code import CodeRecord, describe_code, module_of
 
 _LARGE_BYTES = 2**20
 _MAPPED_AT_MOST = 256  # each map holds a descriptor, and a process may have only 1,024
@@ -77,11 +81,11 @@ class References:
 
 def job_pickler(file: IO[bytes], references: References | None = None) -> Pickler:
     refer = references or References()
-    return Pickler(file, refer=refer, reduce=_recipe, by_value=_is_unimportable)
+    return Pickler(file, refer=refer, reduce=_recipe, by_value=is_unimportable)
 
 
 def job_unpickler(
-    file: IO[bytes], arrays: Path, *, gpu: bool = False, trainer: Any = None
+    file: IO[bytes], arrays: Path, *, gpu: bool = False, trainer: Any = None, **options: Any
 ) -> Unpickler:
     device = "cuda:0" if gpu else "cpu"  # a rank sees only one GPU
     loaded: dict[str, Any] = {}
@@ -103,14 +107,27 @@ def job_unpickler(
             loaded[name] = torch.from_numpy(values) if kind == "tensor" else values
         return loaded[name]
 
-    return Unpickler(file, resolve=resolve, device=device)
+    return Unpickler(file, resolve=resolve, device=device, **options)
+
+
+def code_of(pickler: Pickler) -> CodeRecord:
+    """Describe the user's code among what a job's pickler has met."""
+    modules = set(filter(None, map(module_of, [*pickler.met, *definitions_of(pickler)])))
+    users = [each for each in modules if is_users_file(str(vars(each).get("__file__")))]
+    return describe_code(definitions_of(pickler), filterfalse(is_unimportable, users))
+
+
+def definitions_of(pickler: Pickler) -> list[Any]:
+    """Return the classes and functions that a pickler has met, with the classes' bases."""
+    met = (getattr(each, "__mro__", [each]) for each in pickler.met if not ismodule(each))
+    return list(dict.fromkeys(chain.from_iterable(met)))
 
 
 def _recipe(item: Any) -> Any:
     return call_hook(item, "recipe") or without_connection(item)
 
 
-def _is_unimportable(module: ModuleType) -> bool:
+def is_unimportable(module: ModuleType) -> bool:
     """Whether no import would find it, or importing it would start this very job."""
     has_file = bool(getattr(module, "__file__", None))
     return has_file and (is_being_imported(module) or not is_findable(module.__name__))

@@ -42,6 +42,8 @@ class Pickler(cloudpickle.Pickler):
         self._storages: dict[Any, Any] = {}
         self.codes: list[CodeType] = []
         """The code of every function that travels by value."""
+        self.met: dict[Any, None] = {}
+        """The classes, functions and modules that were met, in their order."""
         super().__init__(file)
 
     def dump(self, content: Any) -> None:
@@ -64,6 +66,7 @@ class Pickler(cloudpickle.Pickler):
             self.codes.append(item)
             return marshal.loads, (marshal.dumps(item),)
         if isinstance(item, type | FunctionType | ModuleType):
+            self.met[item] = None
             name = item.__name__ if isinstance(item, ModuleType) else str(item.__module__)
             is_new = name != "__main__" and name not in cloudpickle.list_registry_pickle_by_value()
             if is_new and (module := sys.modules.get(name)) and self._by_value(module):
@@ -78,7 +81,7 @@ class Unpickler(pickle.Unpickler):
     `rename` gives the module to import in place of the one that the pickle names.
 
     With a `device`, tensors that were on any GPU come onto that device, and the classes that this
-    process has defined itself stay as they are.
+    process has defined itself stay as they are. Those are `live`, or else all that it has now.
     """
 
     def __init__(
@@ -89,13 +92,14 @@ class Unpickler(pickle.Unpickler):
         fallback: Callable[[], Definitions] = dict,
         rename: Callable[[str], str] = str,
         device: str | None = None,
+        live: set[type] | None = None,
         **options: Any,
     ) -> None:
         super().__init__(file, **options)
         if resolve:
             self.persistent_load = resolve  # type: ignore[method-assign]
         self._fallback, self._rename, self._device = fallback, rename, device
-        self._live = compat.live_classes() if device else set()
+        self._live = live if live is not None else compat.live_classes() if device else set()
         self.definitions: Definitions = {}
 
     def find_class(self, module: str, name: str) -> Any:

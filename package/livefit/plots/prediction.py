@@ -17,6 +17,7 @@ from livefit.errors import DataError, OptionError
 from livefit.plots import colours
 from livefit.plots.axes import Axis, axes_of
 from livefit.plots.figures import InlineFigure
+from livefit.plots.slices import positions_with_traces
 
 _TRACE_SAMPLES = 300
 _SCORED_SAMPLES = 2**25
@@ -38,8 +39,8 @@ def plot_prediction(
         prediction: The model's output for it.
         target: The true values. They add an error panel and R² over the whole arrays, which for
             large arrays is estimated from evenly spread samples.
-        section: The index of the section to draw. The default is the middle one.
-        trace: The index of the trace to draw. The default is the middle one.
+        section: The index of the section to draw. The default is the middle one that exists.
+        trace: The index of the trace to draw, with the same default.
         time_axis: The time axis, -1 or -2. Time is drawn downwards.
 
     Returns:
@@ -52,8 +53,12 @@ def plot_prediction(
     if time_axis not in (-1, -2):
         raise OptionError(f"time_axis must be -1 or -2, but is {time_axis!r}.")
     source = arrays["Original"]
+    if section is None and source.ndim > 2:
+        section = positions_with_traces(source, 0)[0]
     section = _index_or_middle("section", section, source.shape[0] if source.ndim > 2 else 1)
     panels = {name: _section(array, section, time_axis) for name, array in arrays.items()}
+    if trace is None and len(live := np.flatnonzero(np.isfinite(panels["Original"]).any(1))):
+        trace = int(live[len(live) // 2])
     trace = _index_or_middle("trace", trace, len(panels["Original"]))
     described = axes_of(list(arrays.values()), time_axis if source.ndim > 1 else -1)
     across, time = [Axis("Trace", "index", np.arange(1)), *described][-2:][:: 2 * time_axis + 3]

@@ -39,7 +39,7 @@ def survey_scales(
 ) -> tuple[dict[str, Scale], int]:
     """Choose colour scales from a few slices along `axis` that hold data. Return the first too."""
     source, found = arrays["input"], {}
-    for position in _positions_with_traces(source, axis):
+    for position in positions_with_traces(source, axis):
         key = [position if number == axis else item for number, item in enumerate(index)]
         slices = read_slices(arrays, key)
         if np.nan_to_num(slices["input"]).any():
@@ -52,7 +52,7 @@ def survey_scales(
     return steady_scales(given, target), next(iter(found), position)
 
 
-def _positions_with_traces(array: LazyArray, axis: int | None) -> list[int]:
+def positions_with_traces(array: LazyArray, axis: int | None) -> list[int]:
     """Return a few positions that are spread along the axis, the middle one first."""
     if axis is None:
         return [0]

@@ -17,7 +17,7 @@ from livefit.plots.thinning import bin_width, smoothed, summarise
 from livefit.runs.series import Series
 
 _INK, _WIDTH, _DPI, _POINTS = "#444444", 6.2, 120, 9
-_BINS, _SMOOTHING, _IN_LEGEND, _DOTTED = 256, 0.6, 10, 40
+_BINS, _SMOOTHING, _IN_LEGEND, _DOTTED, _BLOWN_UP = 256, 0.6, 10, 40, 20
 
 
 class Curve(NamedTuple):
@@ -99,12 +99,17 @@ def _draw_plot(axis: Axes, plot: Plot, ticks: int) -> None:
         style = "." * is_dotted + ("--" if curve.is_dashed else "-")
         axis.plot(bins.steps, trend, style, color=curve.colour, lw=1.3, ms=4, label=curve.label)
     low, high = axis.dataLim.intervaly
+    first = np.nanmax([0, *(abs(curve.series.values[0]) for curve in plot.curves)])
+    is_cut = plot.prefers_log and len(plot.curves) > 2 and high > _BLOWN_UP * first > low
+    high = _BLOWN_UP * first if is_cut else high
     if plot.prefers_log and is_positive and high > 5 * low > 0:
         axis.set_yscale("log")
         axis.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 50 * low else (1,)))
         axis.yaxis.set_minor_formatter(NullFormatter())
     else:
         axis.yaxis.set_major_locator(MaxNLocator(ticks))
+    if is_cut:  # one run that blows up would flatten all others
+        axis.set_ylim(low - abs(low) / 10, high)
     axis.xaxis.set_major_locator(MaxNLocator(ticks, integer=True, steps=[1, 2, 5, 10]))
     for each in (axis.xaxis, axis.yaxis):
         each.set_major_formatter(FuncFormatter(lambda value, _: short(value, 6)))

@@ -8,6 +8,7 @@ from lightning.pytorch import Callback, Trainer
 from livefit.rank.checkpoint_file import read_checkpoint
 from livefit.rank.compat.epoch_loop import count_from
 from livefit.rank.hand_back import write_result
+from livefit.rank.knobs import put_into
 from livefit.rank.loggers import LoggerKeeper
 from livefit.rank.model_setup import ModelSetup
 from livefit.rank.resume_state import ResumeState
@@ -35,7 +36,8 @@ def evaluate(session: Session) -> tuple[State, str]:
     data, arguments = session.loader(job.val_data, ranks=_ALL_BATCHES), dict(job.arguments)
     if (weights := session.directory.job / WEIGHTS).exists():
         arguments["ckpt_path"] = weights
-        _load_instead(trainer, read_checkpoint(weights, lambda: job.definitions))
+        _load_instead(trainer, content := read_checkpoint(weights, lambda: job.definitions))
+        put_into(job.model, content.get("livefit", {}).get("values", {}))
     trainer.strategy.connect(job.model)  # for a call without a model, which loads the best one
     arguments.setdefault("model", job.model)
 

@@ -1,5 +1,7 @@
 """Running one rank's part of an attempt: training, or an evaluation."""
 
+import gc
+from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Any
 
@@ -9,20 +11,24 @@ from livefit.errors import DataError
 from livefit.loading.seeding import seed_all
 from livefit.rank.callback_states import CallbackStates
 from livefit.rank.clock import Clock
-from livefit.rank.commands import CommandHandler, Stopped
+from livefit.rank.commands import CommandHandler
 from livefit.rank.compat.epoch_loop import Hooks, ResumingEpochLoop
+from livefit.rank.debuggers import Debugger
 from livefit.rank.evaluating import evaluate
+from livefit.rank.failed_step import FailedStepKeeper
 from livefit.rank.group import Group
 from livefit.rank.hand_back import write_result
-from livefit.rank.held_rate import HeldRate
+from livefit.rank.held import Held, HeldAtStart, Wishes, read_wishes
 from livefit.rank.job import Job
+from livefit.rank.layer_norms import LayerNorms
 from livefit.rank.loggers import LoggerKeeper
 from livefit.rank.model_setup import ModelSetup
 from livefit.rank.previews import PreviewWriter, TracelessPreviewWriter
+from livefit.rank.rate_search import search_rate
 from livefit.rank.recorder import Recorder
 from livefit.rank.remarks import StartRemarks
 from livefit.rank.restorer import Restorer
-from livefit.rank.resume_state import ResumeState
+from livefit.rank.rewinding import Carried, Rewound, Stopped, describe_rescues, rescues
 from livefit.rank.session import Session
 from livefit.rank.sharing import NeedsOneRank
 from livefit.rank.spinning import yielding_to_other_processes
@@ -34,34 +40,65 @@ from livefit.runs.directory import RunDirectory
 from livefit.runs.state import State
 
 
-def train(directory: RunDirectory, attempt: Attempt, rank: int, job: Job) -> None:
-    """Train or evaluate to the end or to a stop.
+def train(
+    directory: RunDirectory,
+    attempt: Attempt,
+    rank: int,
+    load_job: Callable[[], Job],
+    debugger: Debugger | None = None,
+) -> None:
+    """Train or evaluate to the end or to a stop. With a `debugger`, this is the caller's process.
 
     Errors are the caller's to record. They carry the step that failed as `livefit_step`.
     """
+    job, carried = load_job(), Carried(attempt.request.first_command)
     group = Group(attempt, rank, always_meets=DDP_OPTIONS in job.options)
+    while True:
+        try:
+            state, cause = _work(directory, attempt, group, job, carried, debugger)
+            break
+        except NeedsOneRank as reason:
+            attempt.conclude(State.STOPPED, str(reason))
+            return
+        except Rewound as rewound:
+            rewound.carry_out(directory, group)
+            carried = rewound.carried
+        del job
+        gc.collect()  # or a GPU would have to hold two models
+        job = load_job()
+    group.gather(None)  # every rank has closed its loggers
+    attempt.conclude(state, cause)
+
+
+def _work(
+    directory: RunDirectory,
+    attempt: Attempt,
+    group: Group,
+    job: Job,
+    carried: Carried,
+    debugger: Debugger | None,
+) -> tuple[State, str]:
     settings = directory.manifest.settings
-    job.install_definitions()
+    if not debugger:
+        job.install_definitions()
     adopt_torch_settings(job.torch_settings)
     seed_all(settings.seed, "set-up")
     clock = Clock(job.options.pop("max_time", None))
-    recorder = Recorder(directory, attempt, rank, clock)
-    session = Session(directory, attempt, settings, job, group, clock, recorder)
+    recorder = Recorder(directory, attempt, group.rank, clock)
+    session = Session(directory, attempt, settings, job, group, clock, recorder, carried, debugger)
     try:
         with closing(recorder):
-            state, cause = _fit(session) if job.method == "fit" else evaluate(session)
-    except NeedsOneRank as reason:
-        attempt.conclude(State.STOPPED, str(reason))
-        return
+            state, cause = {"fit": _fit, "find_lr": search_rate}.get(job.method, evaluate)(session)
+    except (NeedsOneRank, Rewound):
+        raise
     except BaseException as error:
-        if job.shared and rank == 0:
+        if job.shared and group.rank == 0:
             with suppress(Exception):
                 write_result(attempt.path, error)
         with suppress(AttributeError):  # there is no trainer yet
             error.livefit_step = recorder.diverged_at or recorder.trainer.global_step  # type: ignore[attr-defined]
         raise
-    group.gather(None)  # every rank has closed its loggers
-    attempt.conclude(state, " ".join(filter(None, [cause, cause and recorder.notice])))
+    return state, " ".join(filter(None, [cause, cause and recorder.notice]))
 
 
 def _fit(session: Session) -> tuple[State, str]:
@@ -72,22 +109,46 @@ def _fit(session: Session) -> tuple[State, str]:
         session.group,
     )
     restorer = Restorer(directory, group, job.definitions)
+    if debugger := session.debugger:
+        restorer.stored = debugger.begin(restorer.stored)
     resumes, is_leader = restorer.path is not None, group.rank == 0
     recorder.notice = " ".join(filter(None, [restorer.notice, directory.manifest.changed_data]))
-    rate = _held_rate(session, restorer.stored)
-    commands = CommandHandler(directory, session.settings, group, recorder, session.clock, rate)
+    held, gpu = Held(restorer.stored), session.attempt.request.gpu
+    wishes = _take_up(session, restorer)
+    is_paused = session.carried.is_paused
+    commands = CommandHandler(
+        directory, session.settings, group, recorder, session.clock, held, is_paused
+    )
     commands.saver.threads = session.choose_threads(restorer.stored.threads)
-    metrics = StepMetrics(recorder, session.seed, gpu=session.attempt.request.gpu)
-    commands.on_delay = metrics.discount
+    commands.saver.origin = restorer.origin
+    metrics = StepMetrics(recorder, session.seed, gpu=gpu)
+    commands.on_delay, metrics.rate_factor = metrics.discount, held.rate.factor_within_step
     writer = TracelessPreviewWriter if job.is_like_lightning else PreviewWriter
     previews = writer(directory.previews, metrics.discount)
+    has_previews = is_leader and not debugger  # they would stop at the user's breakpoints
     loggers = LoggerKeeper(directory, restorer.stored)
-    ours: list[Callback] = [restorer, loggers, commands]
+    ours: list[Callback] = [
+        restorer,
+        loggers,
+        HeldAtStart(directory, recorder, held, wishes),
+        commands,
+    ]
     ours.append(ModelSetup(recorder, session.settings.seed, resumes))
-    ours += [StartRemarks(directory, recorder), previews] if is_leader else []
+    if is_leader:
+        ours.append(StartRemarks(directory, recorder))
+    if has_previews:
+        ours += [previews, LayerNorms(directory.layers, held.values, metrics.discount)]
+    ours += [metrics, session.clock]
+    if debugger:
+        ours += debugger.callbacks(held)
+    else:
+        keeps_random = job.is_like_lightning
+        ours.append(
+            FailedStepKeeper(session.attempt.path, recorder, keeps_random=keeps_random, gpu=gpu)
+        )
     takes_callbacks_back = is_leader and not job.is_like_lightning
     states = CallbackStates(listed(job.options.get("callbacks")) * takes_callbacks_back, job.model)
-    trainer = session.trainer([*ours, metrics, session.clock])
+    trainer = session.trainer(ours)
     restorer.connect(trainer)
     hooks = Hooks(
         restorer.undo_epoch_start,
@@ -110,9 +171,11 @@ def _fit(session: Session) -> tuple[State, str]:
             yielding_to_other_processes(),
         ):
             trainer.fit(job.model, *data, **arguments)
+    except Rewound:
+        raise
     except Stopped as stop:
         state, cause = State.STOPPED, str(stop)
-        if is_leader:
+        if has_previews:
             previews.take(trainer)
     else:
         if not (trainer.num_training_batches or job.is_like_lightning):
@@ -129,9 +192,17 @@ def _fit(session: Session) -> tuple[State, str]:
     return state, cause
 
 
-def _held_rate(session: Session, stored: ResumeState) -> HeldRate:
-    rate, recorder = HeldRate(stored), session.recorder
-    for command in session.directory.commands.since(0)[: recorder.commands_obeyed]:
-        rate.rate = command.rate if command.name == "set_lr" else rate.rate
-    recorder.held_rate = rate.rate
-    return rate
+def _take_up(session: Session, restorer: Restorer) -> Wishes:
+    """Go on with what came before. Rank 0 reads that for all, since a replica may lack it."""
+    directory, recorder, carried = session.directory, session.recorder, session.carried
+    recorder.commands_obeyed = carried.commands_obeyed
+    recorder.state = State.PAUSED if carried.is_paused else State.RUNNING
+    recorder.at_start |= {"rewound": carried.is_rewound, "code": restorer.origin()["code"]}
+    found = None
+    if session.group.rank == 0:
+        found = read_wishes(directory, restorer.stored, carried.commands_obeyed), rescues(directory)
+    wishes, earlier = session.group.gather(found)[0]
+    recorder.outlives_nan = len(earlier) < session.settings.max_rewinds
+    if earlier:
+        recorder.remark("rewinds", describe_rescues(earlier, session.settings.max_rewinds))
+    return wishes

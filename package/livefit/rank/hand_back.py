@@ -134,7 +134,7 @@ class HandBack:
 def take_changes(folder: Path, shared: list[Any], trainer: Trainer, package: str) -> bool:
     """Apply what rank 0 wrote. Return False if the optimizers could not travel."""
     everything = [*shared, trainer]
-    options = {"resolve": lambda key: everything[key[1]], **_reading(package)}
+    options = {"resolve": lambda key: everything[key[1]], **reading_options(package)}
     with (folder / CHANGES).open("rb") as file:
         ending: _Ending = Unpickler(file, **options).load()
     (folder / CHANGES).unlink()
@@ -161,10 +161,10 @@ def write_result(folder: Path, result: Any) -> None:
 
 def read_result(folder: Path, package: str) -> Any:
     with (folder / RESULT).open("rb") as file:
-        return Unpickler(file, **_reading(package)).load()
+        return Unpickler(file, **reading_options(package)).load()
 
 
-def _reading(package: str) -> dict[str, Any]:
+def reading_options(package: str) -> dict[str, Any]:
     return {
         "device": "cpu",
         "rename": in_pytorch_lightning if package == PYTORCH_LIGHTNING else str,

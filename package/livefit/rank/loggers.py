@@ -10,6 +10,7 @@ from lightning.pytorch.loggers import CSVLogger, MLFlowLogger, TensorBoardLogger
 from livefit.rank.compat import logger_internals as internals
 from livefit.rank.resume_state import ResumeState
 from livefit.runs.directory import RunDirectory
+from livefit.runs.rewinds import read_rewinds
 from livefit.runs.state import State
 
 _CONTINUED = (CSVLogger, TensorBoardLogger, MLFlowLogger, WandbLogger)
@@ -71,6 +72,9 @@ class LoggerKeeper(Callback):
 
     def _has_lost_steps(self) -> bool:
         """Whether the attempts so far went on beyond the checkpoint that this one begins with."""
+        step = self._stored and self._stored.position.step
+        if any(each.to == step for each in read_rewinds(self._directory)):
+            return True
         earlier = [each for each in self._directory.attempts()[:-1] if each.progress]
         outcome = earlier[-1].outcome if earlier else None
         if not (self._stored and outcome) or outcome.state not in (State.STOPPED, State.FINISHED):

@@ -7,6 +7,7 @@ from typing import Any
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from livefit.hooks import Source, call_hook
+from livefit.imports import is_rank
 from livefit.loading.file_shares import check_divided_once
 from livefit.loading.loaders import source_of
 from livefit.loading.seeding import own_randomness
@@ -35,8 +36,8 @@ class ModelSetup(Callback):
         call_hook(module, "prepare", None, _sources(trainer.test_dataloaders), None)
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        # Lightning's handler waits for the other ranks, which hangs them all.
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if is_rank():  # Lightning's handler waits for the other ranks, which hangs them all
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
         check_divided_once(trainer.train_dataloader)
         if hasattr(module, "livefit_prepare"):
             data = source_of(trainer.train_dataloader), _sources(trainer.val_dataloaders)

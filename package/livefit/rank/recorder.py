@@ -19,6 +19,7 @@ from livefit.runs.events import EventWriter
 from livefit.runs.state import State, Status
 
 _METER_SECONDS = 1
+_MISSING_TRACES = " A PairedDataset has NaN targets at missing traces: mask them, or pass fill=0."
 STEP_LOSS = " loss"
 """The key of a step's loss.
 
@@ -47,8 +48,14 @@ class Recorder:
         self.stop_listening: Callable[[], object] = lambda: None
         self.also_to: Callable[[dict[str, float], int], None] | None = None
         self._progress = ProgressWriter(attempt, lambda: self.trainer.global_step)
-        self.held_rate: float | None = None
-        self.fails_on_nan = directory.manifest.front == "LightningTrainer"
+        self.at_start: dict[str, Any] = {"rate": None}
+        """The fields of the event that begins training."""
+        manifest = directory.manifest
+        self.fails_on_nan = (
+            manifest.front == "LightningTrainer" or manifest.settings.max_rewinds > 0
+        )
+        self.outlives_nan = False
+        """Whether the ranks will rewind at their next poll, instead of failing."""
         self.diverged_at: int | None = None
 
     def listen(self, trainer: Trainer) -> None:
@@ -100,16 +107,23 @@ class Recorder:
         return values
 
     def _note_divergence(self, loss: float, step: int) -> None:
-        said = f"The loss became {loss} at step {step}."
         if self.fails_on_nan:
-            self.diverged_at = step
-            raise RunError(
-                f"{said} Lower the rate with set_lr() and resume() from the last good checkpoint, "
-                "or check the data for NaN. A PairedDataset has NaN targets at missing traces: "
-                "mask them, or pass fill=0."
-            )
+            self.diverged_at = self.diverged_at or step
+            if self.outlives_nan:
+                return
+            raise self.divergence(loss, step)
         if "loss" not in self._directory.facts.read().remarks:
+            said = f"The loss became {loss} at step {step}."
             self.remark("loss", f"{said} Training went on, as it does in Lightning.")
+
+    def divergence(self, loss: float, step: int) -> RunError:
+        self.diverged_at = step
+        traces = _MISSING_TRACES * (self._directory.manifest.axes is not None)
+        return RunError(
+            f"The loss became {loss} at step {step}. Lower the rate with set_lr() and resume() "
+            f"from the last good checkpoint, or check the data for NaN.{traces} "
+            "run.debug() finds where it arises."
+        )
 
     def close(self) -> None:
         self._progress.close()
@@ -120,7 +134,7 @@ class Recorder:
         self.flush()
         if self._events:
             if kind == "started":
-                fields["rate"] = self.held_rate
+                fields |= self.at_start
             self._events.write(kind, self.trainer.global_step, **fields)
 
     def remark(self, topic: str, text: str) -> None:

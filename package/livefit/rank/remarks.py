@@ -8,6 +8,7 @@ from torch import nn
 from livefit.loading.loaders import Loader
 from livefit.rank.compat.epoch_loop import epoch_loop
 from livefit.rank.recorder import Recorder
+from livefit.runs.code import edited_files, listed_edits, read_code
 from livefit.runs.directory import RunDirectory
 
 _DROPOUTS = tuple(getattr(nn, name) for name in nn.modules.dropout.__all__)
@@ -32,6 +33,14 @@ class StartRemarks(Callback):
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._directory.facts.update(precision=trainer.precision)
+        edited = edited_files(read_code(self._directory.job))
+        self._recorder.remark(
+            "files",
+            f"{listed_edits(edited)} changed between the start of this run and its training, so "
+            "the run has newer code than it recorded."
+            if edited
+            else "",
+        )
         layers = module.named_modules()
         still = [name for name, e in layers if _depends_on_mode(e) and not e.training]
         more = f" and {len(still) - 1} more norm or dropout layers" if still[1:] else ""

@@ -1,5 +1,6 @@
 """Starting an attempt from the run's last whole checkpoint."""
 
+import hashlib
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,15 @@ from livefit.pickling.picklers import Definitions
 from livefit.rank.checkpoint_file import read_checkpoint
 from livefit.rank.compat.epoch_loop import epoch_loop
 from livefit.rank.compat.lightning_internals import batch_size_attribute, restore_states
+from livefit.rank.failed_step import FAILED_STEPS
 from livefit.rank.group import Group
 from livefit.rank.layer_states import restore_layers
 from livefit.rank.resume_state import ResumeState
 from livefit.rank.user_hooks import has_users_hook
+from livefit.runs.code import code_versions
 from livefit.runs.directory import MANIFEST, RunDirectory
+
+_OPTIMIZER_STATES = ("optimizer_states", "lr_schedulers")
 
 
 class Restorer(Callback):
@@ -36,11 +41,19 @@ class Restorer(Callback):
         if group.rank == 0:
             for files in (checkpoints, directory.previews):
                 files.forget_after(-1 if step is None else step)
+            for file in directory.path.glob(f"attempts/*/{FAILED_STEPS}"):
+                file.unlink()
 
         self.path = None if step is None else checkpoints.file(step)
         self._content = self._read() if self.path else {}
         self.stored = ResumeState(**self._content.get("livefit", {}))
         self._is_pending = self.path is not None
+        self._code, self._optimizers = len(code_versions(directory.job)), ""
+        self._optimizers_are_new = False
+        self._saved_states = [self._content.get(key, []) for key in _OPTIMIZER_STATES]
+
+    def origin(self) -> dict[str, Any]:
+        return {"code": self._code, "optimizers": self._optimizers}
 
     def connect(self, trainer: Trainer) -> None:
         load = trainer.strategy.load_checkpoint
@@ -67,6 +80,21 @@ class Restorer(Callback):
             elif isinstance(callback, BatchSizeFinder | LearningRateFinder):
                 callback.on_fit_start = partial(self._take_found, callback)  # type: ignore[method-assign]
 
+    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
+        """Lightning is about to load the optimizers' state, which would overrule newer code."""
+        self._optimizers, stored = _describe_optimizers(trainer), self.stored
+        if stored.code != self._code and stored.optimizers not in ("", self._optimizers):
+            self._optimizers_are_new, self.stored = True, stored.changed(layers=None)
+            for states in self._saved_states:
+                states.clear()
+            if trainer.is_global_zero:
+                self._directory.facts.remark(
+                    "optimizers",
+                    "The new code has other optimizers, schedules or trained weights, so the "
+                    f"optimizers and schedules began afresh at step {stored.position.step:,}.",
+                )
+        self._saved_states = []
+
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         for callback in trainer.callbacks if not self.path else ():  # type: ignore[attr-defined]
             if isinstance(callback, BatchSizeFinder) and trainer.is_global_zero:
@@ -88,6 +116,8 @@ class Restorer(Callback):
             content = self._read()
             for callback in trainer.checkpoint_callbacks:
                 content.get("callbacks", {}).pop(callback.state_key, None)
+            if self._optimizers_are_new:
+                content |= {key: [] for key in _OPTIMIZER_STATES}
             restore_states(trainer, content)
         if self.stored.layers:
             restore_layers(trainer, self.stored.layers)
@@ -119,3 +149,32 @@ class Restorer(Callback):
         size = self._directory.facts.read().found_batch_size
         if isinstance(finder, BatchSizeFinder) and size:
             lightning_setattr(module, batch_size_attribute(finder), size)
+
+
+def _describe_optimizers(trainer: Trainer) -> str:
+    """Return a digest of the optimizers as they were just made: kinds, options and weights."""
+    names = {id(each): name for name, each in trainer.lightning_module.named_parameters()}
+    parts: list[Any] = [
+        (
+            type(each.scheduler).__name__,
+            each.interval,
+            each.frequency,
+            _plain(each.scheduler.state_dict()),
+        )
+        for each in trainer.lr_scheduler_configs
+    ]
+    for optimizer in trainer.optimizers:
+        for group in optimizer.param_groups:
+            options = _plain({name: each for name, each in group.items() if name != "params"})
+            weights = [(names.get(id(each)), each.requires_grad) for each in group["params"]]
+            parts.append((type(optimizer).__name__, options, weights))
+    return hashlib.blake2s(repr(parts).encode(), digest_size=8).hexdigest()
+
+
+def _plain(value: Any) -> Any:
+    """Leave out the objects, whose text holds their addresses."""
+    if isinstance(value, dict):
+        return {str(name): _plain(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return value if isinstance(value, int | float | str) else None

@@ -54,3 +54,11 @@ class ResumeState(Record):
     hand_rate: float | None = None
     applied_rate: float | None = None
     overruled_rates: dict[str, float] = Field(default_factory=dict)
+    rate_scale: float = 1
+    values: dict[str, Any] = Field(default_factory=dict)
+    """What `set` holds, by path."""
+    adopted: list[str] = Field(default_factory=list)
+    code: int = 0
+    """How many versions of its code the job had."""
+    optimizers: str = ""
+    """A digest of how that code sets up its optimizers."""

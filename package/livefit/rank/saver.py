@@ -1,5 +1,6 @@
 """Taking a run's own checkpoints. The user's `ModelCheckpoint` and `CheckpointIO` play no part."""
 
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict
 from io import BytesIO
@@ -20,7 +21,7 @@ from livefit.rank.clock import Clock
 from livefit.rank.compat.epoch_loop import epoch_loop
 from livefit.rank.compat.lightning_internals import dump_checkpoint
 from livefit.rank.group import Group
-from livefit.rank.held_rate import HeldRate
+from livefit.rank.held import Held
 from livefit.rank.layer_states import describe_layers
 from livefit.rank.loggers import logged_rows
 from livefit.rank.recorder import Recorder
@@ -41,16 +42,18 @@ class CheckpointSaver:
         group: Group,
         recorder: Recorder,
         clock: Clock,
-        rate: HeldRate,
+        held: Held,
         best: BestTracker,
     ) -> None:
         self._checkpoints = directory.checkpoints
         self._group, self._recorder, self._clock = group, recorder, clock
-        self._rate, self._best = rate, best
+        self._held, self._best = held, best
         # The weights of a model that livefit can build are read without unpickling.
         self._arguments, self._loss = (model := directory.manifest.model).arguments, model.loss
         self._before_validation: BytesIO | None = None
         self.threads: list[int] = []
+        self.origin: Callable[[], dict[str, Any]] = dict
+        """It says which code the state comes from."""
         self._background = ThreadPoolExecutor(1, "livefit-sync")
         self._syncing: Future[None] | None = None
 
@@ -131,7 +134,8 @@ class CheckpointSaver:
             "threads": self.threads,
             "logged_rows": logged_rows(trainer),
             "clock": self._clock.readings(),
-            **self._rate.state(),
+            **self._held.state(),
+            **self.origin(),
         }
         return content
 
@@ -152,10 +156,14 @@ class CheckpointSaver:
         self._checkpoints.register(step)  # which also syncs the folder
 
 
-def _check_finite(trainer: Trainer) -> None:
+def has_finite_weights(trainer: Trainer) -> bool:
     weights = trainer.lightning_module.parameters()
     verdicts = [each.isfinite().all() for each in weights if not torch.nn.parameter.is_lazy(each)]
-    if not all(verdicts):  # read only now, so that a GPU is waited for once
+    return all(verdicts)  # read only now, so that a GPU is waited for once
+
+
+def _check_finite(trainer: Trainer) -> None:
+    if not has_finite_weights(trainer):
         raise RunError(
             f"The weights became NaN or infinite by step {trainer.global_step}. Lower the rate "
             "with set_lr(), and resume() from the last good checkpoint."

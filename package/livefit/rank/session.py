@@ -11,10 +11,12 @@ from livefit.loading.loaders import Reading, are_loaders, make_loader
 from livefit.loading.samplers import Ranks
 from livefit.rank.clock import Clock
 from livefit.rank.compat.lightning_internals import set_progress
+from livefit.rank.debuggers import Debugger
 from livefit.rank.group import Group
 from livefit.rank.hand_back import HandBack
 from livefit.rank.job import Job
 from livefit.rank.recorder import Recorder
+from livefit.rank.rewinding import Carried
 from livefit.rank.stop_reason import RankTrainer
 from livefit.rank.strategy import RankStrategy
 from livefit.rank.surroundings import TrainerState
@@ -37,6 +39,8 @@ class Session:
     group: Group
     clock: Clock
     recorder: Recorder
+    carried: Carried
+    debugger: Debugger | None = None
 
     @property
     def seed(self) -> int | None:

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
@@ -25,6 +25,7 @@ class StepMetrics(Callback):
         self._mark = time.perf_counter()
         self._weight, self._times_fetches = 1.0, False
         self._losses: list[Any] = []
+        self.rate_factor: Callable[[], float] = lambda: 1
 
     def discount(self, seconds: float) -> None:
         """Time spent on a pause, a checkpoint or a preview is no part of a step."""
@@ -67,7 +68,8 @@ class StepMetrics(Callback):
         self._weight = loader.batches.weight(number) if isinstance(loader, Loader) else 1
         self._step_before = trainer.global_step
         rates = [each.param_groups[0].get("lr") for each in trainer.optimizers]
-        self._rates = [None if rate is None else float(rate) for rate in rates]
+        factor = self.rate_factor()
+        self._rates = [None if rate is None else float(rate) * factor for rate in rates]
 
     def on_before_backward(self, trainer: Trainer, module: LightningModule, loss: Tensor) -> None:
         self._lap("time_forward")

@@ -1,5 +1,6 @@
 """Commands to a run: numbered files that anyone may add, and rank 0 obeys in order."""
 
+import json
 import math
 import time
 from contextlib import suppress
@@ -25,6 +26,12 @@ class Command(Record):
     def rate(self) -> float | None:
         """The learning rate of a `set_lr`."""
         return None if self.value is None else float(self.value)
+
+    @property
+    def content(self) -> dict[str, Any]:
+        """The values of a `set`, or the `name` and the pickled `function` of a `call`."""
+        content: dict[str, Any] = json.loads(str(self.value))
+        return content
 
 
 class Commands:

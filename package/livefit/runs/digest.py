@@ -5,6 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
+from pydantic import Field
+
 from livefit.records import Record
 from livefit.runs.series import Series
 
@@ -22,6 +24,11 @@ class ControlEvent(Record):
     value: int | float | str | None = None
     rate: float | None = None
     """The learning rate that was held at a start."""
+    held: dict[str, Any] = Field(default_factory=dict)
+    """The other values that were held then, by their paths."""
+    code: int = 0
+    """How many versions of its code the job had then."""
+    rewound: bool = False
 
     @property
     def tells_rate(self) -> bool:

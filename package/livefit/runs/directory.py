@@ -19,9 +19,11 @@ from livefit.runs.facts import FactsFile, TestScores
 from livefit.runs.manifest import Manifest
 from livefit.runs.mirror_link import MirrorLink
 from livefit.runs.previews import Previews
+from livefit.runs.replies import Replies
 
 FORMAT_VERSION = 2
 MANIFEST = "run.json"
+_FOLDERS = ("job", "commands", "replies", "checkpoints", "previews", "rewinds", "logs", "attempts")
 
 
 class RunDirectory:
@@ -37,6 +39,10 @@ class RunDirectory:
         self.facts = FactsFile(path / "facts.json")
         self.previews = Previews(path / "previews")
         self.test_file = path / "test.json"
+        self.replies = Replies(path / "replies")
+        self.rewinds = path / "rewinds"
+        self.layers = path / "layers.jsonl"
+        self.settable = path / "settable.json"
 
     @classmethod
     def reserve(cls, root: Path, name: str) -> Self:
@@ -63,7 +69,7 @@ class RunDirectory:
 
     def make_folders(self) -> None:
         """Make the subfolders. A copied run may lack them, since git drops empty folders."""
-        for folder in ("job", "commands", "checkpoints", "previews", "logs", "attempts"):
+        for folder in _FOLDERS:
             (self.path / folder).mkdir(exist_ok=True)
 
     def publish(self, **fields: Any) -> None:

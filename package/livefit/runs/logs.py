@@ -17,6 +17,7 @@ NEWEST_SUFFIX = ".newest.log"
 
 _FULL = "\n[livefit: this log is full. The newest output is in {}.]\n"
 _CUT = b"[livefit: %d bytes of output were cut here.]\n"
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _CUT_PATTERN = re.compile(rb"\[livefit: (\d+) bytes of output were cut here\.\]\n")
 
 
@@ -62,6 +63,14 @@ def read_end(log: Path, count: int) -> str:
     return (_end_of(log, count - len(newest)) + newest).decode(errors="replace")
 
 
+def last_lines(log: Path, count: int | None) -> str:
+    """Return lines as a terminal would leave them: with no colours, and a bar's last state only."""
+    text = read_end(log, 2 * START_BYTES if count is None else max(2**16, 2000 * count))
+    lines = _ESCAPES.sub("", text).removesuffix("\n").split("\n")
+    lines = lines[0 if count is None else max(0, len(lines) - count) :]
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
+
+
 def _end_of(path: Path, count: int = 2 * NEWEST_BYTES) -> bytes:
     with suppress(FileNotFoundError), path.open("rb") as file:
         file.seek(max(0, file.seek(0, os.SEEK_END) - count))
@@ -74,6 +83,10 @@ class LogReader:
 
     def __init__(self, path: Path) -> None:
         self._path, self._offset = path, 0
+
+    def skip_to_end(self) -> None:
+        with suppress(FileNotFoundError):
+            self._offset = self._path.stat().st_size
 
     def read(self, *, is_last: bool) -> str:
         added = b""

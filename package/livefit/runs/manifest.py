@@ -69,6 +69,8 @@ class Manifest(Record):
     """A learning rate that was typed into the dashboard, and written to the model."""
     earlier_rates: list[RateChange] = Field(default_factory=list)
     """In a fork, the changes that were made to the runs that it came from."""
+    earlier_values: list[tuple[int, dict[str, Any]]] = Field(default_factory=list)
+    """The same for the values that `set` changed."""
     changed_data: str = ""
     package: str = LIGHTNING
     """Which of Lightning's two packages the job's classes come from."""

@@ -30,6 +30,7 @@ class Settings:
     monitor: str | None = None
     mode: Mode | None = None
     threads: int | None = None
+    max_rewinds: int = 0
 
     def __post_init__(self) -> None:
         vars(self).update(plain(vars(self)))  # a loop over an array gives NumPy's numbers
@@ -60,6 +61,7 @@ class Settings:
             "num_workers": (_whole(self.num_workers, 0), "a whole number, 0 or more"),
             "threads": (self.threads is None or _whole(self.threads, 1), "1 or more, or None"),
             "max_restarts": (_whole(self.max_restarts, 0), "a whole number, 0 or more"),
+            "max_rewinds": (_whole(self.max_rewinds, 0), "a whole number, 0 or more"),
             "checkpoint_seconds": (_positive(self.checkpoint_seconds), "a positive number"),
             "max_pause_seconds": (_positive(self.max_pause_seconds), "a positive number"),
             "monitor": (isinstance(self.monitor, str | None), "the name of a logged metric"),

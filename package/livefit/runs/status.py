@@ -137,7 +137,9 @@ def _stop_is_unanswered(directory: RunDirectory, status: Status) -> bool:
 def _run_ahead(claims: list[RankClaim | None]) -> str:
     for claim in claims:
         if claim and claim.phase == "waiting" and claim.behind:
-            return f"It is behind {claim.behind}, which keeps its worker even while paused."
+            return (
+                f"It is behind {claim.behind}, which keeps its worker until it is stopped or ends."
+            )
     return ""
 
 

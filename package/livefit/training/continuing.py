@@ -1,8 +1,8 @@
 """Going on from a checkpoint: in place, or in a fork."""
 
+import json
 import os
 import shutil
-import warnings
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,8 +11,10 @@ from typing import Any
 from livefit.arrays.numbers import plain
 from livefit.caller import Caller
 from livefit.cluster.choosing import backend_for
-from livefit.errors import OptionError, RunError
+from livefit.errors import OptionError, RunError, warn
+from livefit.launch.attempts import open_attempt
 from livefit.launch.job_file import ChangedOptions, check_job, read_runs_checkpoint
+from livefit.runs.changes import RATE, pending_values, value_changes
 from livefit.runs.checkpoints import Checkpoints
 from livefit.runs.commands import checked_rate
 from livefit.runs.data_files import changed_data_files
@@ -20,12 +22,18 @@ from livefit.runs.directory import FORMAT_VERSION, RunDirectory
 from livefit.runs.events import EventWriter
 from livefit.runs.held_rates import rate_changes
 from livefit.runs.history import History
+from livefit.runs.layer_log import LayerLog, append_sample
 from livefit.runs.manifest import Parent
-from livefit.runs.state import State
+from livefit.runs.rewinds import abandon_after
+from livefit.runs.series import Series
+from livefit.runs.settable import RATE_NAMES
+from livefit.runs.state import State, Status
 from livefit.runs.status import read_status
 from livefit.training.batch_sizes import check_batch_size_change
+from livefit.training.checked_values import check_paths, checked_values
 from livefit.training.limits import outlasted_cosine, reached_limits, unreachable_limit
-from livefit.training.options import SETTINGS, check_options, summarise
+from livefit.training.new_code import NewCode, overruled_by
+from livefit.training.options import SETTINGS, check_model, check_options, summarise
 from livefit.training.starting import Plan, new_directory
 
 _OF_THE_PROGRAM = {"shuffle", "num_workers", "unsqueeze_dim", "seed"}
@@ -35,7 +43,18 @@ class _Changes:
     """Changed trainer options, checked before anything is written."""
 
     def __init__(self, directory: RunDirectory, step: int | None, changes: dict[str, Any]) -> None:
-        manifest, options = directory.manifest, plain(changes)
+        manifest, changes = directory.manifest, dict(changes)
+        model, is_wanted = changes.pop("model", None), bool(changes.pop("new_code", False))
+        strict, self._values = changes.pop("strict", True), checked_values(changes.pop("set", {}))
+        if model is None:
+            check_paths(directory, {path: e for path, e in self._values.items() if path != RATE})
+        else:
+            check_model(model)
+            self._values = overruled_by(model, directory) | self._values
+        if RATE in self._values:
+            rate = self._values.pop(RATE)
+            changes = changes if changes.keys() & RATE_NAMES else changes | {"lr": rate}
+        options = plain(changes)
         rates = [options.pop(name) for name in ("learning_rate", "lr") if name in changes]
         self._rates = list(map(checked_rate, rates))
         cluster = (
@@ -60,10 +79,11 @@ class _Changes:
         self._max_epochs, self._all_options = settings.max_epochs, manifest.options | options
         if step is not None and changes.keys() & {"max_epochs", "max_steps"}:
             self._check_limits(directory, step)
+        self.code = NewCode(directory, step, model, is_wanted=is_wanted, strict=strict)
         self.plan = Plan.make(cluster, settings, manifest.samples)
         self._changed_data = changed_data_files(directory.job)
         if self._changed_data:
-            warnings.warn(self._changed_data, stacklevel=4)
+            warn(self._changed_data, stacklevel=4)
 
     def hindrance(self, directory: RunDirectory, step: int | None) -> str:
         """Return why nothing would be trained from `step` on, or "" if something would."""
@@ -83,6 +103,9 @@ class _Changes:
         directory.amend(
             format=FORMAT_VERSION, options=options, caller=caller, changed_data=self._changed_data
         )
+        self.code.apply(directory)
+        if self._values:
+            directory.commands.add("set", json.dumps(self._values))
         for rate in self._rates:
             directory.commands.add("set_lr", rate)
 
@@ -93,13 +116,17 @@ class _Changes:
             content = read_runs_checkpoint(file, directory.job, mapped=True)
             reason = unreachable_limit(content, self._max_epochs, self._all_options)
             if not (reason or self._rates) and (cosine := outlasted_cosine(content)):
-                warnings.warn(cosine, stacklevel=5)
+                warn(cosine, stacklevel=5)
         if reason:
             raise RunError(f"{directory.path.name} {reason}.")
 
 
 def resume_in_place(directory: RunDirectory, attempts: int, changes: dict[str, Any]) -> None:
     """Open the attempt after the first `attempts`, unless another process just has."""
+    if not changes.get("strict", True):
+        raise OptionError(
+            "strict=False is for fork(), since the run's earlier checkpoints would no longer fit."
+        )
     step = directory.checkpoints.last(thorough=True)
     changed = _Changes(directory, step, changes)
     if reason := changed.hindrance(directory, step):
@@ -115,24 +142,62 @@ def resume_in_place(directory: RunDirectory, attempts: int, changes: dict[str, A
 def fork(parent: RunDirectory, step: int, changes: dict[str, Any]) -> RunDirectory:
     manifest, changes = parent.manifest, dict(changes)
     name = changes.pop("name", None) or f"{manifest.name}-fork"
+    if step == parent.checkpoints.last() and read_status(parent).state.has_ended:
+        changes["set"] = pending_values(parent) | checked_values(changes.get("set", {}))
     changed = _Changes(parent, step, changes)
     if reason := changed.hindrance(parent, step):
-        warnings.warn(f"{reason}, so this fork trains nothing. Pass a higher limit.", stacklevel=3)
+        warn(f"{reason}, so this fork trains nothing. Pass a higher limit.", stacklevel=3)
     history = History(parent.events)
     history.refresh()
     rates = rate_changes(manifest, history.control_events, parent.commands.since(0))
     with new_directory(parent.path.parent, name) as child:
         for file in parent.job.iterdir():
             link_or_copy(file, child.job / file.name)
-        _inherit_checkpoints(parent.checkpoints, child.checkpoints, step)
+        if changed.code.refitted:
+            changed.code.write_refitted(child.checkpoints.file(step))
+        else:
+            _inherit_checkpoints(parent.checkpoints, child.checkpoints, step)
         child.facts.update(**parent.facts.read().as_json() | {"loggers": []})
+        child.facts.remark("rewinds", "")
+        for sample in LayerLog(parent.layers).refresh():
+            if sample.step <= step:
+                append_sample(child.layers, *sample)
         _copy_history(history, child, step)
         origin = Parent(path=str(parent.path), step=step)
         earlier = [change for _, change in rates if change[0] < step]
-        child.publish(**manifest.changed(name=name, parent=origin, earlier_rates=earlier).as_json())
+        values = [each for _, each in value_changes(manifest, history.control_events)]
+        past = {"earlier_rates": earlier, "earlier_values": [(n, e) for n, e in values if n < step]}
+        child.publish(**manifest.changed(name=name, parent=origin, **past).as_json())
         changed.apply(child)
     changed.plan.launch(child)
     return child
+
+
+def rewind_ended(directory: RunDirectory, attempts: int, step: int) -> None:
+    """It takes an attempt of its own, in which no rank runs, so that no resume comes between."""
+    status, request = read_status(directory), directory.attempt(attempts).request
+    if step == status.step:
+        return
+    attempt = open_attempt(directory, attempts + 1, request.ranks, gpu=request.gpu, restarts=0)
+    if attempt is None:
+        raise RunError(f"Another process has just resumed {directory.path.name}. Try again.")
+    obeyed = attempt.request.first_command
+    with attempt.failing_visibly():
+        abandon_after(directory, step, reached=status.step, commands=obeyed)
+        with closing(EventWriter(directory.events)) as events:
+            events.write("started", step, rewound=True)
+        append_sample(directory.layers, step, {})
+        (history := History(directory.events)).refresh()
+        epoch = int(history.series.get("epoch", Series()).at(step) or 0)
+        share = step / max(step, status.step, 1)
+        progress = Status(State.STOPPED, step, epoch, status.epochs, commands_obeyed=obeyed)
+        attempt.report(
+            replace(
+                progress, fraction=(status.fraction or 0) * share, seconds=status.seconds * share
+            )
+        )
+    cause = f"It was rewound from step {status.step:,}. resume() goes on from step {step:,}."
+    attempt.conclude(State.STOPPED, cause)
 
 
 def _inherit_checkpoints(parent: Checkpoints, child: Checkpoints, step: int) -> None:

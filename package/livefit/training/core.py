@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from livefit.arrays.numbers import plain
 from livefit.caller import Caller
 from livefit.cluster.backend import Backend
 from livefit.cluster.choosing import default_backend
@@ -18,25 +19,30 @@ from livefit.files import PathLike, absolute
 from livefit.hooks import call_hook
 from livefit.imports import refuse_start_by_import
 from livefit.launch.job_file import save_job
-from livefit.lightning_packages import common_package, is_a
+from livefit.lightning_packages import common_package
 from livefit.models.model_file import describe_model
 from livefit.models.stored_loss import MissingLoss
 from livefit.rank.callback_states import as_given
 from livefit.rank.compat.logger_internals import close_wandb
 from livefit.rank.job import Job
 from livefit.rank.trainer_setup import listed
+from livefit.runs.code import read_code
 from livefit.runs.directory import RunDirectory
-from livefit.runs.manifest import Front, UsersLoader
+from livefit.runs.manifest import ClusterChoice, Front, UsersLoader
 from livefit.runs.settings import Settings
 from livefit.training.batch_sizes import check_batch_size_change
 from livefit.training.data_checks import count_samples
+from livefit.training.debugging import scratch_run, take_few_steps
 from livefit.training.earlier_runs import Origin
+from livefit.training.evaluating import evaluated
 from livefit.training.hyperparameters import describe_hyperparameters, with_rate
 from livefit.training.limits import ZERO_UNLESS_SEEDED
+from livefit.training.new_code import warn_of_stale_objects
 from livefit.training.options import summarise
+from livefit.training.results import RateSearch
 from livefit.training.run import Run
 from livefit.training.starting import Plan, new_directory, run_name
-from livefit.watching.actions import Editable
+from livefit.watching.actions import Editable, describe_start
 from livefit.watching.terminal import follow
 from livefit.widgets.kernel import in_notebook
 
@@ -84,7 +90,7 @@ class TrainerCore:
     ) -> "Dashboard":
         from livefit.widgets.dashboard import Dashboard
 
-        rate = describe_hyperparameters(job.model).get("learning_rate")
+        rate = (hyperparameters := describe_hyperparameters(job.model)).get("learning_rate")
         is_fixed = bool(loader and loader.is_fixed)
         size = None if is_fixed else settings.batch_size
         title = str(self._name or type(job.model).__name__)
@@ -96,6 +102,11 @@ class TrainerCore:
             earlier=offered,
             on_new_run=origin.note,
             start=start,
+            model=job.model,
+            described=describe_start(
+                hyperparameters, settings, summarise(job.options), count_samples(job.train_data)
+            ),
+            find_lr=lambda **sizes: self._find_lr(job, replace(settings, **sizes), loader),
             planned=Editable(rate, size, settings.max_epochs, is_fixed),
             devices=_devices(self._plan(settings, job.train_data)),
             autostart=autostart,
@@ -118,8 +129,7 @@ class TrainerCore:
     ) -> Run:
         if isinstance(loss := getattr(job.model, "loss_fn", None), MissingLoss):
             loss()  # this raises an error with the remedy
-        if settings.seed is ZERO_UNLESS_SEEDED:
-            settings = replace(settings, seed=int(os.environ.get("PL_GLOBAL_SEED", "0")))
+        settings = _seeded(settings)
         plan = self._plan(settings, job.train_data)
         is_typed = rate != describe_hyperparameters(job.model).get("learning_rate")
         with with_rate(job.model, rate) as is_in_model:
@@ -131,38 +141,88 @@ class TrainerCore:
         return Run(directory)
 
     def _write(self, job: Job, settings: Settings, name: str, **details: Any) -> RunDirectory:
-        package = package_of_job(job)
         for logger in listed(job.options.get("logger")):
             close_wandb(logger)
         with new_directory(self._root, name) as directory:
-            with as_given(listed(job.options["callbacks"])):
-                save_job(job, directory.job)
-            directory.publish(
-                name=name,
-                parent=None,
-                model=describe_model(job.model),
-                hyperparameters=describe_hyperparameters(job.model),
-                axes=call_hook(job.train_data, "axes"),
-                samples=count_samples(job.train_data),
-                settings=settings,
-                options=summarise(job.options),
-                cluster=self._backend().choice,
-                caller=Caller.here(),
-                package=package,
-                front=self._front,
-                **details,
-            )
+            self._fill(directory, job, settings, name, self._backend().choice, **details)
         return directory
 
-
-def check_model(model: Any) -> None:
-    if isinstance(model, type):
-        raise OptionError(f"model is a class. Make one of it, as in {model.__name__}().")
-    if not is_a(model, "LightningModule"):
-        raise OptionError(
-            f"model must be an instance of lightning.LightningModule, but is {model!r:.60}. "
-            "Wrap a plain torch network as Supervised(network)."
+    def _fill(
+        self,
+        directory: RunDirectory,
+        job: Job,
+        settings: Settings,
+        name: str,
+        cluster: ClusterChoice,
+        runs_here: bool = False,
+        **details: Any,
+    ) -> None:
+        package = package_of_job(job)
+        with as_given(listed(job.options["callbacks"])):
+            used = save_job(job, directory.job)
+        if job.method == "fit":
+            warn_of_stale_objects(
+                used, read_code(directory.job), 4 if runs_here else 7, runs_here=runs_here
+            )
+        directory.publish(
+            name=name,
+            parent=None,
+            model=describe_model(job.model),
+            hyperparameters=describe_hyperparameters(job.model),
+            axes=call_hook(job.train_data, "axes"),
+            samples=count_samples(job.train_data),
+            settings=settings,
+            options=summarise(job.options),
+            cluster=cluster,
+            caller=Caller.here(),
+            package=package,
+            front=self._front,
+            **details,
         )
+
+    def _debug(
+        self,
+        job: Job,
+        settings: Settings,
+        loader: UsersLoader | None,
+        steps: int,
+        use_gpu: bool | None,
+    ) -> Any:
+        with scratch_run() as directory:
+            settings = _seeded(settings)
+            self._fill(
+                directory, job, settings, "debug", ClusterChoice(), runs_here=True, loader=loader
+            )
+            return take_few_steps(directory, steps, use_gpu)
+
+    def _find_lr(
+        self,
+        job: Job,
+        settings: Settings,
+        loader: UsersLoader | None,
+        min_lr: float = 1e-8,
+        max_lr: float = 1,
+        num_training: int = 100,
+    ) -> RateSearch:
+        min_lr, max_lr, num_training = plain([min_lr, max_lr, num_training])
+        if not (0 < min_lr < max_lr and isinstance(num_training, int) and num_training > 1):
+            raise OptionError(
+                "A range test needs 0 < min_lr < max_lr and at least 2 steps, but has "
+                f"{min_lr!r}, {max_lr!r} and {num_training!r}."
+            )
+        if not job.model.automatic_optimization:
+            raise OptionError(
+                "Lightning's range test needs automatic optimization with one optimizer. Start a "
+                "few runs with different rates instead, and compare them."
+            )
+        arguments = {"min_lr": min_lr, "max_lr": max_lr, "num_training": num_training}
+        options = job.options | {"logger": False}
+        job = replace(
+            job, val_data=None, options=options, method="find_lr", arguments=arguments, shared=None
+        )
+        settings = replace(settings, tensorboard=False, max_restarts=0)
+        with evaluated(self._launch(job, settings, "find-lr", {"loader": loader})) as search:
+            return RateSearch(*search.result)
 
 
 def package_of_job(job: Job) -> str:
@@ -184,6 +244,12 @@ def show_until_ended(run: Run, *, progress: bool = True, output: bool = False) -
     except KeyboardInterrupt:
         run.stop(timeout=120)
         raise
+
+
+def _seeded(settings: Settings) -> Settings:
+    if settings.seed is ZERO_UNLESS_SEEDED:
+        return replace(settings, seed=int(os.environ.get("PL_GLOBAL_SEED", "0")))
+    return settings
 
 
 def _devices(plan: Plan) -> list[str]:

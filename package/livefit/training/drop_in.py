@@ -30,11 +30,12 @@ from livefit.rank.trainer_setup import DDP_OPTIONS, listed
 from livefit.runs.manifest import UsersLoader
 from livefit.runs.settings import Settings
 from livefit.training.batch_sizes import with_loaders_size
-from livefit.training.core import TrainerCore, check_model, show_until_ended
+from livefit.training.core import TrainerCore, show_until_ended
 from livefit.training.evaluating import evaluated, keep_test_scores
 from livefit.training.lightning_arguments import chosen_ddp, chosen_devices, uses_gpu
 from livefit.training.limits import ZERO_UNLESS_SEEDED
-from livefit.training.options import LEFT_TO_LIGHTNING, check_options
+from livefit.training.options import LEFT_TO_LIGHTNING, check_model, check_options
+from livefit.training.results import RateSearch
 from livefit.training.run import Run
 from livefit.training.tested_step import TestedStep
 from livefit.training.twin import PLAIN_ENVIRONMENT, TwinnedTrainer
@@ -75,6 +76,8 @@ class Trainer(TrainerCore, TwinnedTrainer):
         max_pause_seconds: A longer pause becomes a stop, which frees the GPU.
         threads: CPU threads of each rank. By default the ranks share those of your process.
         compile: True, a mode or a dict of options, to train through `torch.compile`.
+        max_rewinds: How often a loss that is not finite sends the run back to its last good
+            checkpoint, each time with 0.3 times the learning rate.
         **options: The arguments of `lightning.Trainer`.
 
     Example:
@@ -101,6 +104,7 @@ class Trainer(TrainerCore, TwinnedTrainer):
         max_pause_seconds: float = 1800,
         threads: int | None = None,
         compile: Compiling = False,
+        max_rewinds: int = 0,
         **options: Any,
     ) -> None:
         options = plain(options)
@@ -120,6 +124,7 @@ class Trainer(TrainerCore, TwinnedTrainer):
             checkpoint_seconds=checkpoint_seconds,
             max_pause_seconds=max_pause_seconds,
             threads=threads,
+            max_rewinds=max_rewinds,
             seed=ZERO_UNLESS_SEEDED,
             **LEFT_TO_LIGHTNING,
         )
@@ -314,6 +319,59 @@ class Trainer(TrainerCore, TwinnedTrainer):
         given = model, train_dataloaders, val_dataloaders, datamodule
         job, start = self._job("fit", *given, {}), partial(self._start, *given, ckpt_path)
         return self._dashboard(job, *self._settings_for(job), start, autostart=autostart)
+
+    def debug(
+        self,
+        model: LightningModule,
+        train_dataloaders: Any = None,
+        val_dataloaders: Any = None,
+        datamodule: LightningDataModule | None = None,
+        steps: int = 3,
+        *,
+        use_gpu: bool | None = None,
+    ) -> Any:
+        """Take a few training and validation steps in this process, on a copy of the model.
+
+        `print`, `breakpoint()` and `%debug` work here. No run is made, and no file is kept.
+
+        Args:
+            model: The module.
+            train_dataloaders: As in `fit`.
+            val_dataloaders: As in `fit`.
+            datamodule: As in `fit`.
+            steps: How many optimizer steps to take, and how many batches to validate.
+            use_gpu: None uses a GPU if this process has one, unless the trainer forbids that.
+
+        Returns:
+            A DataFrame of what those steps logged.
+        """
+        job = self._job("fit", model, train_dataloaders, val_dataloaders, datamodule, {})
+        return self._debug(replace(job, shared=None), *self._settings_for(job), steps, use_gpu)
+
+    def find_lr(
+        self,
+        model: LightningModule,
+        train_dataloaders: Any = None,
+        datamodule: LightningDataModule | None = None,
+        min_lr: float = 1e-8,
+        max_lr: float = 1,
+        num_training: int = 100,
+    ) -> RateSearch:
+        """Run Lightning's range test for the learning rate, on the cluster. No weight changes.
+
+        Args:
+            model: The module.
+            train_dataloaders: As in `fit`.
+            datamodule: As in `fit`.
+            min_lr: The first learning rate.
+            max_lr: The last one. The test ends sooner if the loss diverges.
+            num_training: The number of steps, each with a higher rate.
+
+        Returns:
+            The `suggestion`, the `rates` and the `losses`. A notebook shows their `plot()`.
+        """
+        job = self._job("fit", model, train_dataloaders, None, datamodule, {})
+        return self._find_lr(job, *self._settings_for(job), min_lr, max_lr, num_training)
 
     def save_checkpoint(
         self, filepath: str | Path, weights_only: bool | None = None, storage_options: Any = None

@@ -5,14 +5,13 @@ from contextlib import contextmanager
 from numbers import Real
 from typing import Any
 
+from livefit.runs.settable import RATE_NAMES
 from livefit.training.options import summarise
-
-_RATE_NAMES = ("learning_rate", "lr")
 
 
 def describe_hyperparameters(model: Any) -> dict[str, Any]:
     """Return them as plain values. The learning rate is always called `learning_rate`."""
-    given = {str(name): value for name, value in model.hparams.items() if name not in _RATE_NAMES}
+    given = {str(name): value for name, value in model.hparams.items() if name not in RATE_NAMES}
     rates = [float(holder[name]) for holder, name in _rate_places(model)]
     return summarise(given | ({"learning_rate": rates[0]} if rates else {}))
 
@@ -31,5 +30,5 @@ def with_rate(model: Any, rate: float | None) -> Iterator[bool]:
 
 
 def _rate_places(model: Any) -> list[tuple[dict[str, Any], str]]:
-    places = [(holder, name) for holder in (vars(model), model.hparams) for name in _RATE_NAMES]
+    places = [(holder, name) for holder in (vars(model), model.hparams) for name in RATE_NAMES]
     return [(holder, name) for holder, name in places if isinstance(holder.get(name), Real)]

@@ -111,3 +111,13 @@ def summarise(trainer_options: dict[str, Any]) -> dict[str, Any]:
         return type(value).__name__ if hasattr(value, "__dict__") else str(value)
 
     return {name: plain(value) for name, value in trainer_options.items()}
+
+
+def check_model(model: Any) -> None:
+    if isinstance(model, type):
+        raise OptionError(f"model is a class. Make one of it, as in {model.__name__}().")
+    if not is_a(model, "LightningModule"):
+        raise OptionError(
+            f"model must be an instance of lightning.LightningModule, but is {model!r:.60}. "
+            "Wrap a plain torch network as Supervised(network)."
+        )

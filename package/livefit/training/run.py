@@ -17,13 +17,13 @@ from livefit.runs.manifest import WATCHED_ONLY
 from livefit.runs.state import Rank, State, Status
 from livefit.runs.status import read_status
 from livefit.training.choosing import Which, checked_name, choose
+from livefit.training.inside_run import OBEY_SECONDS, InsideRun
 from livefit.watching.awaiting import wait_until
 
 if TYPE_CHECKING:
     from livefit.cluster.cluster import Cluster
 
 _POLL_SECONDS, _SLOW_POLL_SECONDS = 0.05, 0.3
-_OBEY_SECONDS = 10.0
 _IF_STOP_FAILS = (
     "It stops with a checkpoint once its step ends. If it hangs, stop(force=True) or "
     "`livefit stop --force` ends it without one."
@@ -37,7 +37,7 @@ _IF_FORCE_FAILS = (
 )
 
 
-class Run:
+class Run(InsideRun):
     """A handle on one training run, live or ended.
 
     Get one from `trainer.start`, `trainer.fit`, `open_run` or `list_runs`. It only reads and
@@ -152,7 +152,7 @@ class Run:
         yield from wait_until(lambda: self.state.has_ended, f"{self.path.name} goes on.")
         return self._raise_if_failed()
 
-    def pause(self, *, timeout: float = _OBEY_SECONDS) -> None:
+    def pause(self, *, timeout: float = OBEY_SECONDS) -> None:
         """Save a checkpoint and hold the run at its next step. It keeps its GPU meanwhile.
 
         A pause that lasts longer than the trainer's `max_pause_seconds` becomes a stop.
@@ -166,7 +166,7 @@ class Run:
         """
         self._command("pause", timeout)
 
-    def checkpoint(self, name: str | None = None, *, timeout: float = _OBEY_SECONDS) -> None:
+    def checkpoint(self, name: str | None = None, *, timeout: float = OBEY_SECONDS) -> None:
         """Save a checkpoint now, and keep it for good.
 
         Args:
@@ -197,7 +197,7 @@ class Run:
         self._keep_mirrored(wait=True)
         return lightning_file(self._directory, which)
 
-    def stop(self, force: bool = False, *, timeout: float = _OBEY_SECONDS) -> None:
+    def stop(self, force: bool = False, *, timeout: float = OBEY_SECONDS) -> None:
         """End the run with a checkpoint. This does nothing to a run that has ended.
 
         Args:
@@ -224,7 +224,7 @@ class Run:
                     f"{self.name} has not answered the stop.{cause} {remedy}", stacklevel=2
                 )
 
-    def set_lr(self, rate: float | None, *, timeout: float = _OBEY_SECONDS) -> None:
+    def set_lr(self, rate: float | None, *, timeout: float = OBEY_SECONDS) -> None:
         """Hold the learning rate at a value, whatever the scheduler says.
 
         Args:
@@ -236,12 +236,14 @@ class Run:
         """
         self._command("set_lr", timeout, checked_rate(rate))
 
-    def resume(self, *, timeout: float = _OBEY_SECONDS, **changes: Any) -> Self:
+    def resume(self, *, timeout: float = OBEY_SECONDS, **changes: Any) -> Self:
         """Continue a paused, stopped, failed or lost run in its own folder.
 
         Args:
             timeout: Seconds to wait for a paused run to go on.
-            **changes: For an ended run, other trainer options, a `cluster` or a `learning_rate`.
+            **changes: For an ended run, other trainer options, a `cluster`, a `learning_rate`, or
+                values to `set`. `new_code=True` takes the classes and functions as your cells
+                have them now, and `model` takes a new model as well, with the old weights.
                 A finished run needs a higher limit, such as `max_epochs`.
 
         Returns:
@@ -259,8 +261,11 @@ class Run:
             self._wait_until(lambda status: status.state.has_ended, None)
         status = self.status
         if not status.state.has_ended:
-            if changes:
+            if changes.keys() - {"set", "learning_rate"}:
                 raise RunError(f"{self.name} is {status.state}. Stop it first, or fork it.")
+            self.set(changes.get("set", {}), timeout=timeout)
+            if "learning_rate" in changes:
+                self.set_lr(changes["learning_rate"], timeout=timeout)
             self._command("resume", timeout)
             return self
         self._refuse_if_watched("resume")
@@ -280,7 +285,8 @@ class Run:
         Args:
             step: "best", "last", a step, or the name of a checkpoint. It may also be given as
                 `which`. By default the fork starts from where this run is now.
-            **changes: Other trainer options, a `name`, a `cluster` or a `learning_rate`.
+            **changes: A `name`, or anything that `resume` takes. With a `model` that some
+                weights do not fit, `strict=False` goes on with the others.
 
         Returns:
             The new run, without waiting for its end.

@@ -21,14 +21,14 @@ from livefit.runs.settings import Settings
 from livefit.training.batch_sizes import with_loaders_size
 from livefit.training.core import (
     TrainerCore,
-    check_model,
     package_of_job,
     show_until_ended,
 )
 from livefit.training.data_checks import check_data, check_dataset
 from livefit.training.evaluating import evaluated, merged_scores
 from livefit.training.limits import ONE_UNLESS_LIMITED, ZERO_UNLESS_SEEDED, epoch_limit
-from livefit.training.options import SETTINGS, check_options
+from livefit.training.options import SETTINGS, check_model, check_options
+from livefit.training.results import RateSearch
 from livefit.training.run import Run
 from livefit.training.weights import load_last_into
 
@@ -68,6 +68,8 @@ class LightningTrainer(TrainerCore):
         monitor: The logged metric that decides the best checkpoint, such as "val_f1".
         mode: "min" or "max", for whether `monitor` should fall or rise.
         threads: CPU threads of each rank. By default the ranks share those of your process.
+        max_rewinds: How often a loss that is not finite sends the run back to its last good
+            checkpoint, each time with 0.3 times the learning rate.
         **trainer_options: `compile`, `data_on_device`, and options of `lightning.Trainer`.
 
     Example:
@@ -104,6 +106,7 @@ class LightningTrainer(TrainerCore):
         monitor: str | None = None,
         mode: Literal["min", "max"] | None = None,
         threads: int | None = None,
+        max_rewinds: int = 0,
         **trainer_options: Any,
     ) -> None:
         check_model(model)
@@ -204,6 +207,46 @@ class LightningTrainer(TrainerCore):
         job = Job(self.model, None, data, self._options, "validate", {"verbose": False})
         with evaluated(self._launch(job, settings, "evaluation", {})) as evaluation:
             return merged_scores(evaluation.result)
+
+    def debug(
+        self, train_data: Any, val_data: Any = None, steps: int = 3, *, use_gpu: bool | None = None
+    ) -> Any:
+        """Take a few training and validation steps in this process, on a copy of the model.
+
+        `print`, `breakpoint()` and `%debug` work here. No run is made, and no file is kept.
+
+        Args:
+            train_data: As in `start`.
+            val_data: As in `start`.
+            steps: How many optimizer steps to take, and how many batches to validate.
+            use_gpu: None uses a GPU if this process has one, unless the trainer forbids that.
+
+        Returns:
+            A DataFrame of what those steps logged.
+
+        Example:
+            >>> trainer.debug(train, val, steps=2)
+        """
+        return self._debug(*self._prepare(train_data, val_data), steps, use_gpu)
+
+    def find_lr(
+        self, train_data: Any, min_lr: float = 1e-8, max_lr: float = 1, num_training: int = 100
+    ) -> RateSearch:
+        """Run Lightning's range test for the learning rate, on the cluster. No weight changes.
+
+        Args:
+            train_data: As in `start`.
+            min_lr: The first learning rate.
+            max_lr: The last one. The test ends sooner if the loss diverges.
+            num_training: The number of steps, each with a higher rate.
+
+        Returns:
+            The `suggestion`, the `rates` and the `losses`. A notebook shows their `plot()`.
+
+        Example:
+            >>> trainer.find_lr(train, num_training=20).suggestion
+        """
+        return self._find_lr(*self._prepare(train_data, None), min_lr, max_lr, num_training)
 
     def _prepare(self, train: Any, val: Any) -> tuple[Job, Settings, UsersLoader | None]:
         check_data(train, val)

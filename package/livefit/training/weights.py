@@ -16,6 +16,7 @@ from livefit.models.model_file import build_model, save_model
 from livefit.models.modes import ready_to_predict
 from livefit.models.stored_loss import MissingLoss
 from livefit.rank import checkpoint_file
+from livefit.rank.knobs import put_into
 from livefit.runs.directory import RunDirectory
 from livefit.training.choosing import Which, choose
 
@@ -38,6 +39,7 @@ def restore_model(directory: RunDirectory, which: Which) -> tuple[int, Any]:
         if isinstance(built.loss_fn, MissingLoss):
             with suppress(Exception):  # predicting needs no loss, and training says what is missing
                 built.loss_fn = _own_loss(directory, content["state_dict"])
+        put_into(built, content.get("livefit", {}).get("values", {}))
         return step, built
     model = load_job_model(directory.job)
     _load(model, content)
@@ -102,15 +104,24 @@ def _read(directory: RunDirectory, which: Which) -> tuple[int, dict[str, Any]]:
                 raise
 
 
-def _load(model: Any, content: dict[str, Any]) -> None:
-    """Load weights as `load_from_checkpoint` does, also into layers that only `setup` makes."""
-    weights = content["state_dict"]
-    if weights.keys() - model.state_dict().keys() and overrides(model, "setup"):
-        with suppress(RuntimeError):  # it needs a trainer; the error below names the layers
+def prepare_for(model: Any, content: dict[str, Any]) -> bool:
+    """Call the hooks that come before a checkpoint's weights. Return False if `setup` failed."""
+    is_complete = True
+    if content["state_dict"].keys() - model.state_dict().keys() and overrides(model, "setup"):
+        try:
             model.setup("fit")
+        except RuntimeError:  # it needs a trainer
+            is_complete = False
     if overrides(model, "configure_model"):
         model.configure_model()
     model.on_load_checkpoint(content)
+    return is_complete
+
+
+def _load(model: Any, content: dict[str, Any]) -> None:
+    """Load weights as `load_from_checkpoint` does, also into layers that only `setup` makes."""
+    prepare_for(model, content)
+    put_into(model, content.get("livefit", {}).get("values", {}))
     for name, own in model.state_dict(keep_vars=True).items():
         stored = content["state_dict"].get(name)
         if torch.is_tensor(own) and torch.is_tensor(stored) and stored.dtype == torch.float64:

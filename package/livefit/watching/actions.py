@@ -1,13 +1,17 @@
 """What may be done to a run now, and the settings that may be changed for it."""
 
+import ast
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from livefit.errors import OptionError
+from livefit.runs.settings import Settings
 from livefit.runs.state import State
 from livefit.watching.watched_run import WatchedRun
 
+_FOR_WATCHED_RUNS = ("pause", "resume", "stop", "set_lr", "release_lr")
+_WORDS = {"true": "True", "false": "False", "null": "None", "none": "None"}
 _FIELDS = {
     "learning_rate": ("Learning rate", "a number, 0 or more, such as 1e-3"),
     "batch_size": ("Batch size", "a whole number, 1 or more"),
@@ -26,6 +30,18 @@ class Editable(NamedTuple):
         return {name: "" if v is None or v < 0 else f"{v:.12g}" for name, v in values.items()}
 
 
+def describe_start(
+    hyperparameters: Mapping[str, Any],
+    settings: Settings,
+    options: Mapping[str, Any],
+    samples: int | None,
+) -> dict[str, Any]:
+    """Return what tells two starts apart. The seed is settled only by a start itself."""
+    described = {**hyperparameters, **vars(settings), **options, "samples": samples}
+    described["max_epochs"] = settings.max_epochs or -1
+    return {name: value for name, value in described.items() if name != "seed"}
+
+
 def typed_value(name: str, text: str) -> Any:
     """Read the text of one of the fields of `Editable`."""
     if not text.strip() and name != "batch_size":
@@ -40,6 +56,15 @@ def typed_value(name: str, text: str) -> Any:
     return number
 
 
+def typed_setting(text: str, old: Any) -> Any:
+    """Read a value as Python would. Where that fails, or the old one is a text, it is a text."""
+    try:
+        value = ast.literal_eval(_WORDS.get(text.strip(), text.strip()))
+    except (ValueError, SyntaxError, TypeError):
+        return text
+    return text if isinstance(old, str) and not isinstance(value, str) else value
+
+
 def editable_settings(run: WatchedRun, *, offers_start: bool) -> Editable:
     """Beside a Start button that is enabled, the rate is the one that it would begin with."""
     is_held = run.held_rate is not None and not (offers_start and run.status.state.has_ended)
@@ -51,7 +76,7 @@ def editable_settings(run: WatchedRun, *, offers_start: bool) -> Editable:
 
 def valid_actions(run: WatchedRun | None, edited: Collection[str]) -> set[str]:
     if run is None:
-        return {"start"}
+        return {"start", "find_lr"}
     status, doing = run.status, run.doing
     if status.state.has_ended:
         # A job that raised before its first step would only raise again, unless it is changed.
@@ -60,7 +85,8 @@ def valid_actions(run: WatchedRun | None, edited: Collection[str]) -> set[str]:
             "max_epochs" in edited if doing == State.FINISHED else edited or not would_fail_again
         )
         rules = {"start": True, "resume": can_go_on, "fork": run.directory.checkpoints.steps()}
-        rules["release_lr"] = run.held_rate is not None
+        rules |= {"release_lr": run.held_rate is not None, "rewind": rules["fork"]}
+        rules |= {"set": True, "resume_new": doing != State.FINISHED or can_go_on, "find_lr": True}
     else:
         is_under_way = doing in (State.RUNNING, State.PAUSED)
         rules = {
@@ -68,12 +94,15 @@ def valid_actions(run: WatchedRun | None, edited: Collection[str]) -> set[str]:
             "resume": doing == State.PAUSED,
             "stop": doing != "stopping",
             "force": status.stop_unanswered,
-            "checkpoint": doing == State.RUNNING,
+            "checkpoint": is_under_way,
             "fork": is_under_way,
+            "rewind": is_under_way,
+            "set": is_under_way,
+            "profile": doing == State.RUNNING,
             "set_lr": doing != "stopping",
             "release_lr": doing != "stopping" and run.held_rate is not None,
         }
     if run.manifest.front == "Watch":
-        rules |= dict.fromkeys(("start", "fork", "checkpoint", "force"), False)
+        rules = {name: holds for name, holds in rules.items() if name in _FOR_WATCHED_RUNS}
         rules = {} if status.state.has_ended else rules
     return {action for action, holds in rules.items() if holds}

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from livefit.plots import colours
 from livefit.runs import metric_names as metrics
+from livefit.runs.series import Series
 from livefit.watching.watched_run import PHASES, WatchedRun
 
 _STEP_TIME = "time_per_step"
@@ -31,9 +32,14 @@ class Chart(NamedTuple):
 
 
 def charts_of(lines: Iterable[Line]) -> list[Chart]:
-    """Return the charts with the loss first, and livefit's own timings last."""
-    names = dict.fromkeys(line.chart for line in lines)
-    ordered = sorted(names, key=lambda n: (n != "loss", metrics.is_bookkeeping(n), n in _TIMINGS))
+    """Return the loss, then what is validated, then the rest, and last livefit's own timings."""
+    lines = list(lines)
+    validated = {line.chart for line in lines if metrics.is_validation(line.metric)}
+
+    def order(name: str) -> tuple[bool, ...]:
+        return name != "loss", name not in validated, metrics.is_bookkeeping(name), name in _TIMINGS
+
+    ordered = sorted(dict.fromkeys(line.chart for line in lines), key=order)
     return [
         Chart(name, _TIMINGS.get(name, metrics.title(name)), "loss" in name) for name in ordered
     ]
@@ -66,7 +72,18 @@ def lines_in_comparison(run: WatchedRun, colour: str) -> list[Line]:
 def _drawn(run: WatchedRun) -> list[str]:
     left_out = ("epoch", *(_SAME_AS_TRAIN_LOSS if "train_loss" in run.series else ()))
     names = [name for name in run.series if name not in left_out]
+    own = (
+        run.series[name]
+        for name in names
+        if name != "train_loss" and metrics.family(name) == "loss"
+    )
+    if (ours := run.series.get("train_loss")) and any(_end_alike(ours, each) for each in own):
+        names.remove("train_loss")  # it would only cover the module's own name for it
     return sorted(names, key=lambda name: (metrics.is_validation(name), name.endswith("_step")))
+
+
+def _end_alike(first: Series, second: Series) -> bool:
+    return (first.steps[-3:], first.values[-3:]) == (second.steps[-3:], second.values[-3:])
 
 
 def _is_noisy(name: str) -> bool:

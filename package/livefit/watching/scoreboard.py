@@ -91,6 +91,7 @@ def _settings(run: WatchedRun) -> dict[str, Any]:
         **vars(manifest.settings),
         "batch_size": run.batch_size,
         **manifest.options,
+        **run.held_values,
         "samples": manifest.samples,
         "forked from": parent and f"{Path(parent.path).name} at {parent.step:,}",
     } | {"learning_rate": rate}

@@ -1,17 +1,20 @@
 """The data that views show of a run, refreshed at a cost that does not grow with its length."""
 
 import math
+from dataclasses import replace
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from livefit.errors import LivefitError
+from livefit.runs.changes import RATE_SCALE, describe_values, value_changes
 from livefit.runs.commands import Command
 from livefit.runs.directory import RunDirectory
 from livefit.runs.held_rates import rate_changes
 from livefit.runs.history import History
 from livefit.runs.logs import read_end
 from livefit.runs.manifest import Manifest, RateChange
+from livefit.runs.rewinds import Rewind, read_rewinds
 from livefit.runs.series import Series
 from livefit.runs.state import State
 from livefit.watching.handle import RunHandle
@@ -21,6 +24,7 @@ _RECENT_STEPS = 50
 _LOG_BYTES, _LOG_LINES = 64_000, 40
 _PENDING = {"pause": "pausing", "resume": "resuming", "stop": "stopping"}
 _DONE = {"pause": "paused", "resume": "resumed", "stop": "stopped"}
+_DONE |= {"rewind": "rewound", "profile": "profiled"}
 PHASES = ("time_data", "time_forward", "time_backward", "time_optimizer", "time_other")
 
 
@@ -32,16 +36,23 @@ class WatchedRun:
         self.version = 0
         """A counter that rises with each change of the history."""
         self._commands: list[Command] = []
+        self.rewinds: list[Rewind] = []
+        self._starts: list[float] = []
         self._inherited_rate = _inherited_rate(self.directory.manifest)
 
     def refresh(self, *, whole: bool = False) -> None:
         self.attempts = self.directory.attempts()
         self.status = self.run.status  # read first, so that an ended run's history is complete
         self.manifest, self.facts = self.directory.manifest, self.directory.facts.read()
+        if self.manifest.parent and not self.status.step:  # a fork that has yet to train
+            self.status = replace(self.status, step=self.manifest.parent.step * (not self.rewinds))
         self._commands += self.directory.commands.since(len(self._commands))
         if self.history.refresh(math.inf if whole else _READING_SECONDS):
             self.version += 1
             self.series = self.history.series
+            starts = [each.time for each in self.history.control_events if each.kind == "started"]
+            if starts != self._starts:
+                self._starts, self.rewinds = starts, read_rewinds(self.directory)
         self.best, self.tested = self.directory.checkpoints.best(), self.directory.test_scores
 
     @property
@@ -114,16 +125,36 @@ class WatchedRun:
             found += [(-1, step, name) for name in names or ["checkpoint"]]
         for number, (step, rate) in rate_changes(self.manifest, events, self._commands):
             found.append((number, step, "lr released" if rate is None else f"lr {rate:g}"))
+        for number, (step, values) in value_changes(self.manifest, events):
+            if values != {RATE_SCALE: 1}:
+                found.append((number, step, describe_values(values)))
+        code = 0
         for number, event in enumerate(events):
-            name = event.name or ("resume" if number else "")
+            name = event.name or ("rewind" if event.rewound else "resume" if number else "")
             if name in _DONE:
-                found.append((number, event.step, _DONE[name]))
+                found.append((number - 1 if event.rewound else number, event.step, _DONE[name]))
+            elif name == "call":
+                found.append((number, event.step, f"called {event.value}"))
+            if event.code > (code or event.code):
+                found.append((number, event.step, "new code"))
+            code = event.code or code
         if self.status.state in (State.STOPPED, State.FAILED, State.LOST):
             found.append((len(events), self.status.step, self.status.state.value))
         marks: dict[int, list[str]] = {}
         for step, word in dict.fromkeys(each[1:] for each in sorted(found, key=itemgetter(0))):
             marks.setdefault(step, []).append(word)
         return marks
+
+    @property
+    def held_values(self) -> dict[str, Any]:
+        """What `set` holds now, by path."""
+        changes = value_changes(self.manifest, self.history.control_events)
+        held = {path: value for _, change in changes for path, value in change.values.items()}
+        return {path: value for path, value in held.items() if (path, value) != (RATE_SCALE, 1)}
+
+    def last_command(self, name: str) -> int | None:
+        """Return the number of the last command of this name."""
+        return max((n for n, each in enumerate(self._commands) if each.name == name), default=None)
 
     def folder_ahead(self) -> Path | None:
         """Return the folder of the run that this one is queued behind."""

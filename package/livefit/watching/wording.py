@@ -8,15 +8,19 @@ from livefit.runs.state import State, Status
 from livefit.watching.watched_run import WatchedRun
 
 _WAITING_SHARE = 0.3
+_WAITING = (State.QUEUED, State.STARTING)
 _TYPE_A_RATE = "Type a lower learning rate, and Resume goes on"
 _BUTTONS = {
     ". resume() goes on from": ". Resume goes on from",
     "Lower the rate with set_lr() and resume()": _TYPE_A_RATE,
     "Lower the rate with set_lr(), and resume()": _TYPE_A_RATE,
+    "checkpoint, or check the data for NaN": "checkpoint. Or check the data for NaN",
+    "run.debug() finds where it arises.": "",
     "Free some space, then resume()": "Free some space, then click Resume",
     "use Set or run.set_lr()": "type the rate again and click Set",
     "pass resume() a higher limit": "raise Epochs",
     "by checkpoint() or stop()": "by Checkpoint or Stop",
+    "Stop it first, or fork it": "Only the rate can change in a pause: click Stop first, or Fork",
     "resume() continues it": "Resume continues it",
     "wait(), a dashboard or `livefit watch` fetches the latest": "the latest is being fetched",
 }
@@ -43,7 +47,11 @@ def progress_text(status: Status) -> str:
 
 
 def progress_facts(run: WatchedRun | None) -> list[Fact]:
-    if run is None or not run.status.step:
+    if (
+        run is None
+        or not run.status.step
+        or (run.status.state in _WAITING and not run.status.seconds)
+    ):
         return [Fact("epoch"), Fact("step"), Fact("time left"), Fact("samples/s")]
     status, speed = run.status, run.samples_per_second()
     left = status.seconds_left

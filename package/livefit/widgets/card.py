@@ -41,7 +41,7 @@ def _module_and_style() -> tuple[str, str]:
 class Card(AnyWidget):
     def __init__(self, on_message: Callable[[Message], object]) -> None:
         self._esm, self._css = _module_and_style()
-        super().__init__()
+        super().__init__(layout={"flex": "1 1 auto", "min_width": "0"})  # for a user's HBox
         self._numbers = count()
         self.on_msg(lambda _card, content, _buffers: on_message(content))
         compat.hear_at_once(self.model_id, on_message)

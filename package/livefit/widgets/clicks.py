@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from livefit.errors import LivefitError
+from livefit.errors import LivefitError, WaitTimeoutError, warnings_wanted_in
 from livefit.runs.directory import RunDirectory
 from livefit.runs.state import State
-from livefit.watching.actions import typed_value
+from livefit.watching.actions import typed_setting, typed_value
 from livefit.watching.handle import RunHandle
 from livefit.widgets import kernel
 
@@ -25,7 +25,7 @@ class Click(NamedTuple):
     fields: Mapping[str, str] = {}
     edited: Collection[str] = ()
     target: Any = None
-    """The step of a checkpoint to fork from, or the folder of another run to act on."""
+    """The step of a checkpoint, the folder of another run, or a setting's path and text."""
 
     def values(self, names: Collection[str]) -> dict[str, Any]:
         return {name: typed_value(name, self.fields[name]) for name in names}
@@ -39,6 +39,11 @@ class ClickHandler:
         on_new_run: Callable[[Any], object] = lambda run: None,
     ) -> None:
         self.start, self._on_done, self._on_new_run = start, on_done, on_new_run
+        self.find_lr: Callable[..., Any] | None = None
+        self.new_code: Callable[[], dict[str, Any]] = lambda: {"new_code": True}
+        self.rate_search: Any = None
+        self.warnings: list[str] = []
+        """What the last click warned of."""
         self.run: Any = None
         self.family: list[RunHandle] = []
         """The runs that the view can switch between: its own, their forks, and earlier ones."""
@@ -81,6 +86,8 @@ class ClickHandler:
         has_more = True
         while has_more:
             click, self.error, self._receipt = self._waiting[0], None, ("", 0)
+            self.warnings = []
+            warnings_wanted_in.set(self.warnings)
             try:
                 self._receipt = (self._perform(click), time.monotonic())
             except Exception as error:
@@ -94,6 +101,7 @@ class ClickHandler:
     def _perform(self, click: Click) -> str:
         run, action = self.run, click.action
         if action == "start" and self.start:
+            self.rate_search = None
             self.follow_new(self.start(**click.values(click.fields)))
         elif action in ("pause", "stop"):
             getattr(run, action)(timeout=0)
@@ -111,13 +119,23 @@ class ClickHandler:
             rate = click.values(["learning_rate"] * (action == "set_lr")).get("learning_rate")
             run.set_lr(rate, timeout=0)
             return f"The learning rate is {'free again' if rate is None else f'held at {rate:g}'}."
-        elif action == "resume":
-            changes = click.values(click.edited)
-            if run.state == State.PAUSED and "learning_rate" in changes:
-                run.set_lr(changes.pop("learning_rate"), timeout=0)
+        elif action in ("resume", "resume_new"):
+            changes = click.values(click.edited) | (self.new_code() if action != "resume" else {})
             run.resume(timeout=0, **changes)
         elif action == "fork":
             return self._fork(click.target, click.values(click.edited))
+        elif action == "rewind":
+            run.rewind(click.target, timeout=_RECEIPT_SECONDS)
+        elif action == "set":
+            path, text = click.target
+            run.set({path: (value := typed_setting(text, run.settable.get(path)))})
+            return f"{path} is {value!r}" + (" once it is resumed." if run.state.has_ended else ".")
+        elif action == "profile":
+            with suppress(WaitTimeoutError):  # its pane shows the result
+                run.profile(timeout=0)
+        elif action == "find_lr" and self.find_lr:
+            self.rate_search = None
+            self.rate_search = self.find_lr(**click.values({"batch_size"} & {*click.fields}))
         elif action == "stop_ahead":
             ahead = self.beside(Path(click.target))
             ahead.stop(timeout=0)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from itertools import count
 from pathlib import Path
+from textwrap import shorten
 from typing import Any, Self
 
 from livefit.errors import LivefitError
@@ -164,7 +165,7 @@ class Comparison(LiveWidget):
             values = [row[name] for row in rows.values() if _order(row[name]) is not None and mode]
             best[name] = (max if mode == "max" else min)(values, default=None)
         state: dict[str, Any] = {
-            "columns": [{"name": name, "mode": scores.get(name)} for name in names],
+            "columns": [{"name": self._heading(name), "mode": scores.get(name)} for name in names],
             "rows": [str(self._number(path)) for path in rows],
         }
         for path, row in rows.items():
@@ -191,6 +192,16 @@ class Comparison(LiveWidget):
             }
         return state
 
+    def _heading(self, column: str) -> str:
+        """Only the metric that chose the best checkpoint has its own best value there."""
+        chosen = {f"best {run.best.name}" for run in self._followed.values() if run.best}
+        is_beside = column in self._board.scores and column.startswith("best ")
+        return (
+            f"{column.removeprefix('best ')} at best"
+            if is_beside and column not in chosen
+            else column
+        )
+
     def _reopening(self) -> str:
         paths = [str(run.path) for run in self.runs]
         folders = {str(run.path.parent) for run in self.runs}
@@ -201,18 +212,19 @@ class Comparison(LiveWidget):
         from livefit.plots.stills import plot_run
 
         rows, scores = self._board
-        lines = [f"{len(rows)} run" + "s" * (len(rows) != 1)]
-        for row in list(rows.values())[:_IN_A_STILL]:
-            texts = {name: _text(value, name in scores) for name, value in row.items()}
-            texts["reason"] = one_line(row.get("reason") or "")
-            heading = f"{texts.pop('run')}: {texts.pop('state')}"
-            lines.append(" · ".join([heading, *(f"{k} {v}" for k, v in texts.items() if v)]))
-        if len(rows) > _IN_A_STILL:
-            lines.append(f"and {len(rows) - _IN_A_STILL} more")
+        shown = list(rows.values())[:_IN_A_STILL]
+        names = [name for name in next(iter(shown), ()) if name != "reason"]
+        settings = [name for name in names[3:] if name not in scores]
+        names = [*names[:3], *[name for name in names if name in scores][:3], *settings[:4]]
+        table = [[_text(row[name], name in scores)[:40] for name in names] for row in shown]
+        reasons = [shorten(one_line(row.get("reason") or ""), 60, placeholder="…") for row in shown]
+        table = [list(map(self._heading, names)), *table]
+        for row, reason in zip(table, ["cause", *reasons], strict=True) if any(reasons) else ():
+            row.append(reason)
+        summary = f"{len(rows)} run" + "s" * (len(rows) != 1)
+        summary += f", of which these are the first {_IN_A_STILL}" * (len(rows) > _IN_A_STILL)
         plots = self._curves.plots(by_run=True)
-        return Still(
-            "\n".join(lines), plot_run(plots, {}, {}) if plots else None, self._reopening()
-        )
+        return Still(summary, plot_run(plots, {}, {}) if plots else None, self._reopening(), table)
 
 
 def _text(value: Any, is_score: bool) -> str:

@@ -55,7 +55,7 @@ class Curves:
 
     def hear(self, message: Message) -> None:
         if message["kind"] == "detail":
-            runs = min(4, len(message["windows"]))
+            runs = min(24, len(message["windows"]))
             large, *small = message["charts"]  # the large one gets as many bins as all others
             self._details = [
                 (message, charts, Feed(message["windows"], _DETAIL_BINS * runs))

@@ -1,7 +1,8 @@
 """The widget that starts, shows and steers a run."""
 
 import os
-from collections.abc import Callable, Generator, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -43,6 +44,9 @@ class Dashboard(LiveWidget):
         autostart: Whether to start at once, without a click.
         earlier: Other runs to offer, oldest first.
         on_new_run: A function that is given each run that is started or forked here.
+        model: The model that Start trains, to tell when its code has been edited.
+        described: The hyperparameters and options of a new run, to tell an earlier one from it.
+        find_lr: The function that runs the range test, with the batch size as a keyword.
 
     Example:
         >>> dashboard = trainer.dashboard(train, val)
@@ -60,11 +64,17 @@ class Dashboard(LiveWidget):
         autostart: bool = False,
         earlier: Sequence[RunHandle] = (),
         on_new_run: Callable[[Any], object] = lambda run: None,
+        model: Any = None,
+        described: Mapping[str, Any] = {},
+        find_lr: Callable[..., Any] | None = None,
     ) -> None:
         super().__init__()
         self._title = title
         self._clicks = clicks = ClickHandler(start, self._wake, on_new_run)
-        self._view = RunView(clicks, Planned(title, planned or Editable(), devices))
+        self._view = RunView(
+            clicks, Planned(title, planned or Editable(), devices, model, described)
+        )
+        clicks.find_lr = find_lr
         clicks.family += earlier
         clicks.follow(run)
         # The variable is for notebooks that run with nobody there to click.
@@ -90,6 +100,12 @@ class Dashboard(LiveWidget):
             return bool(self.run)
 
         with self._during_a_cell(_DURING_AWAIT):
+            is_earlier = clicks.start and self.run not in (None, *clicks.own)
+            if is_earlier and self.widget and (differences := self._view.outdated()):
+                advice = (
+                    "This cell waits for that run. For one as the notebook is now, click New run."
+                )
+                warnings.warn(f"{differences} {advice}", stacklevel=2)
             with self._asking_for_start():
                 yield from wait_until(has_run, _INTERRUPTED)
             yield from wait_until(

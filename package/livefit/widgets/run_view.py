@@ -1,25 +1,32 @@
 """The kernel's side of a run's card: its state, and what a click on it may do."""
 
+import math
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from livefit.plots.numbers import score, short
-from livefit.runs.state import Rank
+from livefit.runs.layer_log import LayerLog
+from livefit.runs.state import Rank, State
 from livefit.watching import wording
-from livefit.watching.actions import Editable, editable_settings, valid_actions
+from livefit.watching.actions import Editable, describe_start, editable_settings, valid_actions
 from livefit.watching.charts import lines_of_run
+from livefit.watching.edits import EditWatcher
+from livefit.watching.hints import Hint, find_hints, last_redefinition
 from livefit.watching.watched_run import WatchedRun
 from livefit.widgets.card import Message, Part
 from livefit.widgets.clicks import Click, ClickHandler
 from livefit.widgets.curves import Curves, Plotted
-from livefit.widgets.notices import footer, notices
+from livefit.widgets.notices import Notice, footer, notices
+from livefit.widgets.panes import Panes, last_printed
 from livefit.widgets.pictures import Pictures
 from livefit.widgets.still import Still
 
 _BUSY = {"start": "starting", "stop": "stopping", "pause": "pausing", "resume": "resuming"}
+_BUSY |= {"resume_new": "resuming", "rewind": "rewinding", "find_lr": "searching"}
 _SLOW_SECONDS = 0.9
+_GREY_STRETCHES = 5
 
 
 class Planned(NamedTuple):
@@ -28,23 +35,43 @@ class Planned(NamedTuple):
     title: str = ""
     settings: Editable = Editable()
     devices: Sequence[str] = ()
+    model: Any = None
+    described: Mapping[str, Any] = {}
+    """The hyperparameters and options of a new run, to tell an earlier one from it."""
 
 
 class RunView:
     def __init__(self, clicks: ClickHandler, planned: Planned) -> None:
         self._clicks, self._planned = clicks, planned
         self.followed: WatchedRun | None = None
+        self._edits = EditWatcher(planned.model)
+        clicks.new_code = self._edits.changes_for_resume
         self.hint, self.is_inactive, self.is_awaited = "", False, False
 
     def attach(self, part: Part) -> None:
         self.part, self._curves, self._slow_due = part, Curves(part), 0.0
         self.pictures = self.followed and Pictures(part, self.followed.directory.previews)
+        self._panes = Panes(part)
+        self._hints: list[Hint] = []
+        self._layers = self.followed and LayerLog(self.followed.directory.layers)
+        self._slow_for: Hashable = None
 
     def draw(self) -> Hashable:
         """Redraw, and return a value that identifies the end state, or None if more is to come."""
         clicks = self._clicks
         busy, answered = clicks.busy, clicks.answered  # read first, so that the run is no older
         run = self._follow()
+        self._edits.refresh(run.directory if run else None)
+        if (
+            run
+            and self._layers
+            and (run.ending != self._slow_for or time.monotonic() > self._slow_due)
+        ):
+            self._slow_due, self._slow_for = time.monotonic() + _SLOW_SECONDS, run.ending
+            self._slow = _slow_state(run)
+            since = last_redefinition(run.manifest, run.history.control_events)
+            self._hints = find_hints(run.series, self._layers.refresh(), since)
+        search = clicks.rate_search
         state = {
             "folder": str(run.run.path) if run else "",
             "name": run.run.path.name if run else self._planned.title,
@@ -52,7 +79,11 @@ class RunView:
             "fraction": round(run.status.fraction or 0, 3) if run else 0,
             "facts": [*wording.progress_facts(run), *wording.score_facts(run)],
             "family": [(str(each.path), each.path.name) for each in clicks.family],
-            "notices": notices(run, clicks, self.hint),
+            "notices": [
+                *self._of_origin(run),
+                *notices(run, clicks, self.hint, self._edits, self._hints),
+            ],
+            "rateSearch": search and _describe_search(search),
             "footer": footer(run, clicks),
             "reopening": self._reopening(),
             "busy": busy,
@@ -63,12 +94,12 @@ class RunView:
         if run is None:
             self.part.show(state | {"devices": [{"name": name} for name in self._planned.devices]})
             return None if busy else ()
-        if run.ending or time.monotonic() > self._slow_due:
-            self._slow_due, self._slow = time.monotonic() + _SLOW_SECONDS, _slow_state(run)
         plotted = {"0": Plotted(run, run.run.path.name, lines_of_run(run))}
         previews = self.pictures and self.pictures.show(run.ending is not None)
         self.part.show(state | self._slow | self._curves.describe(plotted) | {"previews": previews})
         self._curves.send_bins()
+        if self._layers:
+            self._panes.send(run, self._layers)
         return None if busy else run.ending
 
     def hear(self, message: Message) -> None:
@@ -76,6 +107,8 @@ class RunView:
             self._click(message["folder"], Click(**message["click"]))
         elif message["kind"] == "preview" and self.pictures:
             self.pictures.choose(message["step"])
+        elif message["kind"] == "pane":
+            self._panes.choose(message)
         else:
             self._curves.hear(message)
 
@@ -84,6 +117,7 @@ class RunView:
             return Still(f"{self._planned.title}: not started")
         run.refresh(whole=True)
         summary = wording.summary(run)
+        summary += "".join(f"\n{each['text']}" for each in self._of_origin(run, advice=""))
         if not run.ending:
             summary += f"\nThis is how it stood at {time.strftime('%H:%M on %Y-%m-%d')}."
         if not (run.series and (plots := self._curves.plots())):
@@ -94,6 +128,30 @@ class RunView:
             (self.pictures.panels, self.pictures.are_lines) if self.pictures else ({}, False)
         )
         return Still(summary, plot_run(plots, run.marks(), panels, lines=lines), self._reopening())
+
+    def outdated(self) -> str:
+        """Say how an earlier run that is shown differs from one that Start would begin."""
+        if not ((run := self.followed) and self._clicks.start and self._is_foreign(run)):
+            return ""
+        self._edits.refresh(run.directory)
+        manifest, now = run.manifest, self._planned.described
+        then = describe_start(
+            manifest.hyperparameters, manifest.settings, manifest.options, manifest.samples
+        )
+        names = [name for name in now if now[name] != then.get(name)]
+        differences = [f"{name} {then.get(name)} (now {now[name]})" for name in names[:4]]
+        differences += ["older code"] * any(self._edits.since_run)
+        said = f"{run.run.path.name} was started earlier, with {', '.join(differences)}."
+        return said if differences else ""
+
+    def _of_origin(
+        self, run: WatchedRun | None, advice: str = " New run sets up another."
+    ) -> list[Notice]:
+        if not (self._clicks.start and self._is_foreign(run)):
+            return []
+        if differences := self.outdated():
+            return [{"kind": "note", "text": differences + advice}]
+        return [{"kind": "remark", "text": f"This run is from before this cell last ran.{advice}"}]
 
     def _click(self, folder: str, click: Click) -> None:
         clicks, run = self._clicks, self._follow()
@@ -125,6 +183,8 @@ class RunView:
             valid.add("stop_ahead")
         if not self._clicks.start or self._is_foreign(run):
             valid.discard("start")
+        if not self._clicks.find_lr or "start" not in valid:
+            valid.discard("find_lr")
         return valid | ({"new"} if self._clicks.start and self._is_foreign(run) else set())
 
     def _is_foreign(self, run: WatchedRun | None) -> bool:
@@ -138,7 +198,8 @@ class RunView:
             values = editable_settings(run, offers_start=starter == "start")
         is_live = run is not None and not run.status.state.has_ended
         texts, valid = values.texts(), self._valid(run)
-        locked = {"batch_size": is_live or values.is_batch_size_fixed, "max_epochs": is_live}
+        locked = dict.fromkeys(("batch_size", "max_epochs"), is_live and "fork" not in valid)
+        locked["batch_size"] |= values.is_batch_size_fixed
         editable = [name for name in texts if not (self.is_inactive or locked.get(name))]
         return {
             "fields": texts,
@@ -146,6 +207,7 @@ class RunView:
             "valid": sorted(valid),
             "validIfEdited": {name: sorted(self._valid(run, [name]) - valid) for name in editable},
             "starter": starter,
+            "canFindRate": bool(self._clicks.find_lr) and starter == "start" and not is_live,
             "isHeld": bool(run and run.held_rate is not None),
         }
 
@@ -155,7 +217,9 @@ class RunView:
 
 
 def _slow_state(run: WatchedRun) -> dict[str, Any]:
-    word, rate = ("held at", run.held_rate) if run.ending else ("now", run.latest("lr"))
+    is_training = run.status.state in (State.RUNNING, State.PAUSED)
+    rate = run.latest("lr") if is_training else run.held_rate
+    word = "held at" if rate == run.held_rate else "now"
     ranks, precision = run.run.ranks, run.facts.precision
     devices = [_device(number, ranks) for number in range(len(ranks))]
     if precision:
@@ -169,7 +233,15 @@ def _slow_state(run: WatchedRun) -> dict[str, Any]:
         "rate": "" if rate is None else f"{word} {short(rate, 2)}",
         "checkpoints": [(n, ", ".join(names.get(n, []))) for n in checkpoints.whole_steps()],
         "best": best and best.step,
+        "abandoned": [each.curves for each in run.rewinds[-_GREY_STRETCHES:]],
+        "ranks": 0 if run.manifest.front == "Watch" else len(ranks),
+        "printed": last_printed(run),
     }
+
+
+def _describe_search(search: Any) -> dict[str, Any]:
+    points = [each for each in zip(*search.settled(), strict=True) if math.isfinite(each[1])]
+    return {"points": points, "suggestion": search.suggestion}
 
 
 def _device(number: int, ranks: Sequence[Rank]) -> dict[str, Any]:

@@ -2,9 +2,12 @@
 
 import warnings
 from base64 import b64encode
+from collections.abc import Sequence
 from html import escape
 from io import BytesIO
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+from livefit.widgets import tables
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -22,6 +25,8 @@ class Still(NamedTuple):
     figure: "Figure | None" = None
     reopening: str = ""
     """A line of Python that shows the view again."""
+    table: Sequence[Sequence[str]] = ()
+    """Its first row has the headings."""
 
     def as_output(self, key: str) -> dict[str, Any]:
         """A live card with this `key` hides the output, wherever both are on one page."""
@@ -30,6 +35,9 @@ class Still(NamedTuple):
             source = f"data:image/webp;base64,{_small_webp(self.figure)}"
             alt = escape(self.summary.partition("\n")[0])
             picture = f'<img src="{source}" width="640" alt="{alt}">'
+        if self.table:
+            output["text/plain"] += "".join(f"\n{' | '.join(row)}" for row in self.table)
+            picture += tables.table(self.table[0], self.table[1:])
         if self.reopening:
             output["text/plain"] += f"\nTo show it live, run: {self.reopening}"
             line = f"<div>To show it live, run <code>{escape(self.reopening)}</code></div>"

@@ -32,6 +32,7 @@ class _Trainer(Schema):
     monitor: str | None = None
     mode: Literal["min", "max"] | None = None
     threads: int | None = None
+    max_rewinds: int = 0
 
 
 _CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]

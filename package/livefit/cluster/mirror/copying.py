@@ -100,7 +100,7 @@ def _resume_offset(name: str, source: Listing, destination: Listing) -> int | No
 
 def _is_append_only(name: str) -> bool:
     is_log = name.startswith("logs/rank-") and not name.endswith(NEWEST_SUFFIX)
-    return name == "events.jsonl" or is_log or ".tfevents." in name
+    return name in ("events.jsonl", "layers.jsonl") or is_log or ".tfevents." in name
 
 
 def _part(name: str, mtime: int) -> str:

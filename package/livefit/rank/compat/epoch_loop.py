@@ -46,6 +46,8 @@ class ResumingEpochLoop(_TrainingEpochLoop):
         self._loaders_before_batch: list[dict[str, Any]] | None = None
         self._counted_epoch: int | None = None
         self._step_arguments: tuple[Any, tuple[str, ...]] = None, ()
+        self.first_number = 0
+        """The number that the first batch is to have, whichever batch the loader gives."""
         trainer.fit_loop.epoch_loop = self
         self.begin_at(start)
 
@@ -78,6 +80,11 @@ class ResumingEpochLoop(_TrainingEpochLoop):
         """Whether the gradients of the last batch still await their optimizer step."""
         return self._should_accumulate()
 
+    def validate_now(self) -> None:
+        self.trainer.validating = True
+        self.val_loop.run()
+        self.trainer.training = True
+
     def modes_before_validation(self) -> dict[str, bool]:
         return self.val_loop._module_mode.mode if self.trainer.validating else {}
 
@@ -109,6 +116,8 @@ class ResumingEpochLoop(_TrainingEpochLoop):
             for _ in range(start.batch * is_needed):
                 next(data_fetcher.iterator)
             self.restore_random()
+        if pending and self.first_number:
+            _count(self.batch_progress.current, self.first_number)
         if pending:
             trainer.should_stop |= start.should_stop
             metrics = {name: torch.tensor(value) for name, value in start.metrics.items()}

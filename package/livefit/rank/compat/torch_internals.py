@@ -49,3 +49,18 @@ def gradient_hooks(weight: Tensor) -> tuple[list[Any], list[Any]]:
     """Return the hooks before and after a gradient is accumulated. Pickling drops both."""
     hooks: Any = weight._backward_hooks, weight._post_accumulate_grad_hooks
     return list((hooks[0] or {}).values()), list((hooks[1] or {}).values())
+
+
+def unscales_by_itself(optimizer: Any) -> bool:
+    """Under a gradient scaler, Lightning leaves such an optimizer's gradients scaled."""
+    return getattr(optimizer, "_step_supports_amp_scaling", False)
+
+
+def version_of(tensor: Tensor) -> int:
+    """It rises with each change in place."""
+    return -1 if tensor.is_inference() else tensor._version
+
+
+def norms_of(tensors: list[Tensor]) -> Tensor:
+    """Return each tensor's norm, with one launch on a GPU for all of them."""
+    return torch.stack([each.float() for each in torch._foreach_norm(tensors)])

@@ -9,9 +9,8 @@ import { AXES, nearestPoint } from "./points.js";
 const MOST_IN_TOOLTIP = 8;
 const KEYS = "Arrow keys move the crosshair, plus and minus zoom, and Escape shows all.";
 
-function valueText({ finite, mean }) {
-  return finite ? readable(mean) : "not finite";
-}
+/** Long names often differ only at their ends. */
+const shortened = (name) => (name.length > 24 ? `${name.slice(0, 7)}…${name.slice(-16)}` : name);
 
 function binText({ step, finite, notFinite, low, high }, usualStep) {
   const notes = [
@@ -92,7 +91,8 @@ export class Chart {
     if (this.name === name) return;
     Object.assign(this, { name, isStale: true, scales: null });
     this.node.dataset.chart = name;
-    setText(this.title, title);
+    this.fullTitle = title;
+    setText(this.title, this.isLarge ? title : shortened(title));
     this.title.title = this.isLarge ? title : `Enlarge ${title}`;
   }
 
@@ -104,10 +104,20 @@ export class Chart {
     const { x, y, isLog } = this.scales;
     const { name } = AXES[this.plan.axis];
     const about = [
-      `${this.title.textContent} from ${name(x.low)} to ${name(x.high)}`,
+      `${this.fullTitle} from ${name(x.low)} to ${name(x.high)}`,
       `between ${readable(y.low, 3)} and ${readable(y.high, 3)}${isLog ? " on a log scale" : ""}.`,
     ];
     this.plot.setAttribute("aria-label", `${about.join(", ")} ${this.isLarge ? KEYS : ""}`);
+  }
+
+  /** Enough to tell the values in view apart. Bins hold no more than seven. */
+  get digits() {
+    const { low, high } = this.scales.y;
+    return clamp(3 + Math.ceil(Math.log10(Math.abs(high) / (high - low))), 4, 7) || 4;
+  }
+
+  valueText({ finite, mean }) {
+    return finite ? readable(mean, this.digits) : "not finite";
   }
 
   /** Return each line's point at the crosshair. */
@@ -128,8 +138,8 @@ export class Chart {
     const { isSingle } = this.charts;
     const values =
       place === undefined
-        ? this.plan.lines.map((line) => [line, readable(line.latest)])
-        : this.readings(place).map(({ line, point }) => [line, valueText(point.bin)]);
+        ? this.plan.lines.map((line) => [line, readable(line.latest, this.digits)])
+        : this.readings(place).map(({ line, point }) => [line, this.valueText(point.bin)]);
     const own = values.filter(([line]) => isSingle || line.run === lifted);
     const chosen = this.isLarge || own.length <= 2 ? own : []; // some alone would mislead
     const isNamed = this.isLarge && (chosen.length > 1 || !isSingle);
@@ -161,7 +171,7 @@ export class Chart {
       .map(({ line, point }) => {
         const name = this.charts.isSingle ? line.label : `${line.runLabel} · ${line.label}`;
         const label = span("tooltip-name", swatch(line.colour, line.is_dashed), name);
-        const value = element("b", "", {}, valueText(point.bin));
+        const value = element("b", "", {}, this.valueText(point.bin));
         const kind = line.run === this.charts.lifted ? "tooltip-row lifted" : "tooltip-row";
         return box(kind, label, value, span("muted", binText(point.bin, step)));
       });

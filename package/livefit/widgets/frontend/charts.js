@@ -34,17 +34,17 @@ const PHASE_NAMES = [
 ];
 
 export class Charts {
-  /** With `onFork` they show one run. Otherwise `onLift` is told which run is under the pointer. */
-  constructor({ onFork, onLift }) {
-    Object.assign(this, { isSingle: Boolean(onFork), onLift, axis: "step", window: null });
+  /** With `onCheckpoint` they show one run. Otherwise `onLift` is told which run is under the pointer. */
+  constructor({ onCheckpoint, onLift }) {
+    Object.assign(this, { isSingle: Boolean(onCheckpoint), onLift, axis: "step", window: null });
     Object.assign(this, { pointer: null, lifted: null, phase: null, chosen: null });
     this.isShown = () => true;
     this.logs = new Map();
     this.small = new Map();
     this.redraw = oncePerFrame(() => this.draw());
     this.makeTools();
-    this.large = new Chart(this, true, [this.logButton, ...this.downloads]);
-    this.checkpoints = onFork && new Checkpoints(this.large.plot, onFork);
+    this.large = new Chart(this, true, [this.blowUps, this.logButton, ...this.downloads]);
+    this.checkpoints = onCheckpoint && new Checkpoints(this.large.plot, onCheckpoint);
     this.grid = box("grid");
     this.empty = box("empty");
     this.refusal = box("notice note");
@@ -91,6 +91,10 @@ export class Charts {
       this.zoomHint,
       this.whole,
     );
+    this.blowUps = button("quiet", "show blow-ups", "Fit the scale to all values", () => {
+      this.showsBlowUps = !this.showsBlowUps;
+      this.repaint(true);
+    });
     this.logButton = button("quiet", "log", "Logarithmic scale", () => {
       this.logs.set(this.large.name, !this.large.scales.isLog);
       this.repaint();
@@ -108,7 +112,7 @@ export class Charts {
 
   show(part, isLive) {
     const { state, latest } = part;
-    const stamp = [part, part.binsVersion, isLive, state.charts, state.plotted];
+    const stamp = [part, part.binsVersion, isLive, state.charts, state.plotted, state.abandoned];
     for (const run of state.plotted ?? [])
       stamp.push(state[`marks ${run}`], state[`epochs ${run}`]);
     if (part !== this.part) this.asked = uniqueId();
@@ -175,6 +179,10 @@ export class Charts {
       for (const [step] of this.isSingle ? part.state[`marks ${run}`] : []) {
         this.end = Math.max(this.end, placed.place(step));
       }
+      for (const curves of this.abandoned) {
+        const ends = Object.values(curves).map((points) => placed.place(points.at(-1)[0]));
+        this.end = Math.max(this.end, ...ends);
+      }
       const { label, lines } = part.state[`lines ${run}`];
       for (const line of lines) {
         const sent = part.overview.get(`${run} ${line.metric}`);
@@ -192,6 +200,11 @@ export class Charts {
     this.range = [low, high ?? Math.max(last, low + AXES[this.axis].least)];
   }
 
+  /** Steps that a rewind gave up have no place among the times of those that replaced them. */
+  get abandoned() {
+    return (this.axis !== "time" && this.part.state.abandoned) || [];
+  }
+
   planFor(name) {
     const lines = this.lines.get(name) ?? [];
     for (const line of lines) {
@@ -204,10 +217,14 @@ export class Charts {
     const marks = (place && this.part.state[`marks ${marked}`]) || [];
     return {
       lines,
+      abandoned: this.abandoned.flatMap((curves) =>
+        lines.map(({ metric }) => (curves[metric] ?? []).map(([step, y]) => [place(step), y])),
+      ),
       marks: marks.map(([step, label]) => ({ x: place(step), label })),
       range: this.range,
       axis: this.axis,
       lifted: this.placings.has(this.lifted) ? this.lifted : null,
+      hidesBlowUps: !this.isSingle && !this.showsBlowUps,
       log: this.logs.get(name) ?? null,
       prefersLog: this.part.state.charts.find((chart) => chart.name === name).prefers_log,
     };
@@ -222,6 +239,8 @@ export class Charts {
     for (const chart of charts) chart.showPointer(place, this.lifted);
     const { scales } = this.large;
     if (!charts.length || !scales) return;
+    this.blowUps.hidden = !(scales.isCut || this.showsBlowUps);
+    this.blowUps.setAttribute("aria-pressed", Boolean(this.showsBlowUps));
     this.logButton.setAttribute("aria-pressed", scales.isLog);
     this.checkpoints?.show(this.part.state, (step) => {
       const x = this.placings.get("0").place(step);

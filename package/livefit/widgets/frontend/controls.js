@@ -13,13 +13,14 @@ const BUTTONS = {
   fork: ["Fork", "Start a new run from here, with the settings below"],
   set_lr: ["Set", "Hold the learning rate at this value"],
   release_lr: ["Auto", "Give the learning rate back to the model"],
+  find_lr: ["Find", "Try many learning rates on a copy of the model, and suggest one"],
 };
 const FIELDS = {
   learning_rate: ["Learning rate", "the model's"],
   batch_size: ["Batch size", "loader's"],
   max_epochs: ["Epochs", "no limit"],
 };
-const TAKES_ALL_FIELDS = ["start", "resume", "fork"];
+const TAKES_ALL_FIELDS = ["start", "resume", "resume_new", "fork"];
 
 export class Controls {
   constructor() {
@@ -42,11 +43,11 @@ export class Controls {
       this.fields[name] = field;
       return element("label", "", {}, label, field);
     });
-    const { set_lr, release_lr, ...main } = this.buttons;
+    const { set_lr, release_lr, find_lr, ...main } = this.buttons;
     this.rate = span("rate muted");
     this.node = box("buttons", ...Object.values(main));
     this.groups = [
-      box("group", labels[0], set_lr, release_lr, this.rate),
+      box("group", labels[0], set_lr, release_lr, find_lr, this.rate),
       box("group", ...labels.slice(1)),
     ];
     this.pending = null;
@@ -75,7 +76,7 @@ export class Controls {
     if (busy) this.part.link.askedAt = null;
     if (id !== this.pending?.id) return;
     const { action, fields } = this.pending;
-    const isOfRate = action.endsWith("_lr");
+    const isOfRate = action === "set_lr" || action === "release_lr";
     for (const name of hasSucceeded ? this.edited : []) {
       const isTaken = TAKES_ALL_FIELDS.includes(action) || (isOfRate && name === "learning_rate");
       if (isTaken && fields[name] === this.fields[name].value) this.edited.delete(name);
@@ -104,6 +105,8 @@ export class Controls {
       node.classList.toggle("livefit-busy", action === busy);
     }
     const { buttons } = this;
+    this.valid = busy ? [] : valid;
+    buttons.find_lr.hidden = !state.canFindRate;
     buttons.force.hidden = !(valid.includes("force") || busy === "force");
     buttons.stop.hidden = !buttons.force.hidden;
     for (const action of ["start", "new"]) buttons[action].hidden = state.starter !== action;

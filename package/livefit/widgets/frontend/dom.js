@@ -153,6 +153,12 @@ export function onPointer(node, { move, drag, drop, click, leave }) {
   node.onpointerleave = leave;
 }
 
+/** JupyterLab keeps Enter from giving a field its change event. */
+export function onCommit(field, action) {
+  field.onchange = action;
+  field.addEventListener("keydown", (event) => event.key === "Enter" && action());
+}
+
 export function download(blob, name, suffix) {
   const stem = name.replace(/[^\p{L}\p{N}_=+-]+/gu, "-").slice(0, 100);
   const link = element("a", "", { href: URL.createObjectURL(blob), download: stem + suffix });

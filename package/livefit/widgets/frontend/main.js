@@ -7,14 +7,14 @@ import { RunTable } from "./runs.js";
 import { SurveyBrowser } from "./survey.js";
 
 const VIEWS = { runs: RunTable, run: RunCard, slices: SurveyBrowser };
-const SILENT_MS = 10_000;
+const SILENT_MS = 7000;
 const UNANSWERED_MS = 3000;
 
 function silence(link) {
   const since = (time) => performance.now() - time;
   if (link.parts.card?.state.isLive && since(link.heardAt) > SILENT_MS) {
     const seconds = Math.round(since(link.heardAt) / 1000);
-    return `The kernel has sent nothing for ${seconds} s, so this view may be out of date.`;
+    return `The kernel has sent nothing for ${seconds} s, so this view may be out of date. It is busy, or it or its server has ended.`;
   }
   const isUnanswered = link.askedAt !== null && since(link.askedAt) > UNANSWERED_MS;
   return isUnanswered ? "The kernel has not answered yet. It will once it is free." : "";
@@ -23,6 +23,13 @@ function silence(link) {
 function chosenView({ runs, run, slices }) {
   const parts = [(!runs || runs.state.isOpened) && run, runs, slices];
   return parts.find((part) => part?.isReady);
+}
+
+/** In Jupyter, only within the card's own cell, since a copy of the notebook has the same key. */
+function hideStill(key) {
+  const [still, area] = [`.livefit-still-${key}`, `.jp-OutputArea:has([data-key="${key}"])`];
+  const within = `${area} :is(${still}, .jp-OutputArea-child:has(${still}))`;
+  return `${still}:not(.jp-OutputArea *), ${within} { display: none }`;
 }
 
 function mount(link, el) {
@@ -37,7 +44,6 @@ function mount(link, el) {
   const card = box("card", hiding, lost, silent, trouble);
   card.classList.add("livefit", "tex2jax_ignore", "mathjax_ignore");
   card.dataset.lmSuppressShortcuts = "true"; // or JupyterLab would take keys such as 0 and d
-  Object.assign(el.style, { flex: "1 1 auto", minWidth: 0 }); // to fill a user's HBox
   const views = {};
   let current;
 
@@ -45,10 +51,8 @@ function mount(link, el) {
     const { state } = link.parts.card ?? {};
     if (!state) return;
     if (card.parentNode !== el) el.append(card);
-    setText(
-      hiding,
-      `.livefit-still-${state.key}, .jp-OutputArea-child:has(.livefit-still-${state.key}) { display: none }`,
-    );
+    card.dataset.key = state.key;
+    setText(hiding, hideStill(state.key));
     card.classList.toggle("livefit-cut-off", link.isLost);
     setText(trouble, state.trouble);
     setText(silent, silence(link));

@@ -5,24 +5,27 @@ import { drawAxes, scale, strokeLine, surface, valueAxis, widest } from "./frame
 import { AXES, pointsWithin } from "./points.js";
 
 const MOST_BANDS = 8;
+const BLOWN_UP = 20;
 const MOST_DOTS = 40;
+const ABANDONED = "rgba(140, 140, 140, 0.75)";
 const ALARM = "#dc2626";
 
 /** Return the least and the greatest value in view, and how many a log scale leaves out. */
-function extent(lines, [low, high], isLog) {
-  let [least, most, leftOut] = [Infinity, -Infinity, 0];
+function extent(lines, [low, high], isLog, ceiling = Infinity) {
+  let [least, most, leftOut, isCut] = [Infinity, -Infinity, 0, false];
   for (const { shown, hasBand } of lines) {
     const inside = shown.filter((point) => point.x >= low && point.x <= high);
     const isInView = shown.length > 1 && shown[0].x <= high && shown.at(-1).x >= low;
     for (const { bin, y } of inside.length < 2 && isInView ? shown : inside) {
       if (bin.low <= 0) leftOut++;
       for (const value of hasBand ? [y, bin.low, bin.high] : [y]) {
-        if (Number.isNaN(value) || (isLog && value <= 0)) continue;
+        isCut ||= value > ceiling;
+        if (Number.isNaN(value) || (isLog && value <= 0) || value > ceiling) continue;
         [least, most] = [Math.min(least, value), Math.max(most, value)];
       }
     }
   }
-  return least <= most ? { least, most, leftOut } : { least: 0.1, most: 1, leftOut };
+  return { ...(least <= most ? { least, most } : { least: 0.1, most: 1 }), leftOut, isCut };
 }
 
 function paintBand(pen, points, x, y) {
@@ -107,7 +110,10 @@ export function paintChart(canvas, plan, top = 0) {
     return { ...line, hasBand, shown: pointsWithin(line.points, ...range) };
   });
   const isLog = plan.log ?? (plan.prefersLog && !extent(lines, [-1, Infinity], true).leftOut);
-  const { least, most, leftOut } = extent(lines, range, isLog);
+  // One run that blows up would flatten the losses of all others.
+  const first = Math.max(...lines.map(({ points }) => Math.abs(points[0]?.y) || 0));
+  const ceiling = plan.hidesBlowUps && plan.prefersLog && first ? BLOWN_UP * first : Infinity;
+  const { least, most, leftOut, isCut } = extent(lines, range, isLog, ceiling);
   const [upper, lower] = [top + (isLarge ? 17 : 5), height - (isLarge ? 19 : 17)];
   const values = valueAxis(least, most, (lower - upper) / (isLarge ? 36 : 28), isLog);
   const left = Math.max(isLarge ? 44 : 38, widest(pen, values.ticks) + 8);
@@ -121,6 +127,11 @@ export function paintChart(canvas, plan, top = 0) {
   pen.beginPath();
   pen.rect(x.from - 3, upper - 3, x.to - x.from + 6, lower - upper + 6);
   pen.clip();
+  Object.assign(pen, { strokeStyle: ABANDONED, lineWidth: 1.2 });
+  for (const points of plan.abandoned) {
+    const height = (n) => Math.max(-1e4, y(points[n][1] ?? Number.NaN));
+    strokeLine(pen, points.length, (n) => x(points[n][0]), height);
+  }
   // The first run is on top, or a fork would hide its parent.
   const order = (line) => (line.run === lifted ? Infinity : -line.run);
   for (const line of lines.toSorted((a, b) => order(a) - order(b) || 0)) {
@@ -128,7 +139,7 @@ export function paintChart(canvas, plan, top = 0) {
     paintLine(pen, line, x, y, { isLarge, isLifted, isFaded: lifted !== null && !isLifted });
   }
   pen.restore();
-  return { x, y, isLog, leftOut: isLog ? leftOut : 0 };
+  return { x, y, isLog, isCut, leftOut: isLog ? leftOut : 0 };
 }
 
 /** Save a chart with its title and legend, in dark ink on white whatever the page's theme. */

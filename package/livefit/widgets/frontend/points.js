@@ -30,8 +30,10 @@ function binsOf(part, run, metric) {
   const coarse = part.overview.get(`${run} ${metric}`)?.bins ?? [];
   const fine = part.detail.get(`${run} ${metric}`)?.bins;
   if (!fine?.length || !coarse.length || fine[0].step > coarse.at(-1).step) return coarse;
-  const before = coarse.filter((bin) => bin.step < fine[0].step);
-  return [...before, ...fine, ...coarse.filter((bin) => bin.step > fine.at(-1).step)];
+  const begins = 2 * fine[0].step - (fine[1] ?? fine[0]).step; // a bin stands at its last step
+  const before = coarse.filter((bin) => bin.step <= begins && bin.step < fine[0].step);
+  const merged = [...before, ...fine, ...coarse.filter((bin) => bin.step > fine.at(-1).step)];
+  return merged.length > coarse.length ? merged : coarse;
 }
 
 function interpolate(knots, value, from, to) {

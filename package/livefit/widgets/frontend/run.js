@@ -2,8 +2,20 @@
 
 import { Charts } from "./charts.js";
 import { Controls } from "./controls.js";
-import { arrange, box, button, element, morph, setText, span, whenChanged } from "./dom.js";
+import {
+  arrange,
+  box,
+  button,
+  element,
+  morph,
+  setEnabled,
+  setText,
+  span,
+  whenChanged,
+} from "./dom.js";
+import { Panes } from "./panes.js";
 import { Previews } from "./previews.js";
+import { RateSearch } from "./rate-search.js";
 
 export function showState(pill, doing) {
   setText(pill, doing);
@@ -27,12 +39,16 @@ function deviceChip({ name, about = "", load = null, detail }) {
 export class RunCard {
   constructor() {
     this.controls = new Controls();
-    this.charts = new Charts({ onFork: (step) => this.controls.click("fork", step) });
+    this.charts = new Charts({ onCheckpoint: (action, step) => this.controls.click(action, step) });
+    this.panes = new Panes(this.controls);
+    this.search = new RateSearch((text) => this.controls.edit("learning_rate", text));
     this.previews = new Previews();
     this.charts.stage.insertBefore(this.previews.node, this.charts.grid);
-    this.back = button("back", "← All runs", "", () =>
-      this.part.link.parts.runs.send("open", { key: null }),
-    );
+    this.back = button("back", "← All runs", "", () => {
+      const address = location.pathname + location.search;
+      if (this.node.closest(".livefit-page")) history.pushState(null, "", address);
+      this.part.link.parts.runs.send("open", { key: null });
+    });
     this.pill = element("span", "state", { role: "status" });
     this.name = element("b", "name");
     this.picker = element("select", "", { ariaLabel: "The run to show" });
@@ -53,7 +69,9 @@ export class RunCard {
       facts,
       box("settings", ...this.controls.groups, devices),
       this.notices,
+      this.search.node,
       this.charts.node,
+      this.panes.node,
       this.footer,
     );
   }
@@ -79,8 +97,13 @@ export class RunCard {
     this.showDevices(state.devices);
     this.controls.show(part);
     this.showNotices(state.notices);
+    this.search.show(state.rateSearch);
+    this.panes.show(part);
     this.previews.show(part);
     this.charts.show(part, isLive);
+    for (const node of this.notices.querySelectorAll(".livefit-resume_new")) {
+      setEnabled(node, this.controls.valid.includes("resume_new"));
+    }
     setText(this.footer, state.footer.text);
     this.footer.dataset.kind = state.footer.kind;
     if (state.isAwaited && !this.wasAwaited) this.beckon();
@@ -107,13 +130,19 @@ export class RunCard {
     arrange(this.notices, [...this.noticeNodes.values()]);
   }
 
-  notice({ kind, buttons = [], folds = [] }) {
+  notice({ kind, code, buttons = [], folds = [] }) {
     const actions = buttons.map(({ label, action, target }) =>
       button(action, label, "", (event) => event.detail > 1 || this.controls.click(action, target)),
     );
     const details = folds.map(([title, text]) =>
       element("details", "", {}, element("summary", "", {}, title), element("pre", "", {}, text)),
     );
-    return box(`notice ${kind}`, element("p"), ...actions, ...details);
+    return box(
+      `notice ${kind}`,
+      element("p"),
+      code && element("code", "", {}, code),
+      ...actions,
+      ...details,
+    );
   }
 }

@@ -4,6 +4,7 @@ import { Charts } from "./charts.js";
 import { arrange, box, button, element, filterField, setText, span, swatch } from "./dom.js";
 import { showState } from "./run.js";
 
+const ALIASES = { lr: "learning_rate" };
 const inOrder = new Intl.Collator("en", { numeric: true }).compare;
 
 /** Each cell is its text, its number if it has one, and whether it is its column's best. */
@@ -50,11 +51,8 @@ export class RunTable {
     Object.assign(this, { part, isLive });
     const { state } = part;
     this.showHeadings(state.columns);
-    const text = (row) => {
-      const pairs = cellsOf(row).map(([cell], n) => cell && `${this.columns[n].name}=${cell}`);
-      return [row.reason, row.label, row.doing, ...pairs.slice(2)].join(" ");
-    };
-    const keys = state.rows.filter((key) => this.filter.matches(text(state[`row ${key}`])));
+    this.followAddress();
+    const keys = state.rows.filter((key) => this.passes(state[`row ${key}`]));
     if (String(keys) !== String([...(this.passing ?? [])])) this.charts.repaint();
     this.passing = new Set(keys);
     arrange(
@@ -73,6 +71,53 @@ export class RunTable {
     ];
     setText(this.count, counts.filter(Boolean).join(" · "));
     this.charts.show(part, isLive);
+  }
+
+  /** A word is a part of any cell, or a condition such as `width=32` or `val_loss<0.1`. */
+  passes(row) {
+    const cells = cellsOf(row);
+    const text = [row.reason, ...cells.map(([cell]) => cell)].join(" ").toLowerCase();
+    const holds = (word) => {
+      const [, name, sign, wanted] = word.match(/^([^=<>]+)([=<>])(.+)$/) ?? [];
+      const isNamed = (column) =>
+        column.name
+          .toLowerCase()
+          .split(" ")
+          .includes(ALIASES[name] ?? name);
+      const named = cells.filter((_, n) => isNamed(this.columns[n]));
+      if (!named.length) return text.includes(word);
+      return named.some(([cell, number]) => {
+        if (typeof number !== "number") return sign === "=" && cell.toLowerCase() === wanted;
+        const isEqual = number === Number(wanted) || Number(cell) === Number(wanted);
+        return { "=": isEqual, "<": number < Number(wanted), ">": number > Number(wanted) }[sign];
+      });
+    };
+    return this.filter.field.value.toLowerCase().split(/\s+/).every(holds);
+  }
+
+  /** On a page of its own, the address names the run that is open, so that a reload keeps it. */
+  followAddress() {
+    if (this.hasAddress || !this.node.closest(".livefit-page")) return;
+    this.hasAddress = true;
+    const open = () => {
+      const { state } = this.part;
+      const isNamed = (key) =>
+        `#${encodeURIComponent(state[`row ${key}`].label)}` === location.hash;
+      this.part.send("open", { key: state.rows.find(isNamed) ?? null });
+    };
+    addEventListener("popstate", open);
+    if (location.hash) open();
+  }
+
+  open(key) {
+    const { label } = this.part.state[`row ${key}`];
+    if (this.hasAddress)
+      history.pushState(
+        null,
+        "",
+        `${location.pathname}${location.search}#${encodeURIComponent(label)}`,
+      );
+    this.part.send("open", { key });
   }
 
   showHeadings(columns) {
@@ -136,7 +181,7 @@ export class RunTable {
   newRow(key, colour) {
     const row = {
       box: element("input", "", { type: "checkbox" }),
-      name: button("open", "", "", () => this.part.send("open", { key })),
+      name: button("open", "", "", () => this.open(key)),
       reason: box("reason"),
       pill: span("state"),
     };

@@ -1,6 +1,6 @@
 // One panel of the browser: a slice as an image, with its axes and its colour scale.
 
-import { box, element, onKeys, onPointer, setText, span } from "./dom.js";
+import { box, element, onCommit, onKeys, onPointer, setText, span } from "./dom.js";
 import { drawAxes, scale, surface, widest } from "./frame.js";
 import { clamp, readable } from "./numbers.js";
 import { coordinateTicks } from "./survey-axes.js";
@@ -39,13 +39,13 @@ export class SlicePanel {
     this.ramp = box("ramp");
     this.limits = ["Lowest", "Highest"].map((end, side) => {
       const field = element("input", "", { type: "text", ariaLabel: `${end} value of ${title}` });
-      field.onchange = () => {
+      onCommit(field, () => {
         const typed = field.value.trim() ? Number(field.value.replace("−", "-")) : Number.NaN;
         field.setAttribute("aria-invalid", !Number.isFinite(typed));
         if (!Number.isFinite(typed)) return;
         colours.limits[side] = typed / browser.gain;
         browser.repaint();
-      };
+      });
       return field;
     });
     const heading = box("chart-heading", element("b", "", {}, title), this.value);

@@ -1,6 +1,6 @@
 // The browser of a survey: which slice is shown, where it is zoomed, and what the pointer is on.
 
-import { box, button, choice, element, oncePerFrame, setText, span } from "./dom.js";
+import { box, button, choice, element, onCommit, oncePerFrame, setText, span } from "./dom.js";
 import { SlicePanel } from "./slice.js";
 import { coordinateText, nearestPosition, placeName } from "./survey-axes.js";
 import { TracePanel } from "./trace.js";
@@ -83,10 +83,10 @@ export class SurveyBrowser {
       this.ask();
     };
     slider.oninput = () => choose(Number(slider.value));
-    field.onchange = () => {
+    onCommit(field, () => {
       const typed = Number.parseFloat(field.value);
       choose(Number.isFinite(typed) ? nearestPosition(axis, typed) : this.positions[number]);
-    };
+    });
     go(this.positions[number]);
     return { node: box("stepper", span("muted", axis.label), slider, field) };
   }

@@ -1,0 +1,82 @@
+"""Going back to a checkpoint in a live attempt, when told to or after a loss that is not finite.
+
+The ranks leave Lightning's loops and begin again as a resume does, so a rewind is just as exact.
+"""
+
+from typing import NamedTuple
+
+from livefit.files import appearing_whole
+from livefit.rank.group import Group
+from livefit.runs.directory import RunDirectory
+from livefit.runs.divergence import find_divergence
+from livefit.runs.history import History
+from livefit.runs.rewinds import Rewind, abandon_after, read_rewinds
+from livefit.runs.series import Series
+
+LOWERING = 0.3
+
+
+class Stopped(BaseException):
+    """Raised to leave Lightning's loops at once.
+
+    Setting `should_stop` would run a validation, and a resume would skip the rest of the epoch.
+    """
+
+
+class Carried(NamedTuple):
+    """What the ranks keep through a rewind."""
+
+    commands_obeyed: int
+    is_paused: bool = False
+    is_rewound: bool = False
+
+
+class Rewound(Stopped):
+    def __init__(self, to: int, reached: int, carried: Carried, scale: float | None = None) -> None:
+        self.to, self.reached, self.carried, self.scale = to, reached, carried, scale
+
+    def carry_out(self, directory: RunDirectory, group: Group) -> None:
+        """Every rank calls this, once nothing writes to the run any more."""
+        if group.rank == 0:
+            fields = {"commands": self.carried.commands_obeyed, "rate_scale": self.scale}
+            abandon_after(directory, self.to, reached=self.reached, **fields)
+        group.gather(None)
+        file = directory.checkpoints.file(self.to)
+        stamps = group.gather(file.exists() and (file.stat().st_size, file.stat().st_mtime_ns))
+        if self.to and len(set(stamps)) > 1:  # a rank on another machine works in a replica
+            (content,), _ = group.from_leader([b"" if group.rank else file.read_bytes()])
+            if stamps[group.rank] != stamps[0]:
+                with appearing_whole(file, sync=False) as draft:
+                    draft.write_bytes(content)
+        for later in directory.checkpoints.steps() if group.rank else ():
+            if later > (self.to or -1):
+                directory.checkpoints.file(later).unlink(missing_ok=True)
+        group.gather(None)
+
+
+def rescues(directory: RunDirectory) -> list[Rewind]:
+    return [each for each in read_rewinds(directory) if each.rate_scale is not None]
+
+
+def describe_rescues(earlier: list[Rewind], limit: int) -> str:
+    last = earlier[-1]
+    return (
+        f"The loss was not finite at step {last.reached:,}, so the run went back to step "
+        f"{last.to:,} with {last.rate_scale:g} times its learning rate. That was rewind "
+        f"{len(earlier)} of max_rewinds={limit}."
+    )
+
+
+def last_good_step(directory: RunDirectory) -> int:
+    """Return the last checkpoint from before the loss began to climb, or 0 for the beginning."""
+    history = History(directory.events)
+    history.refresh()
+    loss = history.series.get("train_loss", Series())
+    steps = directory.checkpoints.whole_steps()
+    while steps:
+        loss.forget_after(step := steps.pop())
+        before = sorted(map(abs, loss.values[-40:-1]))
+        has_jumped = before and loss.values[-1] > 100 * before[len(before) // 2]
+        if not (has_jumped or find_divergence(loss)):
+            return step
+    return 0

@@ -1,0 +1,68 @@
+"""Which settings were changed in mid-run, and from which step on."""
+
+import json
+from typing import Any, NamedTuple
+
+from livefit.runs.commands import Command
+from livefit.runs.digest import ControlEvent
+from livefit.runs.directory import RunDirectory
+from livefit.runs.held_rates import rate_changes
+from livefit.runs.manifest import Manifest
+from livefit.runs.status import read_status
+
+RATE, RATE_SCALE = "optimizer.lr", "optimizer.lr_scale"
+
+
+class Change(NamedTuple):
+    """The values that hold for the steps after `step`, by their paths."""
+
+    step: int
+    values: dict[str, Any]
+
+
+def value_changes(manifest: Manifest, events: list[ControlEvent]) -> list[tuple[int, Change]]:
+    """Each change comes with the number of its event, or with -1 if it was made before a fork."""
+    changes = [(-1, Change(*each)) for each in manifest.earlier_values]
+    held: dict[str, Any] = {RATE_SCALE: 1}
+    for _, change in changes:
+        held |= change.values
+    for number, event in enumerate(events):
+        if event.name == "set":
+            values = json.loads(str(event.value))
+        else:
+            now = {RATE_SCALE: 1} if event.name == "set_lr" else event.held
+            values = {path: each for path, each in now.items() if held.get(path, ...) != each}
+        if values:
+            changes.append((number, Change(event.step, values)))
+            held |= values
+    return changes
+
+
+def all_changes(
+    manifest: Manifest, events: list[ControlEvent], commands: list[Command]
+) -> list[Change]:
+    rates = rate_changes(manifest, events, commands)
+    numbered = [(number, Change(step, {RATE: rate})) for number, (step, rate) in rates]
+    numbered += value_changes(manifest, events)
+    return [change for _, change in sorted(numbered, key=lambda each: (each[1].step, each[0]))]
+
+
+def describe_values(values: dict[str, Any]) -> str:
+    def text(path: str, value: Any) -> str:
+        if path == RATE_SCALE:
+            return f"lr × {value:g}"
+        return f"{path} {value:g}" if isinstance(value, float) else f"{path} {value}"
+
+    return ", ".join(text(*each) for each in values.items())
+
+
+def pending_values(directory: RunDirectory) -> dict[str, Any]:
+    """Return the values that were set while no rank was there to take them."""
+    obeyed = read_status(directory).commands_obeyed
+    values: dict[str, Any] = {}
+    for number, command in enumerate(directory.commands.since(0)):
+        if command.name == "set" and directory.replies.read(number) is None:
+            values |= command.content
+        elif command.name == "set_lr" and number >= obeyed:
+            values[RATE] = command.rate
+    return values

@@ -1,0 +1,180 @@
+"""Output, calls, profiles, layers and the range test."""
+
+import json
+import os
+import sys
+import threading
+import warnings
+from base64 import b64encode
+
+import lightning
+import numpy as np
+import pytest
+import torch
+from lightning.pytorch.tuner import Tuner
+from torch import nn
+from torch.utils.data import DataLoader
+from typer.testing import CliRunner
+
+import livefit as lf
+from livefit.cli.app import app
+from livefit.rank import layer_norms
+from livefit.training.results import RateSearch
+from livefit.widgets.dashboard import Dashboard
+from support.here import fit_here
+from support.logged import Logged
+from support.steered import Tunable
+from support.toys import Paced, assert_same_weights, points
+from support.views import answers, card_of, click
+from support.waiting import until
+
+
+def test_logs_read_as_a_terminal_would_leave_them():
+    run = Logged().end()
+    assert run.logs() == ""
+    run._directory.log(0).write_bytes(b"one\r\n\x1b[31mtwo\x1b[0m\n 10%\r100%\n\xff\n")
+    assert (run.logs(), run.logs(2), run.logs(0)) == ("one\ntwo\n100%\n�", "100%\n�", "")
+    assert CliRunner().invoke(app, ["logs", str(run.path), "--tail", "1", "-f"]).output == "�\n"
+    with pytest.raises(lf.LivefitError, match="no rank 1"):
+        run.logs(rank=1)
+
+
+@pytest.mark.filterwarnings("ignore:take care")
+def test_calls_and_a_profile_answer_and_change_no_weight(cluster):
+    class Chatty(Tunable):
+        def on_train_start(self):
+            print("hello")
+            warnings.warn("take care", stacklevel=1)
+
+    model = Chatty()
+    model.head = nn.Sequential(nn.BatchNorm1d(8), model.head)
+    options = {"batch_size": 2, "max_epochs": 100}
+    run = lf.LightningTrainer(model, callbacks=[Paced()], **options).start(points(8))
+    inputs = torch.ones(2, 3)
+    output, step = run.call(lambda model: (model(inputs + torch.rand(1)), model.global_step))
+    assert (output.shape, step >= 0) == ((2, 1), True)
+    assert run.call(lambda model: os.getpid()) == run.ranks[0].pid
+    with pytest.raises(KeyError, match=r"(?s)nothing.*the run goes on.*in <lambda>"):
+        run.call(lambda model: {}["nothing"])
+    with pytest.raises(lf.LivefitError, match="SystemExit: 3"):
+        run.call(lambda model: sys.exit(3))
+    with pytest.raises(lf.LivefitError, match="result cannot be sent back"):
+        run.call(lambda model: threading.Lock())
+    lock = threading.Lock()
+    with pytest.raises(lf.LivefitError, match="cannot be sent to the run"):
+        run.call(lambda model: lock)
+    until(lambda: "hello" in run.logs() and "take care" in run.logs())
+
+    profile = run.profile(3)
+    rows = profile.table.set_index("name")
+    assert rows.index[0] == "Paced.on_train_batch_end"
+    assert rows.loc["aten::addmm", "calls_per_step"] >= 2
+    assert rows["cpu_share"].sum() == pytest.approx(1)
+    assert "training_step" in {
+        e["name"] for e in json.loads(profile.trace.read_text())["traceEvents"]
+    }
+    pane, _ = answers(dashboard := Dashboard("", run=run), {"kind": "pane", "name": "profile"})[
+        "pane"
+    ]
+    assert pane["rows"][0]["name"] == rows.index[0]
+    click(dashboard, "set", ["gain", "1"])
+    assert {"called lambda", "profiled", "gain 1"} <= {
+        word for _, words in card_of(dashboard)["marks 0"] for word in words.split(", ")
+    }
+    run.pause(timeout=60)
+    with pytest.raises(lf.LivefitError, match="paused"):
+        run.profile()
+    (run.path / "hurry").touch()
+    run.resume().wait()
+    assert_same_weights(run.model("last"), fit_here(model, points(8), **options).model("last"))
+    with pytest.raises(lf.LivefitError, match=r"finished. run.model\(\) gives"):
+        run.call(id)
+    dashboard._close()
+
+
+def test_looking_at_a_run_unpickles_no_call_and_no_outcome(tmp_path):
+    trap = f"cbuiltins\nopen\n(V{tmp_path / 'sprung'}\nVw\ntR.".encode()
+    logged = Logged().log(train_loss=[1])
+    call = json.dumps({"name": "trap", "function": b64encode(trap).decode()})
+    logged.directory.commands.add("call", call)
+    for file in (
+        logged.directory.replies.file(0, ".pkl"),
+        logged.attempt.path / "failed-step-0.pkl",
+    ):
+        file.write_bytes(trap)
+    run = logged.end("failed", "It broke.", "Traceback")
+    card_of(run)
+    assert (run.changes, run.hints, run.code, run.settable, len(run.layers())) == (
+        [],
+        [],
+        {},
+        {},
+        0,
+    )
+    assert not (tmp_path / "sprung").exists()
+
+
+def test_the_layers_norms_are_those_of_their_step_and_change_no_weight(monkeypatch):
+    class Noting(lightning.Callback):
+        def on_before_optimizer_step(self, trainer, module, optimizer):
+            self.before = [each.detach().clone() for each in module.encoder.parameters()]
+
+        def on_train_batch_end(self, trainer, module, *args):
+            weights = list(module.encoder.parameters())
+            updates = [each - old for each, old in zip(weights, self.before, strict=True)]
+            parts = [each.grad for each in weights], weights, updates
+            norms = [nn.utils.get_total_norm(each).item() for each in parts]
+            module.log_dict(
+                {"gradient": norms[0], "weight": norms[1], "ratio": norms[2] / norms[1]}
+            )
+
+    def fit():
+        return fit_here(Tunable(width=20_000, rate=1e-5), points(12), callbacks=[Noting()])
+
+    run = fit()
+    layers = run.layers().query("layer == 'encoder'")
+    assert {1, 11} <= set(layers["step"])
+    expected = run.history().set_index("step").loc[layers["step"]]
+    assert list(layers["gradient_norm"]) == pytest.approx(list(expected["gradient"]), 1e-3)
+    assert list(layers["weight_norm"]) == pytest.approx(list(expected["weight"]), 1e-3)
+    assert list(layers["update_ratio"]) == pytest.approx(list(expected["ratio"]), 0.2)  # a sample
+    monkeypatch.setattr(layer_norms.LayerNorms, "_before_step", lambda *args: None)
+    assert len((unmeasured := fit()).layers()) == 0
+    assert_same_weights(run.model("last"), unmeasured.model("last"))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:lightning")
+def test_the_range_test_is_lightnings_and_changes_no_weight(cluster):
+    loader, model = DataLoader(points(40), 4, shuffle=True), Tunable()
+    lightning.seed_everything(0, verbose=False)
+    found = lf.Trainer(max_epochs=1).find_lr(model, loader, max_lr=100)
+    assert_same_weights(model, Tunable())
+    lightning.seed_everything(0, verbose=False)
+    plain = lightning.Trainer(max_epochs=-1, logger=False, enable_checkpointing=False)
+    theirs = Tuner(plain).lr_find(model, loader, max_lr=100, update_attr=False)
+    assert found.losses == theirs.results["loss"]
+    assert found.lightnings_suggestion == theirs.suggestion()
+    assert 0.003 < found.suggestion < 0.5
+    assert found._repr_png_().startswith(b"\x89PNG")
+    assert lf.list_runs() == []
+
+
+def test_the_find_button_tests_our_unet_on_scaled_amplitudes(cluster):
+    survey = 1e5 * lf.synthetic_survey((8, 8, 32))
+    data = lf.PairedDataset(survey, lf.envelope(survey))
+    dashboard = lf.LightningTrainer(lf.UNet(width=4, depth=1)).dashboard(data)
+    click(dashboard, "find_lr", batch_size="2")
+    found = card_of(dashboard)["rateSearch"]
+    assert found["points"][0][1] < 10
+    assert found["suggestion"] in dict(found["points"])
+    dashboard._close()
+
+
+def test_the_suggestion_lies_where_the_loss_falls():
+    rates = np.logspace(-8, 0, 100).tolist()
+    flat = 1 + 0.002 * np.random.default_rng(0).normal(size=100)
+    falling = (flat - 0.5 / (1 + (1e-3 / np.array(rates)) ** 2) + np.array(rates) ** 2).tolist()
+    assert RateSearch(rates, falling, 1e-7).suggestion == pytest.approx(1e-3, 0.4)
+    assert RateSearch(rates, falling, 2e-3).suggestion == 2e-3
+    assert RateSearch(rates, flat.tolist(), 1e-7).suggestion is None
+    assert RateSearch(rates, [1, float("nan")], None).suggestion is None
