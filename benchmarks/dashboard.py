@@ -74,7 +74,7 @@ WATCH_LOSS = """() => {
     new MutationObserver(() => {
         const text = document.querySelector(".livefit-facts > :nth-child(5) b")?.textContent
         if (Number(text)) window.seen.push([Number(text), Date.now() / 1000])
-    }).observe(document.body, {childList: true, subtree: true})
+    }).observe(document.body, {childList: true, characterData: true, subtree: true})
 }"""
 
 

@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import time
+import warnings
 from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -30,7 +31,7 @@ from support.here import fit_here
 from support.toys import Regressor, points
 for _ in sys.stdin:
     start = time.process_time()
-    fit_here(Regressor(), points(1500))
+    fit_here(Regressor(schedule="step"), points(1500))
     print((time.process_time() - start) / 1500, flush=True)
 """
 
@@ -41,6 +42,7 @@ def time_commands(ranks: int) -> None:
     run = trainer.start(data)
     until(lambda: run.step > 50)
     run.checkpoint("back")
+    warnings.filterwarnings("ignore", "What was changed since")
     commands = {
         "set": lambda: run.set({"optimizer.weight_decay": 1e-6}),
         "call": lambda: run.call(lambda model: model.global_step),
