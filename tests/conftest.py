@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 
+import IPython
 import psutil
 import pytest
 import torch
@@ -15,6 +16,9 @@ from support.waiting import until
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+# IPython 7 adds a folder to the path that has a package `tests`, which would pass for ours.
+sys.path[:] = [each for each in sys.path if not each.startswith(IPython.__path__[0])]
 
 _USERS_MASK = os.environ.get("CUDA_VISIBLE_DEVICES")
 

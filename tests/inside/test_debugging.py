@@ -17,7 +17,10 @@ from livefit.errors import NotFiniteError
 from support.steered import At, Tunable, command
 from support.toys import Jittered, assert_same_weights, points
 
-pytestmark = pytest.mark.filterwarnings("ignore:You defined a `validation_step`")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:You defined a `validation_step`"),
+]
 
 
 class Fails(Tunable):

@@ -15,6 +15,8 @@ from support.steered import At, Tunable, command
 from support.toys import assert_same_weights, points
 from support.views import card_of, click, notices_of
 
+pytestmark = pytest.mark.slow
+
 CELL = """
 import torch
 from support.steered import Tunable

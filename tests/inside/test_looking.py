@@ -39,6 +39,7 @@ def test_logs_read_as_a_terminal_would_leave_them():
         run.logs(rank=1)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:take care")
 def test_calls_and_a_profile_answer_and_change_no_weight(cluster):
     class Chatty(Tunable):

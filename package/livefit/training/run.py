@@ -263,7 +263,8 @@ class Run(InsideRun):
         if not status.state.has_ended:
             if changes.keys() - {"set", "learning_rate"}:
                 raise RunError(f"{self.name} is {status.state}. Stop it first, or fork it.")
-            self.set(changes.get("set", {}), timeout=timeout)
+            if "set" in changes:
+                self.set(changes["set"], timeout=timeout)
             if "learning_rate" in changes:
                 self.set_lr(changes["learning_rate"], timeout=timeout)
             self._command("resume", timeout)
