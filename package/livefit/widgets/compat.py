@@ -43,7 +43,8 @@ def read_messages() -> None:
 
 def is_closed_by_marimo(comm: Any) -> bool:
     """marimo closes a widget's comm when its cell runs again, and does not tell the widget."""
-    return getattr(comm, "_closed", False) is True
+    is_marimos = type(comm).__module__.startswith("marimo")  # ipykernel 6 has that attribute too
+    return is_marimos and getattr(comm, "_closed", False) is True
 
 
 def _take(kernel: Any, frames: list[Any]) -> bool:
