@@ -15,6 +15,7 @@ here = Path(__file__).parent
 surveys = given.surveys or sorted(here.parents[1].glob("shared/data/surveys/*.sgy"), reverse=True)
 programs = [[name] for name in ("speed", "steering", "inside", "queueing", "dashboard", "reading")]
 programs += [["large_surveys", "train"], ["large_surveys", "predict"], ["busy", *surveys]]
+programs += [["sweeps"]]
 if given.gpu:
     programs = [["gpu"]]
 elif surveys:

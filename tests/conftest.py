@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 
 import IPython
 import psutil
@@ -60,7 +61,10 @@ def in_scratch_folder(tmp_path, monkeypatch):
     """Runs that a test leaves training are stopped, so that the next test finds a free worker."""
     monkeypatch.chdir(tmp_path)
     yield
-    for run in lf.list_runs(tmp_path / "runs"):
+    for folder in (runs := lf.list_runs(tmp_path / "runs")).sweeps:
+        with suppress(lf.LivefitError):  # a test may have damaged it
+            lf.open_sweep(folder).stop(force=True, timeout=60)
+    for run in runs:
         run.stop(force=True, timeout=60)
 
 

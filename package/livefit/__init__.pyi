@@ -24,6 +24,10 @@ from .plots.prediction import plot_prediction as plot_prediction
 from .prediction.streaming import predict as predict
 from .seismic.envelopes import envelope as envelope
 from .seismic.synthetic import synthetic_survey as synthetic_survey
+from .sweeps.starting import grid as grid
+from .sweeps.starting import sweep as sweep
+from .sweeps.sweep import Sweep as Sweep
+from .sweeps.sweep import open_sweep as open_sweep
 from .training.comparing import compare as compare
 from .training.drop_in import Trainer as Trainer
 from .training.finding import list_runs as list_runs

@@ -8,6 +8,7 @@ from pathlib import Path
 from livefit.errors import RunError
 
 _is_rank = False
+_trial_folder: Path | None = None
 
 
 def environment() -> dict[str, str]:
@@ -29,8 +30,27 @@ def is_rank() -> bool:
     return _is_rank
 
 
+def mark_as_making(trial: Path) -> None:
+    """This process calls a sweep's `make`, for the trial in that folder."""
+    global _trial_folder
+    _trial_folder = trial
+
+
+def trial_folder() -> Path | None:
+    return _trial_folder
+
+
+def refuse_in_make(what: str) -> None:
+    if _trial_folder:
+        raise RunError(
+            f"A sweep's make() must not {what}. It only returns (trainer, train, val), and the "
+            "sweep trains that on its own cluster."
+        )
+
+
 def refuse_start_by_import() -> None:
     """Refuse a run that a rank starts by importing a module. It would wait for that rank."""
+    refuse_in_make("start a run")
     for frame, line in traceback.walk_stack(None) if _is_rank else ():
         if frame.f_code.co_name == "<module>" and frame.f_globals["__name__"] != "__main__":
             raise RunError(

@@ -62,3 +62,20 @@ def test_numpy_integers_serve_as_counts():
     with pytest.raises(lf.LivefitError, match="n_workers must be"):
         lf.Cluster.local(np.int32(0))
     assert len(place_ranks([HERE.changed(cores=4)], False, np.int64(3), np.int64(1))) == 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("devices", [1, 2])
+def test_a_queued_run_goes_to_the_worker_that_comes_free(devices):
+    def start(**options):
+        return lf.LightningTrainer(Regressor(), cluster=cluster, **options).start(points(4))
+
+    cluster = lf.Cluster.local(2)
+    long, short = (start(max_epochs=-1, callbacks=[Paced()]) for _ in range(2))
+    queued = [start(devices=devices, max_restarts=1) for _ in range(3)]
+    until(lambda: f"behind {long.path.name}," in queued[0].status.cause)
+    short.stop(timeout=60)
+    assert [run.wait(120).state for run in queued] == ["finished"] * 3
+    assert long.state == "running"
+    assert [len(run._directory.attempts()) for run in queued] == [1] * 3
+    long.stop(timeout=60)

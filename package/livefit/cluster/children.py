@@ -58,7 +58,10 @@ class Child:
     def __init__(
         self, function: str, variables: dict[str, str], pipe: tuple[int, ...] = (), **arguments: Any
     ) -> None:
-        """Start the child. Its output goes to `pipe`, from `os.pipe()`, or else the worker's."""
+        """Start the child. Its output goes to `pipe`, from `os.pipe()`, or else the worker's.
+
+        A third descriptor in `pipe` is left open in the child, as a channel to this process.
+        """
         self._pipe = pipe
         self.pid: int | None = None
         """The child's pid, or None while the template is still importing."""

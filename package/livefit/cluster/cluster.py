@@ -12,6 +12,7 @@ from livefit.cluster.gpu_search import Search
 from livefit.cluster.local import local_backend
 from livefit.cluster.remote import connect_backend
 from livefit.errors import OptionError
+from livefit.imports import refuse_in_make
 from livefit.runs.manifest import ClusterChoice
 
 
@@ -50,6 +51,7 @@ class Cluster:
         Example:
             >>> cluster = lf.Cluster.local()
         """
+        refuse_in_make("launch a cluster")
         if n_workers is not None and (not isinstance(n_workers, Integral) or n_workers < 1):
             raise OptionError(f"n_workers must be 1 or more, or None, but is {n_workers!r}.")
         count = None if n_workers is None else int(n_workers)
@@ -76,6 +78,7 @@ class Cluster:
         Example:
             >>> cluster = lf.Cluster.connect("tcp://node1:8786")  # doctest: +SKIP
         """
+        refuse_in_make("connect to a cluster")
         if isinstance(target, Cluster):
             raise OptionError("That is a livefit Cluster already. Pass it as cluster= directly.")
         backend = connect_backend(target, wait, client_options)

@@ -107,4 +107,5 @@ class LocalBackend(Backend):
 
 
 def _count_clients(dask_scheduler: Any) -> int:
-    return len(dask_scheduler.client_comms)
+    """A worker has a client of its own once it has placed a run."""
+    return sum(not name.startswith("Client-worker-") for name in dask_scheduler.client_comms)

@@ -3,6 +3,7 @@
 import threading
 from collections import defaultdict
 from contextlib import suppress
+from itertools import islice, takewhile
 
 from livefit.runs.attempt import Attempt
 from livefit.runs.state import State
@@ -22,6 +23,9 @@ class QueueEntry:
         self.attempt, self._is_called = attempt, threading.Event()
         # Include the time, since a new run can reuse the folder of a deleted one.
         self._key = str(attempt.path), attempt.request.time
+        self.sweep = attempt.request.sweep
+        self.needs: int | None = None
+        """If the run may move to other workers, the number of its ranks."""
         with _lock:
             self._queue = _queues[gpu]
 
@@ -36,28 +40,48 @@ class QueueEntry:
                 ranks.remove(self)
                 if not ranks:
                     del self._queue[self._key]
-                    for place in next(iter(self._queue.values()), []):
-                        place._is_called.set()
+                    for key in self._admitted():
+                        for place in self._queue[key]:
+                            place._is_called.set()
 
     def behind(self) -> Attempt | None:
-        """Return the attempt at the head of the queue, or None if it is this entry's own."""
+        """Return the attempt at the head of the queue, or None if it is this entry's turn."""
         with _lock:
-            key, ranks = next(iter(self._queue.items()))
-            return None if key == self._key else ranks[0].attempt
+            is_admitted = self._key in self._admitted()
+            return None if is_admitted else next(iter(self._queue.values()))[0].attempt
+
+    def is_next_to_move(self) -> bool:
+        """Whether no run that waits ahead of it could take the workers that this one could."""
+        with _lock:
+            waiting = islice(self._queue.values(), len(self._admitted()), None)
+            alike = (each for each, *_ in waiting if each.needs == self.needs)
+            return self.needs is not None and next(alike, None) is self
 
     def sleep(self) -> None:
         """Sleep until it is time to poll the run's files again, or until this entry's turn."""
         with _lock:
-            is_first = next(iter(self._queue), None) == self._key
+            is_first = self._key in self._admitted()
             gap = 0 if is_first else len(self._queue) / _POLLS_PER_SECOND
         if self._is_called.wait(min(max(gap, _MIN_POLL_SECONDS), _MAX_POLL_SECONDS)):
             self._is_called.clear()
 
+    def _admitted(self) -> list[tuple[str, float]]:
+        """The first run, and if that is a trial, those of its sweep that follow it directly."""
+        keys = iter(self._queue)
+        if (first := next(keys, None)) is None:
+            return []
+        sweep = self._queue[first][0].sweep
+        return [first, *takewhile(lambda key: sweep and self._queue[key][0].sweep == sweep, keys)]
 
-def queued_attempts() -> dict[str, list[str]]:
-    """Return the folders of the attempts in each queue."""
+
+def queued_attempts(besides: str | None = None) -> dict[str, list[str]]:
+    """Return the folders of the attempts in each queue, `besides` the trials of one sweep."""
     with _lock:
-        return {gpu: [path for path, _ in queue] for gpu, queue in _queues.items() if queue}
+        return {
+            gpu: [path for (path, _), ranks in queue.items() if ranks[0].sweep != besides]
+            for gpu, queue in _queues.items()
+            if queue
+        }
 
 
 def abandon_queues(cause: str) -> None:

@@ -23,6 +23,8 @@ from livefit.gpus.probe import TIMEOUT_SECONDS
 from livefit.runs.attempt_records import Environment, Placement
 from livefit.runs.processes import identify
 
+LOOK_SECONDS = {True: 0.5, False: 2.0}
+"""Between looks for idle workers, by whether they are local. Others log every question."""
 _WAIT_SECONDS = 60
 # These are source text, since unpickling a function would need the very imports under test.
 _IMPORT_TEST = "bool(__import__('livefit.launch.attempts'))"
@@ -31,13 +33,16 @@ _INTERPRETER = "__import__('sys').executable"
 _working_gpus: dict[str, str] = {}  # cached on a worker: a later probe could clash with a run
 
 
-def describe_workers(client: Any, expected: int, *, probing: bool = False) -> list[Placement]:
+def describe_workers(
+    client: Any, expected: int, *, probing: bool = False, besides: str | None = None
+) -> list[Placement]:
     """Return the placements, after waiting for `expected` workers. A killed one restarts quickly.
 
     Without `probing`, a worker's GPU is the first of its mask, if the local host found it working.
+    The trials of the sweep `besides` do not count among a placement's runs.
     """
     deadline = time.monotonic() + _WAIT_SECONDS
-    while len(answers := client.run(_describe, probing, on_error="ignore")) < expected:
+    while len(answers := client.run(_describe, probing, besides, on_error="ignore")) < expected:
         if time.monotonic() > deadline:
             raise ClusterError(
                 f"Only {len(answers)} of the cluster's {expected} workers answer. Look at the "
@@ -86,7 +91,7 @@ def _not_importable(who: str, python: str, error: ImportError) -> ClusterError:
     )
 
 
-async def _describe(probing: bool, dask_worker: Any) -> Worker:
+async def _describe(probing: bool, besides: str | None, dask_worker: Any) -> Worker:
     warm_up()
     if probing:
         gpus, fault = await asyncio.to_thread(_find_gpus, dask_worker)
@@ -105,7 +110,8 @@ async def _describe(probing: bool, dask_worker: Any) -> Worker:
         cores=dask_worker.state.nthreads if probing else None,
         fault=fault,
     )
-    return Worker(placement, gpus, {gpu: len(each) for gpu, each in queued_attempts().items()})
+    queues = {gpu: len(each) for gpu, each in queued_attempts(besides).items()}
+    return Worker(placement, gpus, queues)
 
 
 def _find_gpus(dask_worker: Any) -> tuple[dict[str, str], str]:

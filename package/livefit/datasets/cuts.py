@@ -1,6 +1,7 @@
 """Where a split cuts, given only sizes. It needs no torch."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -37,6 +38,30 @@ def cut_items(count: int, unit: str, *, val: float, gap: int, seed: int | None) 
         )
     if seed is None:
         return range(boundary - gap), range(boundary, count)
-    # NumPy keeps RandomState's stream the same in every version, unlike a Generator's.
-    order = np.random.RandomState(seed % 2**32).permutation(count).tolist()
+    order = _shuffled(count, seed)
     return sorted(order[:boundary]), sorted(order[boundary:])
+
+
+def cut_fold(count: int, unit: str, *, folds: int, fold: int, gap: int, seed: int | None) -> Parts:
+    """Refuse all folds if any would be empty, so that no cross-validation ends half-way."""
+    ends = [number * count // folds for number in range(folds + 1)]
+    if count < folds or any(a <= gap and b + gap >= count for a, b in pairwise(ends)):
+        raise TooFew(
+            f"Cannot cut {count} {unit} into {folds} folds with gap={gap}. Use more data, a "
+            "smaller patch, fewer folds or a smaller gap."
+        )
+    start, stop = ends[fold : fold + 2]
+    order = list(range(count)) if seed is None else _shuffled(count, seed)
+    return sorted(order[: max(0, start - gap)] + order[stop + gap :]), sorted(order[start:stop])
+
+
+def stretches(indices: Sequence[int]) -> list[tuple[int, int]]:
+    """Return the start and the stop of each unbroken stretch of sorted indices."""
+    pieces = np.split(np.asarray(indices), np.flatnonzero(np.diff(indices) > 1) + 1)
+    return [(int(piece[0]), int(piece[-1]) + 1) for piece in pieces]
+
+
+def _shuffled(count: int, seed: int) -> list[int]:
+    # NumPy keeps RandomState's stream the same in every version, unlike a Generator's.
+    order: list[int] = np.random.RandomState(seed % 2**32).permutation(count).tolist()
+    return order

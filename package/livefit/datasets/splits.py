@@ -14,16 +14,32 @@ from torch.utils.data import ConcatDataset
 
 from livefit.arrays.lazy import LazyArray
 from livefit.datasets.base import IndexedDataset, Subset
-from livefit.datasets.cuts import Parts, TooFew, axis_to_cut, check_gap, cut_items
+from livefit.datasets.cuts import (
+    Parts,
+    TooFew,
+    axis_to_cut,
+    check_gap,
+    cut_fold,
+    cut_items,
+    stretches,
+)
 from livefit.datasets.paired import PairedDataset
 from livefit.errors import DataError, OptionError
 
 Cut = Callable[[int, str], Parts]
 """A function of an item count and the items' name, giving training and validation indices."""
+_VAL = 0.1
 
 
 def split(
-    dataset: Any, val: float = 0.1, gap: int = 0, *, shuffle: bool = False, seed: int = 0
+    dataset: Any,
+    val: float = _VAL,
+    gap: int = 0,
+    *,
+    shuffle: bool = False,
+    seed: int = 0,
+    folds: int | None = None,
+    fold: int | None = None,
 ) -> tuple[Any, Any]:
     """Split a dataset into a training block and a validation block that follows it.
 
@@ -37,6 +53,8 @@ def split(
         gap: The number of items (sections, traces or samples) left unused between the blocks.
         shuffle: Whether to hold out a random choice instead, which suits independent samples.
         seed: The seed of that random choice.
+        folds: For cross-validation, the number of equal blocks to cut, in place of `val`.
+        fold: The block to validate on, counted from 0. Training has those on both sides of it.
 
     Returns:
         The training dataset and the validation dataset.
@@ -47,7 +65,12 @@ def split(
         (8, 2)
     """
     _check(dataset, val, gap, shuffle, seed)
-    cut = partial(cut_items, val=val, gap=int(gap), seed=int(seed) if shuffle else None)
+    options: dict[str, Any] = {"gap": int(gap), "seed": int(seed) if shuffle else None}
+    if folds is not None or fold is not None:
+        count, chosen = _checked_folds(folds, fold, val)
+        cuts: list[Cut] = [partial(cut_fold, folds=count, fold=n, **options) for n in range(count)]
+        return _split_fold(dataset, cuts, chosen, shuffle)
+    cut = partial(cut_items, val=val, **options)
     if len(surveys := _surveys_in(dataset)) == 1:
         return _split_one(surveys[0], cut, shuffle)
     halves = [_try_split(each, cut, shuffle) for each in surveys]
@@ -67,6 +90,25 @@ def split(
             stacklevel=2,
         )
     return _join([each for each, _ in halves]), _join([each for _, each in halves if each])
+
+
+def _split_fold(dataset: Any, cuts: list[Cut], fold: int, shuffle: bool) -> tuple[Any, Any]:
+    surveys = _surveys_in(dataset)
+    if len(surveys) > 1 and all(len(each) == 1 for each in surveys):  # single samples were joined
+        return _split_one(dataset, cuts[fold], shuffle)
+    halves = [_split_one(e, cuts[fold], shuffle or _would_clip(e, cuts)) for e in surveys]
+    training, validation = (
+        side[0] if len(side) == 1 else _join(side) for side in zip(*halves, strict=True)
+    )
+    return training, validation
+
+
+def _would_clip(survey: Any, cuts: list[Cut]) -> bool:
+    """Whether any fold has a block narrower than a patch. All folds then hold out whole patches."""
+    if not isinstance(survey, PairedDataset):
+        return False
+    blocks = (block for cut in cuts for side in _blocks(survey, cut) for block in side)
+    return any(block.patch_shape != survey.patch_shape for block in blocks)
 
 
 def _try_split(survey: Any, cut: Cut, on_grid: bool) -> tuple[Any, Any]:
@@ -110,12 +152,35 @@ def _check(dataset: Any, val: Any, gap: Any, shuffle: bool, seed: Any) -> None:
         raise OptionError("seed decides a random split. Add shuffle=True, or leave seed out.")
 
 
+def _checked_folds(folds: Any, fold: Any, val: float) -> tuple[int, int]:
+    if not isinstance(folds, Integral) or folds < 2:
+        raise OptionError(f"folds is the number of blocks, 2 or more, but is {folds!r}.")
+    if not isinstance(fold, Integral) or not 0 <= int(fold) < int(folds):
+        raise OptionError(
+            f"fold says which block to validate on, from 0 to {int(folds) - 1}, but is {fold!r}."
+        )
+    if val != _VAL:
+        raise OptionError("folds decides how much is held out. Leave val out.")
+    return int(folds), int(fold)
+
+
 def _between_traces(dataset: PairedDataset, cut: Cut) -> list[Any]:
+    training, (validation,) = _blocks(dataset, cut)
+    parts = [block.positioned(random=True) for block in training]
+    return [parts[0] if len(parts) == 1 else _join(parts), validation]
+
+
+def _blocks(dataset: PairedDataset, cut: Cut) -> list[list[PairedDataset]]:
     region = dataset.region
     axis, unit = axis_to_cut(region, dataset.time_axis)
     start, stop = region[axis]
-    blocks = [(start + part[0], start + part[-1] + 1) for part in cut(stop - start, unit)]
-    return [dataset.within((*region[:axis], block, *region[axis + 1 :])) for block in blocks]
+    return [
+        [
+            dataset.within((*region[:axis], (start + low, start + high), *region[axis + 1 :]))
+            for low, high in stretches(part)
+        ]
+        for part in cut(stop - start, unit)
+    ]
 
 
 def _on_grid(dataset: PairedDataset, cut: Cut) -> list[Any]:
@@ -137,7 +202,7 @@ def _surveys_in(dataset: Any) -> list[Any]:
     return [Subset(dataset, numbers == number) for number in np.unique(numbers)]
 
 
-def _join(parts: list[Any]) -> Subset[Any]:
+def _join(parts: Sequence[Any]) -> Subset[Any]:
     """Concatenate datasets into a `Subset`, which unlike a `ConcatDataset` has `get_subset`."""
     return Subset(ConcatDataset(parts), slice(None))
 

@@ -1,18 +1,22 @@
 """Opening a new attempt at a run, and handing its ranks to the workers."""
 
+import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from distributed import fire_and_forget, get_client, secede
 
+from livefit.cluster.backend import Backend
 from livefit.cluster.calls import call
 from livefit.cluster.mirror.fetching import drop_mirror, start_mirror
 from livefit.cluster.mirror.replicas import RankFolder, assign_folders
 from livefit.cluster.placement import place_ranks
 from livefit.cluster.worker_info import describe_workers
 from livefit.errors import ClusterError
+from livefit.launch.moving import FreeWorkers
 from livefit.launch.preflight import check_job_on_workers
 from livefit.launch.supervisor import supervise
 from livefit.runs.attempt import Attempt
@@ -34,9 +38,22 @@ class Handover:
     target: str | None
     """The name of a cluster that is not the local one."""
 
+    @classmethod
+    def to(cls, cluster: Backend, workers: int) -> Self:
+        """Other people's workers keep their environment, and get none of the caller's secrets."""
+        if cluster.is_local:
+            return cls(dict(os.environ), workers, None)
+        return cls({}, 1, cluster.choice.target)
+
 
 def open_attempt(
-    directory: RunDirectory, number: int, ranks: list[Placement], *, gpu: bool, restarts: int
+    directory: RunDirectory,
+    number: int,
+    ranks: list[Placement],
+    *,
+    gpu: bool,
+    restarts: int,
+    sweep: str = "",
 ) -> Attempt | None:
     """Return None if another process has opened attempt `number` first."""
     directory.make_folders()
@@ -47,29 +64,42 @@ def open_attempt(
     attempt = directory.attempt(number)
     first, now = len(directory.commands.since(0)), time.time()
     request = Request(ranks=ranks, gpu=gpu, restarts=restarts, first_command=first, time=now)
-    if not attempt.open(request):
+    if not attempt.open(request.changed(sweep=sweep) if sweep else request):
         return None
     drop_mirror(directory)
     return attempt
 
 
 def submit(client: Any, directory: RunDirectory, attempt: Attempt, handover: Handover) -> None:
-    request, number = attempt.request, attempt.number
-    ranks = request.ranks
-    folders = [RankFolder(rank.address, str(directory.path), "") for rank in ranks]
+    folders = None
     if handover.target:
         folders = assign_folders(client, directory, attempt)
         if not check_job_on_workers(client, directory, attempt, folders):
             return
         if folders[0].owner:
-            start_mirror(directory, handover.target, ranks[0], folders[0].path)
+            start_mirror(directory, handover.target, attempt.request.ranks[0], folders[0].path)
+    hand_over(client, directory, attempt, handover, folders)
 
+
+def hand_over(
+    client: Any,
+    directory: RunDirectory,
+    attempt: Attempt,
+    handover: Handover,
+    folders: list[RankFolder] | None = None,
+) -> None:
+    """Without `folders`, every rank works in the run's own."""
+    request, number = attempt.request, attempt.number
+    ranks = request.ranks
+    folders = folders or [RankFolder(rank.address, str(directory.path), "") for rank in ranks]
+    is_tied = request.sweep or any(folder.owner for folder in folders)
+    is_tied = is_tied or isinstance(directory.manifest.settings.devices, list)
+    mover = None if is_tied or not (handover.target or handover.workers > 1) else _Mover(handover)
     options = {"pure": False, "priority": 1000}
     for rank, folder in enumerate(folders):
         pinned = {"workers": [folder.address], **options}
-        fire_and_forget(
-            client.submit(supervise, folders, number, rank, handover.variables, **pinned)
-        )
+        arguments = folders, number, rank, handover.variables, None if rank else mover
+        fire_and_forget(client.submit(supervise, *arguments, **pinned))
     if request.restarts:
         home, machine = folders[0], [ranks[0].ip] if handover.target else None
         call(client, home.address, _announce_restarter, home.path, number)
@@ -81,6 +111,23 @@ def submit(client: Any, directory: RunDirectory, attempt: Attempt, handover: Han
     deadline = time.monotonic() + _TAKE_UP_SECONDS
     while time.monotonic() < deadline and not all(map(attempt.rank, range(len(ranks)))):
         time.sleep(0.005)
+
+
+class _Mover:
+    """Rank 0's supervisor calls it while the run is queued, to hand the run to idle workers."""
+
+    def __init__(self, handover: Handover) -> None:
+        self._handover = handover
+        self._free: FreeWorkers | None = None
+
+    def __call__(
+        self, directory: RunDirectory, attempt: Attempt, is_waiting: Callable[[], bool]
+    ) -> None:
+        client, is_local = get_client(), not self._handover.target
+        self._free = self._free or FreeWorkers(directory, attempt, is_local=is_local)
+        if (ranks := self._free.find(client)) and is_waiting():
+            with (moved := attempt.moved_to(ranks)).failing_visibly():
+                hand_over(client, directory, moved, self._handover)
 
 
 def _announce_restarter(path: str, number: int) -> None:

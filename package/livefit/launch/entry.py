@@ -11,14 +11,12 @@ from functools import partial
 from pathlib import Path
 
 from livefit import imports
-from livefit.launch.failures import explain_error, may_follow_from_a_peer
+from livefit.launch.failures import explain_error, from_users_code, may_follow_from_a_peer
 from livefit.lightning_packages import PYTORCH_LIGHTNING, merge_packages
 from livefit.rank.allocator import keep_freed_memory
 from livefit.rank.folder_guard import exit_if_folder_moves
 from livefit.runs.directory import RunDirectory
 from livefit.runs.state import State
-
-_PLUMBING = ("livefit", "lightning", "torch")
 
 
 def run_rank(path: str, number: int, rank: int) -> None:
@@ -44,7 +42,7 @@ def run_rank(path: str, number: int, rank: int) -> None:
         if may_follow_from_a_peer(error):
             time.sleep(2)  # the peer's own cause should be recorded first
         step = getattr(error, "livefit_step", None)
-        attempt.conclude(State.FAILED, cause, _from_users_code(error), step)
+        attempt.conclude(State.FAILED, cause, from_users_code(error), step)
         with suppress(OSError):
             traceback.print_exception(error)
 
@@ -81,11 +79,3 @@ def _become_caller(directory: RunDirectory) -> None:
     directory.manifest.caller.adopt()
     if directory.manifest.package == PYTORCH_LIGHTNING:
         merge_packages()
-
-
-def _from_users_code(error: BaseException) -> str:
-    """Format the traceback from the user's code on. The rank's log has all of the frames."""
-    entry = error.__traceback__
-    while entry and str(entry.tb_frame.f_globals.get("__package__")).split(".")[0] in _PLUMBING:
-        entry = entry.tb_next
-    return "".join(traceback.format_exception(type(error), error, entry or error.__traceback__))

@@ -2,9 +2,11 @@
 
 import errno
 import signal
+import traceback
 
 from livefit.errors import LivefitError
 
+_PLUMBING = ("livefit", "lightning", "torch")
 _PEER_FAILURES = ("gloo", "nccl", "connection closed", "connection reset", "failed to recv")
 _NCCL_CAUSE = "Last error:"
 _ENLARGE_SHM = "enlarge it (in Docker, with --shm-size=1g)"
@@ -12,6 +14,11 @@ _REMEDIES = {
     ("out of memory", "allocate memory"): "Out of memory. Use a smaller batch_size or patch.",
     # OneCycleLR, whose length a checkpoint restores.
     ("Tried to step",): "Its scheduler cannot be extended. Start a new run from run.model().",
+    ("TrialPruned",): "Optuna cannot prune a run from inside it. lf.sweep() prunes its trials.",
+    ("construction of the FixedTrial",): (
+        "A trial can choose a new value only inside the function that makes it. Call suggest "
+        "there, and pass the value to the model."
+    ),
     ("/dev/shm/nccl",): (
         f"/dev/shm is too small for NCCL: {_ENLARGE_SHM}, or set NCCL_SHM_DISABLE=1, which is "
         "slower."
@@ -34,6 +41,14 @@ def explain_error(error: BaseException) -> str:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return f"The disk is full ({error.strerror}). Free some space, then resume()."
     return f"{remedy} ({text})" if (remedy := _remedy(error)) else text
+
+
+def from_users_code(error: BaseException) -> str:
+    """Format the traceback from the user's code on. The rank's log has all of the frames."""
+    entry = error.__traceback__
+    while entry and str(entry.tb_frame.f_globals.get("__package__")).split(".")[0] in _PLUMBING:
+        entry = entry.tb_next
+    return "".join(traceback.format_exception(type(error), error, entry or error.__traceback__))
 
 
 def may_follow_from_a_peer(error: BaseException) -> bool:

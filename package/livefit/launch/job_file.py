@@ -2,7 +2,7 @@
 
 import os
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from io import BytesIO
@@ -73,13 +73,13 @@ class ChangedCode(ChangedOptions):
         super().__init__(content)
 
 
-def save_job(job: Job, folder: Path) -> list[Any]:
-    """Return the classes and functions that the job uses."""
+def save_job(job: Job, folder: Path, store: Path | None = None) -> list[Any]:
+    """Return the classes and functions that the job uses. See `References` for `store`."""
     with appearing_whole(folder / "job.pkl") as draft, draft.open("wb") as file:
         # Two pickles with one memo: the model loads alone, yet callbacks may refer to it.
-        pickler = job_pickler(file, references := References())
+        pickler = job_pickler(file, references := References(folder, store))
         _dump(pickler, job.model, "model", [job.model])
-        references.arrays, references.notes_paths_until = folder, job.options
+        references.sets_arrays_aside, references.notes_paths_until = True, job.options
         rest = {"train_data": job.train_data, "val_data": job.val_data, "options": job.options}
         rest |= {name: getattr(job, name) for name in ("method", "arguments", "start", "shared")}
         rest |= {"eval_layers": eval_layers(job.model), "torch_settings": torch_settings()}
@@ -218,7 +218,10 @@ def _dump(pickler: Pickler, content: Any, what: str, parts: Sequence[Any] = ()) 
 
 def _patches(parts: Sequence[Any]) -> list[tuple[type, str, Any]]:
     """Find the methods that the script or notebook has put on classes that a rank imports anew."""
-    kinds = dict.fromkeys(kind for each in parts for kind in type(each).__mro__)
+    return patches_of(dict.fromkeys(kind for each in parts for kind in type(each).__mro__))
+
+
+def patches_of(kinds: Iterable[type]) -> list[tuple[type, str, Any]]:
     return [
         (kind, name, value)
         for kind in kinds

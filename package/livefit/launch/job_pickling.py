@@ -15,8 +15,9 @@ import livefit
 from livefit.caller import is_users_file
 from livefit.hooks import call_hook
 from livefit.imports import is_findable
+from livefit.launch.array_store import link_stored
 from livefit.lightning_packages import classes
-from livefit.pickling.compat import is_being_imported
+from livefit.pickling.compat import bytes_of_storage, is_being_imported, memory_of, storage_of
 from livefit.pickling.picklers import Pickler, Unpickler
 from livefit.rank.compat.logger_internals import without_connection
 from livefit.runs import data_files
@@ -32,20 +33,22 @@ _PARTS = {
     "UNetConfig": "livefit.models.unet_config",
     "UNetNetwork": "livefit.models.unet_network",
     "WindowReader": "livefit.datasets.field_windows",
+    "make_from_config": "livefit.cli.config.sweep_trials",
 }
 
 
 class References:
     """Give a pickler the keys to store for livefit's own names, GPUs and large arrays."""
 
-    def __init__(self) -> None:
-        self.arrays: Path | None = None
-        """The folder for large arrays. While it is None, they stay in the pickle."""
+    def __init__(self, folder: Path | None = None, store: Path | None = None) -> None:
+        """With a `store`, weights are set aside too, and `folder` gets links to files there."""
+        self._folder, self._store = folder, store
+        self.sets_arrays_aside = False
         self.paths: dict[str, None] = {}
         """The texts and paths that were met, since they may name data files."""
         self.notes_paths_until: object = None
         self._trainers = classes("Trainer")
-        self._written: dict[int, tuple[Any, tuple[str, str]]] = {}
+        self._written: dict[object, tuple[Any, tuple[str, str]]] = {}
 
     def __call__(self, item: Any) -> tuple[str, str] | None:
         if self.notes_paths_until is not None:
@@ -55,6 +58,8 @@ class References:
                 self.paths[str(item)] = None
         if type(item) in (np.ndarray, np.memmap, torch.Tensor):
             return self._set_aside(item)
+        if self._store and (memory := memory_of(item)):
+            return self._set_storage_aside(item, memory)
         if type(item) is torch.device and item.type == "cuda":
             return "gpu", str(item)
         if isinstance(item, self._trainers):  # a data module or a callback may still hold one
@@ -71,11 +76,27 @@ class References:
             values = item.numpy() if is_tensor else item
         except (TypeError, RuntimeError):  # on a GPU, in a graph, or of a dtype that NumPy lacks
             return None
-        if self.arrays is None or values.nbytes < _LARGE_BYTES or values.dtype.hasobject:
+        if not self.sets_arrays_aside or values.nbytes < _LARGE_BYTES or values.dtype.hasobject:
             return None
-        key = ("tensor" if is_tensor else "array", f"array-{len(self._written)}.npy")
-        np.save(self.arrays / key[1], values)
-        self._written[id(item)] = item, key  # held, so that its id is not reused
+        return self._write(id(item), item, "tensor" if is_tensor else "array", values)
+
+    def _set_storage_aside(self, storage: Any, memory: object) -> tuple[str, str] | None:
+        """Weights go by their storage, which keeps their strides and what they share."""
+        if memory in self._written:
+            return self._written[memory][1]
+        content = bytes_of_storage(storage)
+        if not content.is_cpu or content.nbytes < _LARGE_BYTES:
+            return None
+        return self._write(memory, storage, str(storage.dtype), content.numpy())
+
+    def _write(self, identity: object, item: Any, kind: str, values: Any) -> tuple[str, str]:
+        assert self._folder
+        key = kind, f"array-{len(self._written)}.npy"
+        if self._store:
+            link_stored(self._store, values, self._folder / key[1])
+        else:
+            np.save(self._folder / key[1], values)
+        self._written[identity] = item, key  # held, so that its id is not reused
         return key
 
 
@@ -96,6 +117,8 @@ def job_unpickler(
             return resolve_name(f"{_PARTS.get(name, 'livefit')}:{name}")
         if kind == "trainer":
             return trainer
+        if kind == "nothing":
+            return None
         if kind == "gpu":
             return torch.device(device)
         if name not in loaded:
@@ -104,7 +127,10 @@ def job_unpickler(
                 values = np.load(arrays / name, mmap_mode=mode).view(np.ndarray)
             except (ValueError, FileNotFoundError) as error:
                 raise pickle.UnpicklingError(f"its array {name}: {error}") from error
-            loaded[name] = torch.from_numpy(values) if kind == "tensor" else values
+            loaded[name] = values if kind == "array" else torch.from_numpy(values)
+            if kind.startswith("torch."):  # copied, as the alignment of weights affects rounding
+                dtype = getattr(torch, kind.removeprefix("torch."))
+                loaded[name] = storage_of(loaded[name].clone().view(dtype))
         return loaded[name]
 
     return Unpickler(file, resolve=resolve, device=device, **options)

@@ -39,9 +39,7 @@ def check_job_on_workers(
     try:
         for (host, _), folder in machines.items():
             attempt.renew()
-            if problem := call(
-                client, folder.address, _try_job, folder.path, number, seconds=2 * _SECONDS
-            ):
+            if problem := problem_with_job(client, folder.address, folder.path, number):
                 discard(client, folders)
                 raise ClusterError(f"Worker {folder.address} on {host} {problem}")
     finally:
@@ -53,6 +51,10 @@ def check_job_on_workers(
     for folder in dict.fromkeys(folders):
         call(client, folder.address, _renew, folder.path, number)
     return True
+
+
+def problem_with_job(client: Any, address: str, path: str, number: int) -> str:
+    return str(call(client, address, _try_job, path, number, seconds=2 * _SECONDS))
 
 
 def _try_job(path: str, number: int) -> str:

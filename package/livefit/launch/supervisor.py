@@ -14,8 +14,10 @@ from livefit.cluster.mirror.relay import relaying
 from livefit.cluster.mirror.replicas import RankFolder
 from livefit.cluster.queues import QueueEntry
 from livefit.cluster.usage import Meter
+from livefit.cluster.worker_info import LOOK_SECONDS
 from livefit.launch.failures import SIGNAL_ADVICE
 from livefit.launch.output import Output
+from livefit.runs.attempt import Attempt
 from livefit.runs.attempt_records import RankClaim
 from livefit.runs.commands import FORCE
 from livefit.runs.directory import RunDirectory
@@ -27,10 +29,18 @@ _EXIT_SECONDS = 10  # for a rank that has concluded well, to close its loggers
 _THAW_SECONDS = 5
 _FORCE_SECONDS = 2.5  # a forced stop may take 5 s, and the news needs the rest to travel
 
+Mover = Callable[[RunDirectory, Attempt, Callable[[], bool]], None]
 
-def supervise(folders: list[RankFolder], number: int, rank: int, variables: dict[str, str]) -> None:
+
+def supervise(
+    folders: list[RankFolder],
+    number: int,
+    rank: int,
+    variables: dict[str, str],
+    move: Mover | None = None,
+) -> None:
     secede()  # the worker's thread stays free for other tasks, and this one ends with the task
-    supervisor = _Supervisor(RunDirectory(Path(folders[rank].path)), number, rank)
+    supervisor = _Supervisor(RunDirectory(Path(folders[rank].path)), number, rank, move)
     attempt = supervisor.attempt
     # A replica has another path by design, so only the run's own folder can be found to have moved.
     folder = None if folders[rank].owner else folders[rank].path
@@ -46,11 +56,15 @@ def supervise(folders: list[RankFolder], number: int, rank: int, variables: dict
 
 
 class _Supervisor:
-    def __init__(self, directory: RunDirectory, attempt: int, rank: int) -> None:
+    def __init__(
+        self, directory: RunDirectory, attempt: int, rank: int, move: Mover | None
+    ) -> None:
         self.directory, self.attempt, self.rank = directory, directory.attempt(attempt), rank
         self.request = self.attempt.request
         self.gpu: str = self.request.ranks[rank].gpu if self.request.gpu else ""
         self.entry = QueueEntry(self.attempt, self.gpu)
+        self.entry.needs = len(self.request.ranks) if move else None
+        self._move, self._looked_around = move, time.monotonic()
         self._behind: Path | None = None
         self._commands_read: int = self.request.first_command
         self._stop_is_asked = False
@@ -80,7 +94,20 @@ class _Supervisor:
             self._behind = first.path
             folder = first.path.parents[1]
             self.attempt.update_rank(self.rank, behind=folder.name, behind_folder=str(folder))
+        if first:
+            self._move_if_others_are_idle()
         return first is None
+
+    def _move_if_others_are_idle(self) -> None:
+        """After a move the attempt is gone from here, which ends the wait of all its ranks."""
+        gap = LOOK_SECONDS[self.request.ranks[0].cluster is not None]
+        is_due = time.monotonic() > self._looked_around + gap
+        if self._move and is_due and self.entry.is_next_to_move() and all(self.attempt.ranks()):
+            self._move(self.directory, self.attempt, self._is_still_waiting)
+            self._looked_around = time.monotonic()
+
+    def _is_still_waiting(self) -> bool:
+        return bool(self.entry.behind()) and not (self._is_over() or self._stop_is_asked)
 
     def _have_turn(self, ranks: range) -> bool:
         records = map(self.attempt.rank, ranks)

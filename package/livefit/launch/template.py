@@ -1,8 +1,8 @@
 """The process that ranks are forked from: it imports the slow libraries, and never touches CUDA.
 
-A worker sends it a socket for each child, and perhaps a pipe for its output. On the socket it
-answers with the child's pid, and later its exit status; the child reads its order there, and ends
-when the worker's side closes.
+A worker sends it a socket for each child, perhaps a pipe for its output, and perhaps a channel
+for its requests. On the socket it answers with the child's pid, and later its exit status; the
+child reads its order there, and ends when the worker's side closes.
 """
 
 import ctypes
@@ -23,6 +23,8 @@ from typing import Any, NoReturn
 
 from livefit.runs.processes import kill_descendants
 
+CHANNEL = "LIVEFIT_CHANNEL"
+"""The variable that holds the descriptor of a child's channel."""
 _IDLE_SECONDS = 1800  # it holds 400 MB, perhaps on someone else's cluster
 _SET_CHILD_SUBREAPER = 36
 # What another launcher may have left in the environment.
@@ -40,7 +42,7 @@ def main() -> None:
     used = time.monotonic()
     while children or time.monotonic() < used + _IDLE_SECONDS:
         if select.select([requests], [], [], 0.1 if children else 60)[0]:
-            request, descriptors, *_ = socket.recv_fds(requests, 1, 3)
+            request, descriptors, *_ = socket.recv_fds(requests, 1, 4)
             if not request:  # the worker is gone, and a frozen child cannot notice that
                 for pid in children:
                     kill_descendants(pid)
@@ -94,6 +96,9 @@ def _become_child(line: socket.socket, pipe: list[int], is_clean: bool) -> NoRet
         os.dup2(pipe[1], 1)
         os.dup2(pipe[1], 2)
         os.close(pipe[1])
+    for channel in pipe[2:]:
+        os.set_inheritable(channel, True)
+        os.environ[CHANNEL] = str(channel)
     if sys.platform == "linux":  # daemons that it starts stay its descendants, and can be found
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     if not is_clean:

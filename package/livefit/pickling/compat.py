@@ -41,3 +41,16 @@ def memory_of(item: Any) -> tuple[int, Any] | None:
     if type(item).__name__ != "TypedStorage" or type(item).__module__ != "torch.storage":
         return None
     return item._untyped_storage._cdata, item.dtype
+
+
+def bytes_of_storage(storage: Any) -> Any:
+    """Return a tensor of the bytes of what `memory_of` has identified."""
+    import torch
+
+    untyped = storage._untyped_storage
+    return torch.empty(0, dtype=torch.uint8, device=untyped.device).set_(untyped)
+
+
+def storage_of(tensor: Any) -> Any:
+    """Return the storage from which pickled tensors are rebuilt."""
+    return tensor._typed_storage()

@@ -26,6 +26,8 @@ class Curve(NamedTuple):
     series: Series
     is_noisy: bool
     is_dashed: bool
+    edges: Sequence[Series] = ()
+    """For a mean of several runs, the lower and the upper edge of its band."""
 
 
 class Plot(NamedTuple):
@@ -46,7 +48,7 @@ def plot_run(
     With `lines`, the panels hold 1-D samples.
     """
     heights = [2.4, *[1.35] * (len(plots) > 1), *[1.9] * bool(panels)]
-    figure = _figure(sum(heights))
+    figure = new_figure(sum(heights))
     rows = iter(figure.subfigures(len(heights), squeeze=False, height_ratios=heights).flat)
     lead = next(rows).subplots()
     _draw_plot(lead, plots[0], ticks=6)
@@ -64,7 +66,7 @@ def plot_run(
 
 
 def plot_slices(panels: Mapping[str, Panel], across: Axis, down: Axis) -> Figure:
-    figure = _figure(3.6)
+    figure = new_figure(3.6)
     axes = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     for axis, image in zip(axes, _draw_panels(axes, panels, lines=False), strict=True):
         axis.set_axis_on()
@@ -81,7 +83,7 @@ def plot_slices(panels: Mapping[str, Panel], across: Axis, down: Axis) -> Figure
     return figure
 
 
-def _figure(height: float) -> Figure:
+def new_figure(height: float) -> Figure:
     return InlineFigure((_WIDTH, height), _DPI, layout="constrained", facecolor="white")
 
 
@@ -91,10 +93,15 @@ def _draw_plot(axis: Axes, plot: Plot, ticks: int) -> None:
         count = len(curve.series)
         bins = summarise(curve.series, 0, count, bin_width(count, _BINS))
         is_positive &= not (bins.lows <= 0).any()
-        if len(plot.curves) <= _IN_LEGEND and (curve.is_noisy or count > _BINS):
-            faint: dict[str, Any] = {"color": curve.colour, "alpha": 0.25, "linewidth": 0.6}
+        faint: dict[str, Any] = {"color": curve.colour, "alpha": 0.25, "linewidth": 0.6}
+        smoothing = _SMOOTHING if curve.is_noisy else 0
+        if curve.edges:
+            edges = (summarise(each, 0, count, bin_width(count, _BINS)) for each in curve.edges)
+            lower, upper = (smoothed(each, smoothing) for each in edges)
+            axis.fill_between(bins.steps, lower, upper, **faint)
+        elif len(plot.curves) <= _IN_LEGEND and (curve.is_noisy or count > _BINS):
             axis.fill_between(bins.steps, bins.lows, bins.highs, **faint)
-        trend = smoothed(bins, _SMOOTHING if curve.is_noisy else 0)
+        trend = smoothed(bins, smoothing)
         is_dotted = count == 1 or (count <= _DOTTED and not curve.is_noisy)
         style = "." * is_dotted + ("--" if curve.is_dashed else "-")
         axis.plot(bins.steps, trend, style, color=curve.colour, lw=1.3, ms=4, label=curve.label)
@@ -102,19 +109,26 @@ def _draw_plot(axis: Axes, plot: Plot, ticks: int) -> None:
     first = np.nanmax([0, *(abs(curve.series.values[0]) for curve in plot.curves)])
     is_cut = plot.prefers_log and len(plot.curves) > 2 and high > _BLOWN_UP * first > low
     high = _BLOWN_UP * first if is_cut else high
-    if plot.prefers_log and is_positive and high > 5 * low > 0:
-        axis.set_yscale("log")
-        axis.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 50 * low else (1,)))
+    is_log = plot.prefers_log and is_positive and high > 5 * low > 0
+    axis.set_yscale("log" if is_log else "linear")
+    if is_cut:  # one run that blows up would flatten all others
+        axis.set_ylim(low - abs(low) / 10, high)
+    style_axes(axis, plot.title, ticks, is_log=is_log)
+    axis.set_xlim(0, None)
+
+
+def style_axes(axis: Axes, title: str, ticks: int, *, is_log: bool = False) -> None:
+    if is_log:
+        low, high = axis.get_ylim()
+        axis.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 70 * low else (1,)))
         axis.yaxis.set_minor_formatter(NullFormatter())
     else:
         axis.yaxis.set_major_locator(MaxNLocator(ticks))
-    if is_cut:  # one run that blows up would flatten all others
-        axis.set_ylim(low - abs(low) / 10, high)
     axis.xaxis.set_major_locator(MaxNLocator(ticks, integer=True, steps=[1, 2, 5, 10]))
     for each in (axis.xaxis, axis.yaxis):
         each.set_major_formatter(FuncFormatter(lambda value, _: short(value, 6)))
-    axis.set_title(plot.title, loc="left", fontsize=_POINTS + 1, color="black", parse_math=False)
-    axis.set(facecolor="white", xlim=(0, None))
+    axis.set_title(title, loc="left", fontsize=_POINTS + 1, color="black", parse_math=False)
+    axis.set_facecolor("white")
     axis.tick_params(which="both", length=0, labelsize=_POINTS, colors=_INK)
     axis.grid(color="#e5e5e5")
     axis.spines[:].set_visible(False)

@@ -13,6 +13,7 @@ from livefit.runs.best import Basis, Criterion, Mode
 from livefit.runs.directory import RunDirectory
 from livefit.runs.history import History
 from livefit.runs.settings import Settings
+from livefit.runs.validations import append_validation
 
 _WATCHERS: dict[Basis, Any] = {"ModelCheckpoint": ModelCheckpoint, "EarlyStopping": EarlyStopping}
 
@@ -27,9 +28,11 @@ class BestTracker:
         """What validation has logged, with the direction that a torchmetrics object declares."""
         self._latest: tuple[int, float] | None = None
         self._record = math.inf
+        self._is_trial = directory.manifest.trial is not None
 
     def start(self, trainer: Trainer) -> None:
         """Adopt the metric that the user names, or else one that was inferred before a resume."""
+        self._tell_sweep(trainer, None)
         stored = self._directory.checkpoints.scores().criterion
         if (told := self._told(trainer)) or self._monitor:
             self._adopt(trainer, told)
@@ -87,6 +90,11 @@ class BestTracker:
         if is_fresh and self._criterion and self._criterion.name in values:
             value = float(values[self._criterion.name])
             self._latest = (trainer.global_step, value) if math.isfinite(value) else None
+            self._tell_sweep(trainer, value)
+
+    def _tell_sweep(self, trainer: Trainer, value: float | None) -> None:
+        if self._is_trial and trainer.is_global_zero:
+            append_validation(self._directory.validations, trainer.global_step, value)
 
     def _is_trained(self, trainer: Trainer) -> bool:
         return self._criterion is not None and self._criterion.name in logged_in_training(trainer)

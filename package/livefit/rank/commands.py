@@ -31,7 +31,7 @@ _ANSWERED = ("set", "call", "rewind", "profile")
 
 
 class _OwnCommand(Command):
-    """A command that rank 0 gives itself after a timeout. A stop's `value` is its cause."""
+    """A command that rank 0 gives itself after a timeout."""
 
 
 class CommandHandler(Callback):
@@ -212,7 +212,7 @@ class CommandHandler(Callback):
         if name == "checkpoint" and command.value != IN_PASSING:
             self.saver.keep(trainer, None if command.value is None else str(command.value))
         if name == "stop":
-            raise Stopped(command.value if is_own else "")
+            raise Stopped(command.value if isinstance(command.value, str) else "")
         recorder.report(now=True)
 
     def _answer(self, trainer: Trainer, command: Command) -> None:

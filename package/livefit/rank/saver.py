@@ -50,6 +50,7 @@ class CheckpointSaver:
         self._held, self._best = held, best
         # The weights of a model that livefit can build are read without unpickling.
         self._arguments, self._loss = (model := directory.manifest.model).arguments, model.loss
+        self._limit = directory.manifest.settings.keep_checkpoints
         self._before_validation: BytesIO | None = None
         self.threads: list[int] = []
         self.origin: Callable[[], dict[str, Any]] = dict
@@ -153,7 +154,7 @@ class CheckpointSaver:
 
     def _sync(self, step: int) -> None:
         sync_to_disk(self._checkpoints.file(step))
-        self._checkpoints.register(step)  # which also syncs the folder
+        self._checkpoints.register(step, self._limit)  # which also syncs the folder
 
 
 def has_finite_weights(trainer: Trainer) -> bool:

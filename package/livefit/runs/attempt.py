@@ -11,7 +11,7 @@ from typing import Any
 from livefit.errors import FormatError
 from livefit.files import write_json
 from livefit.records import Record, read_record
-from livefit.runs.attempt_records import Outcome, Ports, RankClaim, Request
+from livefit.runs.attempt_records import Outcome, Placement, Ports, RankClaim, Request
 from livefit.runs.state import State, Status
 
 # Freed when the attempt ends, so that there is room to say that the disk is full.
@@ -35,8 +35,16 @@ class Attempt:
         (self.path / "reserve").write_bytes(bytes(_RESERVE_BYTES))
         return self._write_once("request.json", request)
 
+    def moved_to(self, ranks: list[Placement]) -> "Attempt":
+        """Give a queued attempt to other workers. To those that had it, it is then gone."""
+        self.renew()
+        for rank in range(len(ranks)):
+            (self.path / f"rank-{rank}.json").unlink(missing_ok=True)
+        self.request.changed(ranks=ranks).write(self.path / "request.json", sync=True)
+        return Attempt(self.path)
+
     def find_request(self) -> Request | None:
-        """The file never changes, so it is read only until it has been found."""
+        """It is read only until it has been found. After a move, this object `is_gone`."""
         self._request = self._request or read_record(self.path / "request.json", Request)
         return self._request
 

@@ -48,6 +48,8 @@ class Request(Record):
     restarts: int = 0
     is_watched: bool = False
     """Whether the user's own process trains, and stands in for every worker."""
+    sweep: str = ""
+    """The sweep that placed it. Its trials may share a device, as it counts them itself."""
 
 
 class Usage(Record):

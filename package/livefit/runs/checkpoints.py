@@ -3,7 +3,7 @@
 import json
 import threading
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,7 +13,8 @@ from livefit.runs.best import Best, Scores
 from livefit.runs.step_files import StepFiles
 
 LIMIT = 6
-"""How many checkpoints are kept, besides those that the user asked for."""
+"""How many checkpoints are kept by default, besides those that the user asked for."""
+BEST_AND_LAST = 2
 UNSYNCED = "unsynced.json"
 _changing = threading.Lock()
 _CHECKED_AT_A_GLANCE_BYTES = 2**23
@@ -100,14 +101,23 @@ class Checkpoints(StepFiles):
         """
         write_json(self.path / UNSYNCED, {"step": step, "value": value})
 
-    def register(self, step: int) -> None:
+    def register(self, step: int, limit: int | None = None) -> None:
         """Store the score of a checkpoint that is now on the disk, and delete unneeded ones."""
         with self.changing_scores() as scores:
             pass
         best = [each.step for each in scores.ranked()[:1]]
-        self.thin(LIMIT, keep=best, ignore=scores.asked)
+        if limit == BEST_AND_LAST:  # which may be one file
+            self.remove_all_but([*best, step])
+        else:
+            self.thin(limit or LIMIT, keep=best, ignore=scores.asked)
         for file in set(self.path.glob("step-*_final.ckpt")) - {self.final_file(step)}:
             file.unlink()
+
+    def remove_all_but(self, kept: Collection[int]) -> None:
+        """Those that the user asked for stay too."""
+        for step in set(self.steps()) - {*kept, *self.scores().asked}:
+            self.file(step).unlink(missing_ok=True)
+            self.final_file(step).unlink(missing_ok=True)
 
     def keep(self, step: int, name: str | None) -> None:
         """Protect this checkpoint from deletion. A name that was used before moves to it."""

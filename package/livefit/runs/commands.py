@@ -11,7 +11,7 @@ from livefit.errors import FormatError, OptionError
 from livefit.records import Record, read_record
 
 FORCE = 1
-"""The value of a `stop` that ends ranks which do not answer."""
+"""The value of a `stop` that ends ranks which do not answer. A text is the stop's cause."""
 IN_PASSING = 0
 """The value of a `checkpoint` that may be deleted later. Others have a name, or None."""
 _APPEARING_SECONDS = 2

@@ -16,6 +16,7 @@ from livefit.runs.facts import RunFacts, TestScores
 from livefit.runs.manifest import Manifest
 from livefit.runs.mirror_link import MirrorLink
 from livefit.runs.state import State, Status
+from livefit.runs.tags import Tags
 
 
 def check_files(directory: RunDirectory) -> None:
@@ -26,6 +27,7 @@ def check_files(directory: RunDirectory) -> None:
         (directory.checkpoints.path / "scores.json", Scores, "which checkpoint is the best"),
         (directory.facts.path, RunFacts, "what the ranks noted"),
         (directory.test_file, TestScores, "the scores of its last test"),
+        (directory.tags_file, Tags, "its tags and notes"),
         (directory.mirror, MirrorLink, "what has not been fetched from the workers"),
     ]
     was_cut_off = True

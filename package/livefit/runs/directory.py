@@ -20,9 +20,10 @@ from livefit.runs.manifest import Manifest
 from livefit.runs.mirror_link import MirrorLink
 from livefit.runs.previews import Previews
 from livefit.runs.replies import Replies
+from livefit.runs.tags import Tags
 
 FORMAT_VERSION = 2
-MANIFEST = "run.json"
+MANIFEST, SWEEP_MANIFEST = "run.json", "sweep.json"
 _FOLDERS = ("job", "commands", "replies", "checkpoints", "previews", "rewinds", "logs", "attempts")
 
 
@@ -43,21 +44,13 @@ class RunDirectory:
         self.rewinds = path / "rewinds"
         self.layers = path / "layers.jsonl"
         self.settable = path / "settable.json"
+        self.tags_file = path / "tags.json"
+        self.validations = path / "validations.jsonl"
 
     @classmethod
     def reserve(cls, root: Path, name: str) -> Self:
         """A new, empty folder under `root`. It is a run once `publish` has been called."""
-        stem = re.sub(r"[^\w.=+-]+", "-", name).strip(".-")[:60] or "run"
-        root.mkdir(parents=True, exist_ok=True)
-        taken = set(os.listdir(root))  # noqa: PTH208  a Path for each would cost more
-        names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
-        for free in filterfalse(taken.__contains__, names):
-            try:
-                (path := root / free).mkdir()
-            except FileExistsError:
-                continue
-            break
-        directory = cls(path)
+        directory = cls(reserve_folder(root, name))
         directory.make_folders()
         return directory
 
@@ -89,7 +82,17 @@ class RunDirectory:
         return read_record(self.test_file, TestScores)
 
     @property
+    def tags(self) -> Tags:
+        return read_record(self.tags_file, Tags) or Tags()
+
+    def write_tags(self, tags: Tags) -> None:
+        if tags.tags or tags.notes or self.tags_file.exists():
+            tags.write(self.tags_file, sync=True)
+
+    @property
     def manifest(self) -> Manifest:
+        if (self.path / SWEEP_MANIFEST).is_file():
+            raise MissingFileError(f"{self.path} is a sweep, and no run. open_sweep() opens it.")
         if not (self.path / MANIFEST).is_file():
             raise MissingFileError(
                 f"{self.path} is no run: it has no {MANIFEST}. list_runs() and `livefit runs` "
@@ -113,6 +116,23 @@ class RunDirectory:
         return Attempt(self.path / "attempts" / f"{number:04d}")
 
     def attempts(self) -> list[Attempt]:
-        folders = (file.parent for file in self.path.glob("attempts/*/request.json"))
-        attempts = (Attempt(folder) for folder in folders if folder.name.isdecimal())
-        return sorted(attempts, key=lambda each: each.number)
+        return attempts_in(self.path)
+
+
+def reserve_folder(root: Path, name: str) -> Path:
+    """Make a folder that nobody else has made, with a number after its name if need be."""
+    stem = re.sub(r"[^\w.=+-]+", "-", name).strip(".-")[:60] or "run"
+    root.mkdir(parents=True, exist_ok=True)
+    taken = set(os.listdir(root))  # noqa: PTH208  a Path for each would cost more
+    names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
+    for free in filterfalse(taken.__contains__, names):
+        with suppress(FileExistsError):
+            (path := root / free).mkdir()
+            break
+    return path
+
+
+def attempts_in(path: Path) -> list[Attempt]:
+    folders = (file.parent for file in path.glob("attempts/*/request.json"))
+    attempts = (Attempt(folder) for folder in folders if folder.name.isdecimal())
+    return sorted(attempts, key=lambda each: each.number)

@@ -7,6 +7,9 @@ from pydantic import Field
 
 from livefit.records import Record, read_record
 
+PRUNED = "pruned"
+"""The topic of the remark that the last checkpoint is not where training ended."""
+
 
 class RunFacts(Record):
     remarks: dict[str, str] = Field(default_factory=dict)

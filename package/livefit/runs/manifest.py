@@ -48,6 +48,11 @@ class UsersLoader(Record):
     val_batch_size: int
 
 
+class TrialOrigin(Record):
+    number: int
+    parameters: dict[str, Any]
+
+
 class Manifest(Record):
     name: str
     parent: Parent | None
@@ -76,3 +81,5 @@ class Manifest(Record):
     """Which of Lightning's two packages the job's classes come from."""
     front: Front = "LightningTrainer"
     """The class that made the run."""
+    trial: TrialOrigin | None = None
+    """What a sweep chose for this run."""

@@ -31,6 +31,7 @@ class Settings:
     mode: Mode | None = None
     threads: int | None = None
     max_rewinds: int = 0
+    keep_checkpoints: int | None = None
 
     def __post_init__(self) -> None:
         vars(self).update(plain(vars(self)))  # a loop over an array gives NumPy's numbers
@@ -62,6 +63,10 @@ class Settings:
             "threads": (self.threads is None or _whole(self.threads, 1), "1 or more, or None"),
             "max_restarts": (_whole(self.max_restarts, 0), "a whole number, 0 or more"),
             "max_rewinds": (_whole(self.max_rewinds, 0), "a whole number, 0 or more"),
+            "keep_checkpoints": (
+                self.keep_checkpoints is None or _whole(self.keep_checkpoints, 2),
+                "2 or more, for the best and the last, or None",
+            ),
             "checkpoint_seconds": (_positive(self.checkpoint_seconds), "a positive number"),
             "max_pause_seconds": (_positive(self.max_pause_seconds), "a positive number"),
             "monitor": (isinstance(self.monitor, str | None), "the name of a logged metric"),

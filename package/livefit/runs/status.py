@@ -8,7 +8,7 @@ from pathlib import Path
 from livefit.runs.attempt import Attempt
 from livefit.runs.attempt_records import Outcome, RankClaim
 from livefit.runs.damage import check_files
-from livefit.runs.directory import MANIFEST, RunDirectory
+from livefit.runs.directory import MANIFEST, RunDirectory, attempts_in
 from livefit.runs.mirror_link import MirrorLink
 from livefit.runs.processes import is_alive
 from livefit.runs.state import State, Status
@@ -83,6 +83,8 @@ def _derive(directory: RunDirectory) -> Status:
     if link := directory.mirror_link:
         return _as_last_heard(link)
     attempts = directory.attempts()
+    if not attempts and directory.manifest.trial and _is_driven(directory.path.parent):
+        return Status(State.QUEUED, cause="Its sweep starts it once a worker is free.")
     if not attempts:
         return Status(State.LOST, cause="The run was never handed to a cluster.")
     attempt = attempts[-1]
@@ -118,8 +120,12 @@ def _derive(directory: RunDirectory) -> Status:
     )
 
 
+def _is_driven(sweep: Path) -> bool:
+    return any(map(is_occupied, attempts_in(sweep)[-1:]))
+
+
 def _stop_is_unanswered(directory: RunDirectory, status: Status) -> bool:
-    if status.state.has_ended:
+    if status.state.has_ended or not directory.attempts():
         return False
     # The last obeyed command is included, because a rank can also hang on its way out.
     commands = directory.commands.since(first := max(0, status.commands_obeyed - 1))

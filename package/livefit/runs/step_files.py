@@ -24,12 +24,14 @@ class StepFiles:
             file.unlink(missing_ok=True)
 
     def thin(self, limit: int, keep: Collection[int] = (), ignore: Collection[int] = ()) -> None:
-        """Remove those whose loss leaves the smallest gap, but never the two newest.
+        """Remove those whose loss leaves the smallest gap, but never the newest.
 
-        Those in `keep` stay and count towards the limit. Those in `ignore` stay and do not.
+        Those in `keep` stay and count towards the limit. Those in `ignore` stay and do not. The
+        first and the second newest go only if no other can.
         """
         steps = [step for step in self.steps() if step not in ignore]
         while len(steps) > limit:
-            spare = [n for n in range(1, len(steps) - 2) if steps[n] not in keep]
-            crowded = min(spare, key=lambda n: steps[n + 1] - steps[n - 1])
+            spare = [n for n in range(len(steps) - 1) if steps[n] not in keep]
+            inner = [n for n in spare if 0 < n < len(steps) - 2]
+            crowded = min(inner, key=lambda n: steps[n + 1] - steps[n - 1], default=spare[0])
             self.file(steps.pop(crowded)).unlink(missing_ok=True)

@@ -5,9 +5,10 @@ import warnings
 from pathlib import Path
 from typing import NamedTuple
 
-from livefit.errors import OptionError, RunError
+from livefit.errors import OptionError, RunError, warn
 from livefit.runs.checkpoints import Checkpoints, is_whole
 from livefit.runs.directory import RunDirectory
+from livefit.runs.facts import PRUNED
 from livefit.runs.manifest import WATCHED_ONLY
 
 Which = str | int
@@ -33,6 +34,8 @@ def choose(directory: RunDirectory, which: Which) -> Chosen:
             )
         return Chosen(step, checkpoints.file(step))
 
+    if which == "last" and (pruned := directory.facts.read().remarks.get(PRUNED)):
+        warn(pruned, stacklevel=4)
     for candidate in _candidates(checkpoints, wants_best=which == "best"):
         if is_whole(candidate.file, thorough=True):
             return candidate

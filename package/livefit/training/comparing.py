@@ -1,13 +1,13 @@
 """`compare`: runs side by side."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from livefit.errors import FormatError, OptionError
 from livefit.files import PathLike, absolute
-from livefit.runs.directory import MANIFEST
+from livefit.runs.directory import MANIFEST, SWEEP_MANIFEST
 from livefit.training.finding import find_runs, open_run
 from livefit.training.run import Run
 
@@ -15,11 +15,15 @@ if TYPE_CHECKING:
     from livefit.widgets.comparison import Comparison
 
 
-def compare(runs: Iterable[Run | PathLike] | Run | PathLike) -> "Comparison":
+def compare(
+    runs: Iterable[Run | PathLike] | Run | PathLike, *, over: str | Iterable[str] = ()
+) -> "Comparison":
     """Overlay the curves of several runs, above a table of their settings and best scores.
 
     Args:
-        runs: Runs, live or ended, or their paths, or a folder of runs.
+        runs: Runs, live or ended, or their paths, or a folder of runs, or a sweep.
+        over: A setting such as "seed", or several. Runs that differ only in it are drawn as their
+            mean, in a band of one standard deviation.
 
     Returns:
         A widget. Its `table()` gives a DataFrame, and awaiting it waits for all of the runs.
@@ -29,6 +33,9 @@ def compare(runs: Iterable[Run | PathLike] | Run | PathLike) -> "Comparison":
     """
     from livefit.widgets.comparison import Comparison
 
+    repeats = [over] if isinstance(over, str) else list(over)
+    if isinstance(runs, str | os.PathLike) and (absolute(runs) / SWEEP_MANIFEST).exists():
+        return follow_folder(runs, repeats)
     if isinstance(runs, str | os.PathLike):
         runs = [runs] if (absolute(runs) / MANIFEST).exists() else find_runs(runs)
     found, unreadable = [], dict(getattr(runs, "unreadable", {}))
@@ -46,10 +53,10 @@ def compare(runs: Iterable[Run | PathLike] | Run | PathLike) -> "Comparison":
         raise FormatError(" ".join(unreadable.values()))
     if not found:
         raise OptionError("There are no runs to compare. Pass some, or the folder that holds them.")
-    return Comparison(list(dict.fromkeys(found)), unreadable)
+    return Comparison(list(dict.fromkeys(found)), unreadable, over=repeats)
 
 
-def follow_folder(root: PathLike) -> "Comparison":
+def follow_folder(root: PathLike, over: Sequence[str] = ()) -> "Comparison":
     """Compare the runs in a folder, which may be empty, and those that come to it later."""
     from livefit.widgets.comparison import Comparison
 
@@ -61,4 +68,4 @@ def follow_folder(root: PathLike) -> "Comparison":
         known.update({run.path: run for run in runs})
         return runs, runs.unreadable
 
-    return Comparison(*find(), find)
+    return Comparison(*find(), find, over)

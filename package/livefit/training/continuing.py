@@ -1,25 +1,24 @@
 """Going on from a checkpoint: in place, or in a fork."""
 
 import json
-import os
-import shutil
 from contextlib import closing, suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from livefit.arrays.numbers import plain
 from livefit.caller import Caller
 from livefit.cluster.choosing import backend_for
 from livefit.errors import OptionError, RunError, warn
+from livefit.files import link_or_copy
 from livefit.launch.attempts import open_attempt
 from livefit.launch.job_file import ChangedOptions, check_job, read_runs_checkpoint
 from livefit.runs.changes import RATE, pending_values, value_changes
 from livefit.runs.checkpoints import Checkpoints
 from livefit.runs.commands import checked_rate
 from livefit.runs.data_files import changed_data_files
-from livefit.runs.directory import FORMAT_VERSION, RunDirectory
+from livefit.runs.directory import FORMAT_VERSION, SWEEP_MANIFEST, RunDirectory
 from livefit.runs.events import EventWriter
+from livefit.runs.facts import PRUNED
 from livefit.runs.held_rates import rate_changes
 from livefit.runs.history import History
 from livefit.runs.layer_log import LayerLog, append_sample
@@ -29,6 +28,7 @@ from livefit.runs.series import Series
 from livefit.runs.settable import RATE_NAMES
 from livefit.runs.state import State, Status
 from livefit.runs.status import read_status
+from livefit.runs.tags import checked_tags
 from livefit.training.batch_sizes import check_batch_size_change
 from livefit.training.checked_values import check_paths, checked_values
 from livefit.training.limits import outlasted_cosine, reached_limits, unreachable_limit
@@ -98,6 +98,7 @@ class _Changes:
             self._pickled.save(directory.job)
         options = directory.manifest.options | self._summary
         caller = directory.manifest.caller.with_path_of(Caller.here())
+        directory.facts.remark(PRUNED, "")
         if "logger" in self._summary:
             directory.facts.update(loggers=[])
         directory.amend(
@@ -127,6 +128,8 @@ def resume_in_place(directory: RunDirectory, attempts: int, changes: dict[str, A
         raise OptionError(
             "strict=False is for fork(), since the run's earlier checkpoints would no longer fit."
         )
+    if changes.keys() & {"tags", "notes"}:
+        raise OptionError("Tags and notes need no resume. Assign to run.tags or run.notes.")
     step = directory.checkpoints.last(thorough=True)
     changed = _Changes(directory, step, changes)
     if reason := changed.hindrance(directory, step):
@@ -142,6 +145,7 @@ def resume_in_place(directory: RunDirectory, attempts: int, changes: dict[str, A
 def fork(parent: RunDirectory, step: int, changes: dict[str, Any]) -> RunDirectory:
     manifest, changes = parent.manifest, dict(changes)
     name = changes.pop("name", None) or f"{manifest.name}-fork"
+    tags = checked_tags(changes.pop("tags", parent.tags.tags), changes.pop("notes", ""))
     if step == parent.checkpoints.last() and read_status(parent).state.has_ended:
         changes["set"] = pending_values(parent) | checked_values(changes.get("set", {}))
     changed = _Changes(parent, step, changes)
@@ -150,7 +154,9 @@ def fork(parent: RunDirectory, step: int, changes: dict[str, Any]) -> RunDirecto
     history = History(parent.events)
     history.refresh()
     rates = rate_changes(manifest, history.control_events, parent.commands.since(0))
-    with new_directory(parent.path.parent, name) as child:
+    root = parent.path.parent  # a trial's fork is no part of the sweep, and outlives it
+    with new_directory(root.parent if (root / SWEEP_MANIFEST).exists() else root, name) as child:
+        child.write_tags(tags)
         for file in parent.job.iterdir():
             link_or_copy(file, child.job / file.name)
         if changed.code.refitted:
@@ -167,7 +173,7 @@ def fork(parent: RunDirectory, step: int, changes: dict[str, Any]) -> RunDirecto
         earlier = [change for _, change in rates if change[0] < step]
         values = [each for _, each in value_changes(manifest, history.control_events)]
         past = {"earlier_rates": earlier, "earlier_values": [(n, e) for n, e in values if n < step]}
-        child.publish(**manifest.changed(name=name, parent=origin, **past).as_json())
+        child.publish(**manifest.changed(name=name, parent=origin, trial=None, **past).as_json())
         changed.apply(child)
     changed.plan.launch(child)
     return child
@@ -209,14 +215,6 @@ def _inherit_checkpoints(parent: Checkpoints, child: Checkpoints, step: int) -> 
     with child.changing_scores() as ours:
         ours.criterion, ours.values = theirs.criterion, theirs.values
         ours.unranked = theirs.unranked
-
-
-def link_or_copy(source: Path, destination: Path) -> None:
-    """These files are only ever replaced, never changed, so two runs can share them."""
-    try:
-        os.link(source, destination)
-    except OSError:
-        shutil.copyfile(source, destination)
 
 
 def _copy_history(history: History, child: RunDirectory, until: int) -> None:

@@ -30,6 +30,7 @@ from livefit.runs.code import read_code
 from livefit.runs.directory import RunDirectory
 from livefit.runs.manifest import ClusterChoice, Front, UsersLoader
 from livefit.runs.settings import Settings
+from livefit.runs.tags import Tags
 from livefit.training.batch_sizes import check_batch_size_change
 from livefit.training.data_checks import count_samples
 from livefit.training.debugging import scratch_run, take_few_steps
@@ -39,6 +40,7 @@ from livefit.training.hyperparameters import describe_hyperparameters, with_rate
 from livefit.training.limits import ZERO_UNLESS_SEEDED
 from livefit.training.new_code import warn_of_stale_objects
 from livefit.training.options import summarise
+from livefit.training.pruning_callback import refuse_pruning_callback
 from livefit.training.results import RateSearch
 from livefit.training.run import Run
 from livefit.training.starting import Plan, new_directory, run_name
@@ -53,7 +55,9 @@ if TYPE_CHECKING:
 class TrainerCore:
     _front: ClassVar[Front]
 
-    def _set_up(self, cluster: Cluster | None, root: PathLike, name: str | None) -> None:
+    def _set_up(
+        self, cluster: Cluster | None, root: PathLike, name: str | None, tags: Tags
+    ) -> None:
         if not isinstance(cluster, Cluster | None):
             raise OptionError(
                 f"cluster must be a livefit Cluster, but is a {type(cluster).__name__}. "
@@ -63,7 +67,7 @@ class TrainerCore:
         self.run: Run | None = None
         """The run that was started last."""
         self._root: Path = absolute(root)
-        self._name = name
+        self._name, self._tags = name, tags
 
     def _start_fit(
         self,
@@ -127,8 +131,8 @@ class TrainerCore:
         details: dict[str, Any],
         rate: float | None = None,
     ) -> Run:
-        if isinstance(loss := getattr(job.model, "loss_fn", None), MissingLoss):
-            loss()  # this raises an error with the remedy
+        refuse_pruning_callback(job)
+        _check_loss(job)
         settings = _seeded(settings)
         plan = self._plan(settings, job.train_data)
         is_typed = rate != describe_hyperparameters(job.model).get("learning_rate")
@@ -147,6 +151,15 @@ class TrainerCore:
             self._fill(directory, job, settings, name, self._backend().choice, **details)
         return directory
 
+    def _write_trial(
+        self, directory: RunDirectory, job: Job, settings: Settings, name: str, **details: Any
+    ) -> None:
+        """Write a run that a sweep will start."""
+        _check_loss(job)
+        for logger in listed(job.options.get("logger")):
+            close_wandb(logger)
+        self._fill(directory, job, _seeded(settings), name, **details)
+
     def _fill(
         self,
         directory: RunDirectory,
@@ -155,15 +168,18 @@ class TrainerCore:
         name: str,
         cluster: ClusterChoice,
         runs_here: bool = False,
+        store: Path | None = None,
+        caller: Caller | None = None,
         **details: Any,
     ) -> None:
         package = package_of_job(job)
         with as_given(listed(job.options["callbacks"])):
-            used = save_job(job, directory.job)
-        if job.method == "fit":
+            used = save_job(job, directory.job, store)
+        if job.method == "fit" and not caller:
             warn_of_stale_objects(
                 used, read_code(directory.job), 4 if runs_here else 7, runs_here=runs_here
             )
+        directory.write_tags(self._tags)
         directory.publish(
             name=name,
             parent=None,
@@ -174,7 +190,7 @@ class TrainerCore:
             settings=settings,
             options=summarise(job.options),
             cluster=cluster,
-            caller=Caller.here(),
+            caller=caller or Caller.here(),
             package=package,
             front=self._front,
             **details,
@@ -244,6 +260,11 @@ def show_until_ended(run: Run, *, progress: bool = True, output: bool = False) -
     except KeyboardInterrupt:
         run.stop(timeout=120)
         raise
+
+
+def _check_loss(job: Job) -> None:
+    if isinstance(loss := getattr(job.model, "loss_fn", None), MissingLoss):
+        loss()  # this raises an error with the remedy
 
 
 def _seeded(settings: Settings) -> Settings:

@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -16,6 +16,7 @@ from livefit.arrays.numbers import plain
 from livefit.cluster.cluster import Cluster
 from livefit.errors import OptionError, RunError
 from livefit.files import PathLike
+from livefit.imports import trial_folder
 from livefit.lightning_packages import is_a
 from livefit.loading.loaders import flattened
 from livefit.loading.seeding import generators_of
@@ -29,6 +30,7 @@ from livefit.rank.surroundings import TrainerState
 from livefit.rank.trainer_setup import DDP_OPTIONS, listed
 from livefit.runs.manifest import UsersLoader
 from livefit.runs.settings import Settings
+from livefit.runs.tags import checked_tags
 from livefit.training.batch_sizes import with_loaders_size
 from livefit.training.core import TrainerCore, show_until_ended
 from livefit.training.evaluating import evaluated, keep_test_scores
@@ -78,6 +80,10 @@ class Trainer(TrainerCore, TwinnedTrainer):
         compile: True, a mode or a dict of options, to train through `torch.compile`.
         max_rewinds: How often a loss that is not finite sends the run back to its last good
             checkpoint, each time with 0.3 times the learning rate.
+        keep_checkpoints: How many checkpoints to keep, the best and the last among them. By
+            default it is 6, and 2 in a sweep.
+        tags: Words to find the runs by, in `list_runs`.
+        notes: Any text to keep with the runs.
         **options: The arguments of `lightning.Trainer`.
 
     Example:
@@ -105,9 +111,14 @@ class Trainer(TrainerCore, TwinnedTrainer):
         threads: int | None = None,
         compile: Compiling = False,
         max_rewinds: int = 0,
+        keep_checkpoints: int | None = None,
+        tags: Iterable[str] = (),
+        notes: str = "",
         **options: Any,
     ) -> None:
         options = plain(options)
+        if trial := trial_folder():  # trials that share a folder would take one logger version
+            options["default_root_dir"] = options.get("default_root_dir") or trial
         hardware = {each: options.pop(each, default) for each, default in _HARDWARE.items()}
         ddp = chosen_ddp(hardware["strategy"])
         # Lightning's own environment only says that no batch system starts the processes.
@@ -125,12 +136,13 @@ class Trainer(TrainerCore, TwinnedTrainer):
             max_pause_seconds=max_pause_seconds,
             threads=threads,
             max_rewinds=max_rewinds,
+            keep_checkpoints=keep_checkpoints,
             seed=ZERO_UNLESS_SEEDED,
             **LEFT_TO_LIGHTNING,
         )
         _check(settings, options, compile)
         self._become_lightnings(options)
-        self._set_up(cluster, root, name)
+        self._set_up(cluster, root, name, checked_tags(tags, notes))
         self._settings, self._tested = settings, TestedStep()
         self._shows_progress = options.get("enable_progress_bar") is not False
         self._shows_progress &= not (self.barebones or self.progress_bar_callback)
@@ -390,10 +402,19 @@ class Trainer(TrainerCore, TwinnedTrainer):
             )
         self._twin.save_checkpoint(filepath, weights_only, storage_options)
 
-    def _start(self, model: Any, *data_and_checkpoint: Any, **changes: Any) -> Run:
-        train, val, datamodule, ckpt_path = data_and_checkpoint
+    def _prepare(
+        self,
+        model: Any,
+        train: Any = None,
+        val: Any = None,
+        datamodule: Any = None,
+        ckpt_path: Any = None,
+    ) -> tuple[Job, Settings, UsersLoader]:
         job = self._job("fit", model, train, val, datamodule, {"ckpt_path": ckpt_path})
-        return self._start_fit(replace(job, shared=None), *self._settings_for(job), **changes)
+        return replace(job, shared=None), *self._settings_for(job)
+
+    def _start(self, *arguments: Any, **changes: Any) -> Run:
+        return self._start_fit(*self._prepare(*arguments), **changes)
 
     def _evaluate(
         self, method: str, model: Any, data: Any, datamodule: Any, arguments: dict[str, Any]

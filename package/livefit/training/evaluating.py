@@ -11,6 +11,7 @@ from livefit.caller import Caller
 from livefit.cluster.choosing import backend_for
 from livefit.cluster.cluster import Cluster
 from livefit.errors import OptionError, RunError
+from livefit.files import link_or_copy
 from livefit.launch.job_file import OTHER_CALL, ChangedOptions, check_job
 from livefit.lightning_packages import package_of
 from livefit.rank.hand_back import read_result
@@ -21,7 +22,6 @@ from livefit.runs.directory import RunDirectory
 from livefit.runs.facts import TestScores
 from livefit.runs.state import State
 from livefit.runs.status import read_status
-from livefit.training.continuing import link_or_copy
 from livefit.training.data_checks import check_dataset
 from livefit.training.starting import Plan, new_directory
 from livefit.watching.handle import RunHandle

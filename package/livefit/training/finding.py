@@ -1,13 +1,14 @@
 """Finding runs again, from any process."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from livefit.errors import FormatError, MissingFileError
 from livefit.files import PathLike, absolute
 from livefit.runs.damage import check_files, unreadable
-from livefit.runs.directory import MANIFEST, RunDirectory
+from livefit.runs.directory import MANIFEST, SWEEP_MANIFEST, RunDirectory
+from livefit.runs.tags import checked_tags
 from livefit.training.listing import RunList
 from livefit.training.run import Run
 
@@ -31,14 +32,16 @@ def open_run(path: PathLike) -> Run:
     return _open(named if named.exists() and not folder.exists() else folder)
 
 
-def list_runs(root: PathLike = "runs") -> RunList:
+def list_runs(root: PathLike = "runs", *, tags: Iterable[str] = (), notes: str = "") -> RunList:
     """List the runs in a folder, oldest first.
 
     A run that cannot be read gives a warning. It is no item of the list, but the table shows it,
     and the list's `unreadable` maps its folder to the reason.
 
     Args:
-        root: The folder that holds the runs.
+        root: The folder that holds the runs, or a sweep's folder.
+        tags: List only the runs that have all of these tags.
+        notes: List only the runs whose notes hold this text, in upper or lower case.
 
     Returns:
         A list of `Run`s, which a notebook displays as a table.
@@ -46,7 +49,7 @@ def list_runs(root: PathLike = "runs") -> RunList:
     Example:
         >>> finished = [run for run in lf.list_runs() if run.state == "finished"]
     """
-    runs = find_runs(root)
+    runs = find_runs(root).tagged(checked_tags(tags, notes))
     for reason in runs.unreadable.values():
         warnings.warn(reason, stacklevel=2)
     return runs
@@ -63,7 +66,8 @@ def find_runs(root: PathLike, known: Mapping[Path, Run] = {}) -> RunList:
             reasons[manifest.parent] = str(error)
         except MissingFileError:  # deleted meanwhile
             continue
-    return RunList(sorted(created, key=created.__getitem__), reasons)
+    sweeps = sorted(file.parent for file in absolute(root).glob(f"[!.]*/{SWEEP_MANIFEST}"))
+    return RunList(sorted(created, key=created.__getitem__), reasons, sweeps)
 
 
 def _open(folder: Path) -> Run:

@@ -8,18 +8,35 @@ from typing import Any
 from livefit.errors import LivefitError
 from livefit.plots.numbers import score
 from livefit.runs.best import Best
+from livefit.runs.disk_use import disk_use
+from livefit.runs.tags import Tags
 from livefit.training.run import Run
-from livefit.watching.wording import duration, one_line
+from livefit.watching.wording import disk_text, duration, one_line
 from livefit.widgets import tables
 
-HEADINGS = ("run", "state", "epoch", "step", "best", "test", "trained for", "started", "remark")
+HEADINGS = (
+    *("run", "state", "epoch", "step", "best", "test", "trained for", "started"),
+    *("size", "tags", "remark"),
+)
 
 
 class RunList(list[Run]):
-    def __init__(self, runs: Iterable[Run] = (), unreadable: Mapping[Path, str] = {}) -> None:
+    def __init__(
+        self,
+        runs: Iterable[Run] = (),
+        unreadable: Mapping[Path, str] = {},
+        sweeps: Iterable[Path] = (),
+    ) -> None:
         super().__init__(runs)
         self.unreadable = dict(unreadable)
         """The folders that could not be opened, each with the reason."""
+        self.sweeps = list(sweeps)
+        """The folders of the sweeps that lie among the runs."""
+
+    def tagged(self, wanted: Tags) -> "RunList":
+        if not (wanted.tags or wanted.notes):
+            return self
+        return RunList((run for run in self if run._directory.tags.match(wanted)), self.unreadable)
 
     def __getitem__(self, index: Any) -> Any:
         picked = super().__getitem__(index)
@@ -39,7 +56,13 @@ class RunList(list[Run]):
                 rows.append(describe(run))
             except LivefitError as error:  # damaged or deleted since it was listed
                 rows.append(_unreadable(run.path, str(error)))
-        return rows + [_unreadable(*each) for each in self.unreadable.items()]
+        rows += [_unreadable(*each) for each in self.unreadable.items()]
+        return rows + list(map(_sweep, self.sweeps))
+
+
+def _sweep(folder: Path) -> list[str]:
+    blank, size = [""] * (len(HEADINGS) - 5), disk_text(disk_use(folder))
+    return [folder.name, "sweep", *blank, size, "", "open_sweep() opens it"]
 
 
 def _unreadable(folder: Path, reason: str) -> list[str]:
@@ -60,7 +83,9 @@ def describe(run: Run) -> list[str]:
         ", ".join(f"{name} {score(value)}" for name, value in list(run.test_scores.items())[:2]),
         duration(status.seconds),
         time.strftime("%Y-%m-%d %H:%M", time.localtime(manifest.created)),
-        one_line(status.cause) or origin,
+        disk_text(disk_use(run.path)),
+        ", ".join(run.tags),
+        " · ".join(filter(None, [one_line(status.cause) or origin, one_line(run.notes)])),
     ]
 
 

@@ -17,6 +17,7 @@ from livefit.runs.manifest import WATCHED_ONLY
 from livefit.runs.state import Rank, State, Status
 from livefit.runs.status import read_status
 from livefit.training.choosing import Which, checked_name, choose
+from livefit.training.housekeeping import Housekeeping
 from livefit.training.inside_run import OBEY_SECONDS, InsideRun
 from livefit.watching.awaiting import wait_until
 
@@ -37,7 +38,7 @@ _IF_FORCE_FAILS = (
 )
 
 
-class Run(InsideRun):
+class Run(InsideRun, Housekeeping):
     """A handle on one training run, live or ended.
 
     Get one from `trainer.start`, `trainer.fit`, `open_run` or `list_runs`. It only reads and
@@ -286,8 +287,8 @@ class Run(InsideRun):
         Args:
             step: "best", "last", a step, or the name of a checkpoint. It may also be given as
                 `which`. By default the fork starts from where this run is now.
-            **changes: A `name`, or anything that `resume` takes. With a `model` that some
-                weights do not fit, `strict=False` goes on with the others.
+            **changes: A `name`, `tags`, `notes`, or anything that `resume` takes. With a `model`
+                that some weights do not fit, `strict=False` goes on with the others.
 
         Returns:
             The new run, without waiting for its end.

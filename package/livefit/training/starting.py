@@ -1,7 +1,6 @@
 """Making run directories, and sending them to a cluster."""
 
 import errno
-import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
@@ -47,30 +46,27 @@ class Plan:
                 f"train_data has fewer samples ({samples}) than there are ranks ({len(ranks)}). "
                 "Lower devices, or cut the data into smaller patches."
             )
-        return cls(cluster, settings, gpu, ranks, len(workers) if cluster.is_local else 1)
+        return cls(cluster, settings, gpu, ranks, len(workers))
 
     def launch(
         self, directory: RunDirectory, number: int = 1, prepare: Callable[[], None] | None = None
     ) -> bool:
         """Start attempt `number` and call `prepare`. Return False if another process was first."""
         restarts = self.settings.max_restarts
-        with _naming_a_full_disk(directory.path):
+        with naming_a_full_disk(directory.path):
             attempt = open_attempt(directory, number, self.ranks, gpu=self.gpu, restarts=restarts)
         if attempt is None:
             return False
         with (
             attempt.failing_visibly(),
             _undone_if_refused(directory, attempt),
-            _naming_a_full_disk(directory.path),
+            naming_a_full_disk(directory.path),
         ):
             if prepare:
                 prepare()
             cluster = self.cluster
             directory.amend(settings=self.settings, cluster=cluster.choice)
-            # Other people's workers keep their environment, and get none of the caller's secrets.
-            variables = dict(os.environ) if cluster.is_local else {}
-            handover = Handover(variables, self.workers, cluster.choice.target)
-            submit(cluster.client, directory, attempt, handover)
+            submit(cluster.client, directory, attempt, Handover.to(cluster, self.workers))
         return True
 
 
@@ -81,7 +77,7 @@ def run_name(given: str | None, model: object) -> str:
 @contextmanager
 def new_directory(root: Path, name: str) -> Iterator[RunDirectory]:
     """A folder to fill and publish, which is removed again if that fails."""
-    with _naming_a_full_disk(root):
+    with naming_a_full_disk(root):
         directory = RunDirectory.reserve(root, name)
         try:
             yield directory
@@ -107,7 +103,7 @@ def _undone_if_refused(directory: RunDirectory, attempt: Attempt) -> Iterator[No
 
 
 @contextmanager
-def _naming_a_full_disk(folder: Path) -> Iterator[None]:
+def naming_a_full_disk(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

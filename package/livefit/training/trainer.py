@@ -1,7 +1,7 @@
 """`LightningTrainer`: a model and its options, from which runs are started."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
@@ -18,6 +18,7 @@ from livefit.rank.job import Job
 from livefit.rank.trainer_setup import listed
 from livefit.runs.manifest import UsersLoader
 from livefit.runs.settings import Settings
+from livefit.runs.tags import checked_tags
 from livefit.training.batch_sizes import with_loaders_size
 from livefit.training.core import (
     TrainerCore,
@@ -70,6 +71,10 @@ class LightningTrainer(TrainerCore):
         threads: CPU threads of each rank. By default the ranks share those of your process.
         max_rewinds: How often a loss that is not finite sends the run back to its last good
             checkpoint, each time with 0.3 times the learning rate.
+        keep_checkpoints: How many checkpoints to keep, the best and the last among them. By
+            default it is 6, and 2 in a sweep.
+        tags: Words to find the runs by, in `list_runs`.
+        notes: Any text to keep with the runs.
         **trainer_options: `compile`, `data_on_device`, and options of `lightning.Trainer`.
 
     Example:
@@ -107,10 +112,13 @@ class LightningTrainer(TrainerCore):
         mode: Literal["min", "max"] | None = None,
         threads: int | None = None,
         max_rewinds: int = 0,
+        keep_checkpoints: int | None = None,
+        tags: Iterable[str] = (),
+        notes: str = "",
         **trainer_options: Any,
     ) -> None:
         check_model(model)
-        self._set_up(cluster, root, name)
+        self._set_up(cluster, root, name, checked_tags(tags, notes))
         self.model = model
         self._loaded: tuple[Run, int] | None = None
         trainer_options = plain(trainer_options)  # Lightning refuses NumPy's numbers
@@ -248,7 +256,7 @@ class LightningTrainer(TrainerCore):
         """
         return self._find_lr(*self._prepare(train_data, None), min_lr, max_lr, num_training)
 
-    def _prepare(self, train: Any, val: Any) -> tuple[Job, Settings, UsersLoader | None]:
+    def _prepare(self, train: Any, val: Any = None) -> tuple[Job, Settings, UsersLoader | None]:
         check_data(train, val)
         return Job(self.model, train, val, self._options), *with_loaders_size(self._settings, train)
 

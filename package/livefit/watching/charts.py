@@ -6,6 +6,7 @@ from typing import NamedTuple
 from livefit.plots import colours
 from livefit.runs import metric_names as metrics
 from livefit.runs.series import Series
+from livefit.watching.groups import EDGES, MeanRun
 from livefit.watching.watched_run import PHASES, WatchedRun
 
 _STEP_TIME = "time_per_step"
@@ -23,6 +24,8 @@ class Line(NamedTuple):
     is_noisy: bool
     """Whether to draw the line smoothed, over a faint copy that keeps its spikes."""
     is_dashed: bool = False
+    edges: tuple[str, ...] = ()
+    """For a mean of several runs, the names of the lower and the upper edge of its band."""
 
 
 class Chart(NamedTuple):
@@ -62,14 +65,19 @@ def lines_of_run(run: WatchedRun) -> list[Line]:
     return lines
 
 
-def lines_in_comparison(run: WatchedRun, colour: str) -> list[Line]:
+def lines_in_comparison(run: WatchedRun | MeanRun, colour: str) -> list[Line]:
+    suffixes = EDGES if isinstance(run, MeanRun) else ()
     return [
-        Line(metrics.family(name), name, name, colour, _is_noisy(name), metrics.is_validation(name))
+        Line(
+            *(metrics.family(name), name, name, colour),
+            *(_is_noisy(name), metrics.is_validation(name)),
+            edges=tuple(name + suffix for suffix in suffixes),
+        )
         for name in _drawn(run)
     ]
 
 
-def _drawn(run: WatchedRun) -> list[str]:
+def _drawn(run: WatchedRun | MeanRun) -> list[str]:
     left_out = ("epoch", *(_SAME_AS_TRAIN_LOSS if "train_loss" in run.series else ()))
     names = [name for name in run.series if name not in left_out]
     own = (

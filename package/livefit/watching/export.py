@@ -7,12 +7,13 @@ from io import StringIO
 
 from livefit.errors import OptionError
 from livefit.runs.series import Series
+from livefit.watching.groups import MeanRun
 from livefit.watching.watched_run import WatchedRun
 
 MOST_ROWS = 2_000_000
 
 
-def chart_csv(lines: Sequence[tuple[str, WatchedRun, str]]) -> bytes:
+def chart_csv(lines: Sequence[tuple[str, WatchedRun | MeanRun, str]]) -> bytes:
     """Write a row for each value of these lines, which are given as (label, run, metric)."""
     if (rows := sum(len(run.series[name]) for _, run, name in lines)) > MOST_ROWS:
         raise OptionError(

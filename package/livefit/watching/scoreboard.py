@@ -19,7 +19,7 @@ class Scoreboard(NamedTuple):
 
 def scoreboard(runs: Sequence[WatchedRun], unreadable: Mapping[Path, str]) -> Scoreboard:
     labels = distinct_labels([*(run.run.path for run in runs), *unreadable])
-    settings = [_settings(run) for run in runs]
+    settings = [settings_of(run) for run in runs]
     names = dict.fromkeys(name for each in settings for name in each)
     differing = [name for name in names if len({repr(each.get(name)) for each in settings}) > 1]
     modes = {run.best.name: run.best.mode for run in runs if run.best}
@@ -72,7 +72,7 @@ def _test_columns(run: WatchedRun) -> dict[str, float]:
     return {name if name.startswith("test") else f"test {name}": value for name, value in scores}
 
 
-def _settings(run: WatchedRun) -> dict[str, Any]:
+def settings_of(run: WatchedRun) -> dict[str, Any]:
     """Return a run's settings, with the learning rate at the step whose scores are shown."""
     manifest, changes = run.manifest, run.rate_changes
     model, parent = manifest.model, manifest.parent
@@ -92,6 +92,8 @@ def _settings(run: WatchedRun) -> dict[str, Any]:
         "batch_size": run.batch_size,
         **manifest.options,
         **run.held_values,
+        **(manifest.trial.parameters if manifest.trial else {}),
+        "tags": ", ".join(run.tags) or None,
         "samples": manifest.samples,
         "forked from": parent and f"{Path(parent.path).name} at {parent.step:,}",
     } | {"learning_rate": rate}

@@ -1,4 +1,4 @@
-"""Following a run with a progress bar, and showing what it prints."""
+"""Following a run or a sweep with a progress bar, and showing what it prints."""
 
 import re
 import sys
@@ -7,17 +7,20 @@ from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
 from typing import Any
 
+from livefit.plots.numbers import score
 from livefit.progress_bar import progress_bar
 from livefit.runs.directory import RunDirectory
 from livefit.runs.logs import LogReader
 from livefit.runs.state import State
 from livefit.watching import wording
 from livefit.watching.handle import RunHandle
+from livefit.watching.trials import ENDED, Standing, SweepHandle, Trial, parameters_text
 from livefit.watching.watched_run import WatchedRun
 
 _LINE_SECONDS = 10
 _FIRST_POLL_SECONDS, _POLL_SECONDS = 0.02, 0.25
-_FORMAT = "{desc} {bar:16} {unit}"
+# With disable=None, tqdm draws only on a terminal.
+_BAR = {"bar_format": "{desc} {bar:16} {unit}", "unit": "", "dynamic_ncols": True, "disable": None}
 _GREETING = re.compile(r"^Rank 0, attempt \d+: pid .*\n", re.MULTILINE)
 
 
@@ -32,9 +35,7 @@ def follow(
     directory, began = RunDirectory(run.path), time.monotonic()
     log = LogReader(directory.log(0))
     with ExitStack() as stack:
-        # With disable=None, tqdm draws only on a terminal.
-        options = {"bar_format": _FORMAT, "unit": "", "dynamic_ncols": True, "disable": None}
-        bar = _Bar(run, stack.enter_context(progress_bar(total=1, **options))) if progress else None
+        bar = _Bar(run, stack.enter_context(progress_bar(total=1, **_BAR))) if progress else None
         while True:
             on_poll()
             has_ended = run.state.has_ended
@@ -49,6 +50,34 @@ def follow(
                 return
             waited = time.monotonic() - began
             time.sleep(min(max(_FIRST_POLL_SECONDS, waited / 20), _POLL_SECONDS))
+
+
+def follow_sweep(sweep: SweepHandle) -> None:
+    """Print a line for each trial as it ends, and the best one's parameters at the end."""
+    told: set[int] = set()
+    with progress_bar(total=1, **_BAR) as bar:
+        while True:
+            now = sweep._standing()
+            for trial in now.trials:
+                if trial.state in ENDED and trial.number not in told:
+                    told.add(trial.number)
+                    bar.write(_describe_trial(trial, now), sys.stdout)
+            bar.desc, bar.n = now.doing, now.status.fraction or 0
+            bar.unit = " · ".join(filter(None, [now.progress, now.time, now.best_text]))
+            bar.refresh()
+            sys.stdout.flush()
+            if now.status.state.has_ended:
+                break
+            time.sleep(2 * _POLL_SECONDS)
+    if best := now.best:
+        print(f"The best is {_describe_trial(best, now)} {now.remark}".strip())
+
+
+def _describe_trial(trial: Trial, now: Standing) -> str:
+    by, text = now.criterion, f"trial {trial.number}, {trial.state}"
+    text += f" with {by.name} {score(trial.score)}" if by and trial.score is not None else ""
+    cause = f". {wording.one_line(trial.cause)}" * (trial.state == "failed")
+    return f"{text}: {parameters_text(trial.parameters)}{cause}"
 
 
 class _Bar:

@@ -44,6 +44,7 @@ class WatchedRun:
         self.attempts = self.directory.attempts()
         self.status = self.run.status  # read first, so that an ended run's history is complete
         self.manifest, self.facts = self.directory.manifest, self.directory.facts.read()
+        self.tags = self.directory.tags.tags
         if self.manifest.parent and not self.status.step:  # a fork that has yet to train
             self.status = replace(self.status, step=self.manifest.parent.step * (not self.rewinds))
         self._commands += self.directory.commands.since(len(self._commands))
@@ -59,7 +60,7 @@ class WatchedRun:
     def ending(self) -> tuple[Any, ...] | None:
         has_ended = self.status.state.has_ended and not self.history.is_behind
         ending = self.run.path, len(self.attempts), self.version, len(self._commands), self.tested
-        return ending if has_ended else None
+        return (*ending, self.tags) if has_ended else None
 
     @property
     def doing(self) -> str:
@@ -158,7 +159,8 @@ class WatchedRun:
 
     def folder_ahead(self) -> Path | None:
         """Return the folder of the run that this one is queued behind."""
-        claims = self.attempts[-1].ranks() if self.status.state == State.QUEUED else []
+        is_queued = self.attempts and self.status.state == State.QUEUED
+        claims = self.attempts[-1].ranks() if is_queued else []
         waiting = (each.behind_folder for each in claims if each and each.phase == "waiting")
         return next(map(Path, filter(None, waiting)), None)
 

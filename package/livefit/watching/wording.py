@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from livefit.plots.numbers import score, short
 from livefit.runs import metric_names as metrics
+from livefit.runs.disk_use import DiskUse
 from livefit.runs.state import State, Status
 from livefit.watching.watched_run import WatchedRun
 
@@ -120,6 +121,18 @@ def memory_text(rank: Any) -> str:
     if used is None:
         return ""
     return f"{used:.1f} of {total:.0f} GB" if total else f"{used:.1f} GB"
+
+
+def disk_text(use: DiskUse) -> str:
+    own, shared = (
+        f"{n / 1e9:.1f} GB"
+        if n >= 1e9
+        else f"{n / 1e6:.0f} MB"
+        if n >= 1e6
+        else f"{n / 1e3:.0f} kB"
+        for n in use
+    )
+    return f"{own} + {shared} shared" if use.shared >= 1e6 else own
 
 
 def in_bits(precision: str) -> str:

@@ -13,6 +13,7 @@ from livefit.plots.colours import nth_colour
 from livefit.plots.numbers import score
 from livefit.watching.awaiting import wait_until
 from livefit.watching.charts import lines_in_comparison
+from livefit.watching.groups import MeanRun, average_board, group_runs
 from livefit.watching.handle import RunHandle
 from livefit.watching.scoreboard import Scoreboard, scoreboard
 from livefit.watching.watched_run import WatchedRun
@@ -27,7 +28,7 @@ from livefit.widgets.still import Still
 Finder = Callable[[], tuple[Sequence[RunHandle], Mapping[Path, str]]]
 
 _ENDED_AT_A_TIME = 10
-_FIND_SECONDS, _TABLE_SECONDS = 2.0, 0.9
+_FIND_SECONDS, _TABLE_SECONDS, _AVERAGE_SECONDS = 2.0, 0.9, 2.0
 _IN_A_STILL = 30
 
 
@@ -41,6 +42,7 @@ class Comparison(LiveWidget):
         runs: The runs to show, which are kept as the attribute `runs`.
         unreadable: The folders that could not be opened as runs, each with the reason.
         find: A function that gives the runs and the unreadable folders anew, to follow a folder.
+        over: The settings to average over. Runs that differ only in these get one row and line.
 
     Example:
         >>> comparison = lf.compare([run])
@@ -48,7 +50,11 @@ class Comparison(LiveWidget):
     """
 
     def __init__(
-        self, runs: Sequence[RunHandle], unreadable: dict[Path, str], find: Finder | None = None
+        self,
+        runs: Sequence[RunHandle],
+        unreadable: dict[Path, str],
+        find: Finder | None = None,
+        over: Sequence[str] = (),
     ) -> None:
         super().__init__()
         self.runs, self._unreadable, self._find = list(runs), unreadable, find
@@ -56,12 +62,19 @@ class Comparison(LiveWidget):
         self._numbers: dict[Path, int] = {}
         self._turns, self._found_at = count(), time.monotonic()
         self._opened: RunView | None = None
+        self._over = over
+        self._groups: dict[str, list[WatchedRun]] = {}
+        self._means: dict[Path, MeanRun] = {}
+        self._averaged_at = -math.inf
+        if over:
+            self.table()  # so that a wrong name is an error in the cell
 
     def table(self) -> Any:
         """Tabulate the runs.
 
         Returns:
             A DataFrame with a row for each run: its best scores, and the settings that differ.
+            With `over`, a row has the means of a group's finished runs, and their `count`.
         """
         import pandas as pd
 
@@ -101,7 +114,22 @@ class Comparison(LiveWidget):
         self._followed = followed
 
     def _scoreboard(self) -> Scoreboard:
-        return scoreboard(list(self._followed.values()), self._unreadable)
+        runs = list(self._followed.values())
+        board = scoreboard(runs, self._unreadable)
+        if not self._over:
+            return board
+        self._groups = group_runs(runs, self._over)
+        return average_board(board, self._groups)
+
+    def _averaged(self, *, at_once: bool) -> dict[Path, MeanRun]:
+        """A new mean is sent whole, so one is made only now and then."""
+        is_due, means = at_once or time.monotonic() > self._averaged_at + _AVERAGE_SECONDS, {}
+        for members in self._groups.values():
+            known = self._means.get(path := members[0].run.path)
+            is_fresh = known and known.versions == [run.version for run in members]
+            means[path] = known if known and (is_fresh or not is_due) else MeanRun(members)
+        self._means, self._averaged_at = means, time.monotonic() if is_due else self._averaged_at
+        return means
 
     def _build(self, card: Card) -> None:
         self._part, self._run_part = Part(card, "runs"), Part(card, "run")
@@ -122,12 +150,14 @@ class Comparison(LiveWidget):
             )
             self._table = self._table_state()
         plotted = {}
-        for path, run in runs.items():
+        for path, each in (self._averaged(at_once=all(endings)) if self._over else runs).items():
             number = self._number(path)
-            lines = lines_in_comparison(run, nth_colour(number))
-            plotted[str(number)] = Plotted(run, self._board.rows[path]["run"], lines)
+            lines = lines_in_comparison(each, nth_colour(number))
+            plotted[str(number)] = Plotted(each, self._board.rows[path]["run"], lines)
         state = self._table | self._curves.describe(plotted) | {"reopening": self._reopening()}
-        self._part.show(state | {"isOpened": self._opened is not None})
+        self._part.show(
+            state | {"isOpened": self._opened is not None, "over": ", ".join(self._over)}
+        )
         self._curves.send_bins()
         try:
             is_quiet = not self._opened or self._opened.draw() is not None
@@ -140,7 +170,8 @@ class Comparison(LiveWidget):
             if self._opened:
                 self._opened.hear(message)
         elif message["kind"] == "open":
-            chosen = (run for run in self.runs if str(self._number(run.path)) == message["key"])
+            keys = {path: str(number) for path, number in self._numbers.items()}
+            chosen = (run for run in self.runs if keys.get(run.path, "") == message["key"])
             self._open(next(chosen, None))
         else:
             self._curves.hear(message)
@@ -206,7 +237,8 @@ class Comparison(LiveWidget):
         paths = [str(run.path) for run in self.runs]
         folders = {str(run.path.parent) for run in self.runs}
         given = folders.pop() if len(folders) == 1 and len(paths) > 4 else paths
-        return f"import livefit as lf; lf.compare({given!r})"
+        over = f", over={list(self._over)!r}" * bool(self._over)
+        return f"import livefit as lf; lf.compare({given!r}{over})"
 
     def _still(self) -> Still:
         from livefit.plots.stills import plot_run
@@ -215,13 +247,17 @@ class Comparison(LiveWidget):
         shown = list(rows.values())[:_IN_A_STILL]
         names = [name for name in next(iter(shown), ()) if name != "reason"]
         settings = [name for name in names[3:] if name not in scores]
-        names = [*names[:3], *[name for name in names if name in scores][:3], *settings[:4]]
+        kept = {*names[:3], *[name for name in names if name in scores][:3], *settings[:4]}
+        names = [name for name in names if name in kept]
         table = [[_text(row[name], name in scores)[:40] for name in names] for row in shown]
         reasons = [shorten(one_line(row.get("reason") or ""), 60, placeholder="…") for row in shown]
         table = [list(map(self._heading, names)), *table]
         for row, reason in zip(table, ["cause", *reasons], strict=True) if any(reasons) else ():
             row.append(reason)
-        summary = f"{len(rows)} run" + "s" * (len(rows) != 1)
+        summary = f"{len(rows)} {'group' if self._over else 'run'}" + "s" * (len(rows) != 1)
+        summary += f", as means over {', '.join(self._over)} ± one standard deviation" * bool(
+            self._over
+        )
         summary += f", of which these are the first {_IN_A_STILL}" * (len(rows) > _IN_A_STILL)
         plots = self._curves.plots(by_run=True)
         return Still(summary, plot_run(plots, {}, {}) if plots else None, self._reopening(), table)

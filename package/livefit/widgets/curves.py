@@ -10,6 +10,7 @@ from livefit.watching.charts import Line, charts_of
 from livefit.watching.epochs import EpochScale
 from livefit.watching.export import chart_csv
 from livefit.watching.feed import Feed, Key
+from livefit.watching.groups import MeanRun
 from livefit.watching.watched_run import WatchedRun
 from livefit.widgets.card import Message, Part
 
@@ -21,7 +22,7 @@ _DETAIL_BINS = 1536  # so that a zoom of one run costs less than 75 kB
 
 
 class Plotted(NamedTuple):
-    run: WatchedRun
+    run: WatchedRun | MeanRun
     label: str
     lines: Sequence[Line]
 
@@ -83,6 +84,7 @@ class Curves:
                     each.run.series[line.metric],
                     line.is_noisy,
                     line.is_dashed,
+                    list(_edges(each.run, line).values()),
                 )
                 for each, line in lines
                 if line.chart == chart.name
@@ -106,8 +108,13 @@ class Curves:
         found: dict[Key, Series] = {}
         for key, (run, _, lines) in self._runs.items():
             if keys is None or key in keys:
-                names = [line.metric for line in lines if charts is None or line.chart in charts]
-                found |= {(key, name): run.series[name] for name in names}
+                for line in (each for each in lines if charts is None or each.chart in charts):
+                    found[key, line.metric] = run.series[line.metric]
+                    found |= {(key, name): edge for name, edge in _edges(run, line).items()}
                 if has_times:
                     found[key, TIME] = run.history.times
         return found
+
+
+def _edges(run: WatchedRun | MeanRun, line: Line) -> dict[str, Series]:
+    return {name: run.edges[name] for name in line.edges} if isinstance(run, MeanRun) else {}

@@ -1,11 +1,11 @@
 """`livefit pause`."""
 
-import livefit as lf
-from livefit.cli.arguments import RunPath
+from livefit.cli.arguments import RunOrSweepPath
+from livefit.cli.following import open_run_or_sweep
 
 
-def pause(path: RunPath) -> None:
-    """Pause a run at its next step."""
-    run = lf.open_run(path)
+def pause(path: RunOrSweepPath) -> None:
+    """Pause a run or a sweep at its next step."""
+    run = open_run_or_sweep(path)
     run.pause()
     print(run)

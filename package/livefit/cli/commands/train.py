@@ -2,13 +2,13 @@
 
 import json
 import re
-import shlex
-import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from livefit.cli.following import start_and_follow
 
 if TYPE_CHECKING:
     from livefit.cli.config.experiment import Experiment
@@ -19,8 +19,6 @@ _NEEDS_TORCH = (
     "reading a sample and building the model"
 )
 _NEEDS_CLUSTER = "the cluster and its GPUs"
-_STOPPED, _INTERRUPTED = 3, 130
-_STOP_SECONDS = 120
 
 
 def _flag(panel: str, metavar: str, text: str, *names: str) -> Any:
@@ -99,7 +97,7 @@ def train(
     if check:
         _report(plan)
     else:
-        _train(_build(plan), detach)
+        start_and_follow(_build(plan).start, plan.config, detach)
 
 
 def _plan(path: Path | None, flags: dict[str, Any], settings: list[str]) -> "Plan":
@@ -135,39 +133,3 @@ def _report(plan: "Plan") -> None:
         json.dumps(plan.config, indent=1, ensure_ascii=sys.stdout.encoding != "utf-8"), flush=True
     )
     print(f"No mistakes found. Not checked until a run starts: {left}.", file=sys.stderr)
-
-
-def _train(experiment: "Experiment", detach: bool) -> None:
-    from livefit.cli.config.trainer import open_cluster
-
-    config = experiment.config
-    cluster = open_cluster(config["cluster"], config["trainer"]["use_gpu"])
-    try:
-        run = experiment.start(cluster)
-        print(f"Started {run.path}", flush=True)
-        if detach:
-            print(f"Follow it with: livefit watch {shlex.quote(str(run.path))}")
-        else:
-            _follow_until_ended(run)
-    finally:
-        if not detach:
-            cluster.backend.shutdown_if_unshared()
-
-
-def _follow_until_ended(run: Any) -> None:
-    from livefit.watching.terminal import follow
-
-    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    code = _STOPPED
-    try:
-        follow(run)
-    except KeyboardInterrupt:
-        print("Stopping with a checkpoint.", file=sys.stderr)
-        run.stop(timeout=_STOP_SECONDS)
-        code = _INTERRUPTED
-    finally:
-        signal.signal(signal.SIGTERM, handler)
-    print(run.wait(_STOP_SECONDS))
-    if run.state != "finished":
-        print(f"Continue it with: livefit resume {shlex.quote(str(run.path))}")
-        raise typer.Exit(code)

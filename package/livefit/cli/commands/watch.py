@@ -1,13 +1,11 @@
 """`livefit watch`."""
 
-import livefit as lf
-from livefit.cli.arguments import RunPath
+from livefit.cli.arguments import RunOrSweepPath
+from livefit.cli.following import follow, open_run_or_sweep
 
 
-def watch(path: RunPath) -> None:
-    """Follow a run to its end, and fail if it does. Ctrl-C ends only the watching."""
-    from livefit.watching.terminal import follow
-
-    run = lf.open_run(path)
+def watch(path: RunOrSweepPath) -> None:
+    """Follow a run or a sweep to its end, and fail if it does. Ctrl-C ends only the watching."""
+    run = open_run_or_sweep(path)
     follow(run)
     print(run.wait())

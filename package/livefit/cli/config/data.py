@@ -75,6 +75,8 @@ class _Split(Schema):
     val: float = Field(0.1, ge=0, lt=1)
     gap: NonNegativeInt = 0
     shuffle: bool = False
+    folds: Annotated[int, Field(ge=2)] | None = None
+    fold: NonNegativeInt | None = None
 
 
 def _paired(checker: Checker, given: Values) -> tuple[Values, Data | None]:
@@ -202,9 +204,20 @@ KINDS = {"paired": _paired, "sequences": _sequences, "fields": _fields}
 def check_split(checker: Checker, given: Values, kind: str | None, data: Data | None) -> Values:
     independent = {"shuffle": True} if kind == "sequences" and not given.get("gap") else {}
     values = checker.section("split", _Split, independent | given)
+    folds, fold = values["folds"], values["fold"]
+    if folds is None and fold is None:
+        del values["folds"], values["fold"]
+    elif folds is None or fold is None or fold >= folds or "val" in given:
+        checker.add("split", "folds needs a fold below it, counted from 0, and takes val's place.")
+        return values
+    else:
+        del values["val"]
     with checker.trying("split"):
-        if data is not None and values["val"]:
+        if data is not None and (folds or values["val"]):
             cuts.check_gap(values["gap"], values["shuffle"])
-            count, unit = data.items(values["shuffle"])
-            cuts.cut_items(count, unit, val=values["val"], gap=values["gap"], seed=None)
+            items, gap = data.items(values["shuffle"]), values["gap"]
+            if folds:
+                cuts.cut_fold(*items, folds=folds, fold=fold, gap=gap, seed=None)
+            else:
+                cuts.cut_items(*items, val=values["val"], gap=gap, seed=None)
     return values

@@ -23,12 +23,12 @@ class Experiment:
     train_data: Any
     val_data: Any
 
-    def start(self, cluster: Any) -> Any:
+    def trainer(self, cluster: Any) -> Any:
         shared = {name: self.config[name] for name in ("name", "root", "seed", "precision")}
-        trainer = lf.LightningTrainer(
-            self.model, cluster=cluster, **shared, **self.config["trainer"]
-        )
-        run = trainer.start(self.train_data, self.val_data)
+        return lf.LightningTrainer(self.model, cluster=cluster, **shared, **self.config["trainer"])
+
+    def start(self, cluster: Any) -> Any:
+        run = self.trainer(cluster).start(self.train_data, self.val_data)
         write_json(run.path / STORED_NAME, self.config, sync=True)
         return run
 
@@ -55,7 +55,7 @@ def build_experiment(plan: Plan) -> Experiment:
 
 def _split(dataset: Any, split: Values, seed: int) -> tuple[Any, Any]:
     dataset[0]  # a norm that fails should fail here, and not in the run
-    if not split["val"]:
+    if not (split.get("folds") or split["val"]):
         return dataset, None
     return lf.split(dataset, **split, seed=seed if split["shuffle"] else 0)
 

@@ -37,14 +37,14 @@ def parse_setting(setting: str) -> tuple[str, Any]:
         return place.strip(), text
 
 
-def override(config: Values, place: str, value: Any) -> None:
-    """Set the dotted key `place`. A path is relative to the current folder, not to the config."""
+def override(config: Values, place: str, value: Any, *, keeps_paths: bool = False) -> None:
+    """Set the dotted key `place`. A flag's path is relative to the current folder."""
     if place == "cluster" and isinstance(value, str):
         config["cluster"] = {}
         for name, target in as_table(place, value).items():
             override(config, f"cluster.{name}", target)
         return
-    if place in _PATHS and isinstance(value, str) and not value.startswith("~"):
+    if place in _PATHS and isinstance(value, str) and not (keeps_paths or value.startswith("~")):
         is_word = (place, value) == ("data.target", "envelope") and not Path(value).is_file()
         value = value if is_word or not value else str(Path(value).absolute())
     *sections, key = place.split(".")

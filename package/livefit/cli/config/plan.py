@@ -48,7 +48,9 @@ class Plan:
 
 def check_config(given: Values, folder: Path, source: str) -> Plan:
     """Check a config, with paths relative to `folder`. Raise all mistakes at once."""
-    checker = Checker(folder)
+    checker, given = Checker(folder), dict(given)
+    if given.pop("sweep", None) is not None:
+        checker.add("sweep", "is for `livefit sweep`. Run that, or remove the section.")
     tables = {name: as_table(name, given[name]) for name in _SECTIONS if name in given}
     config = checker.section("", _Top, {"root": str(Path("runs").absolute())} | given | tables)
     if config["format"] > FORMAT_VERSION:

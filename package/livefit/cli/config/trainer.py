@@ -33,13 +33,15 @@ class _Trainer(Schema):
     mode: Literal["min", "max"] | None = None
     threads: int | None = None
     max_rewinds: int = 0
+    keep_checkpoints: int | None = None
 
 
 _CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
 _TUNING: Values = {"compile": bool | _CompileMode | dict[str, Any], "data_on_device": bool}
+_LABELS: Values = {"tags": list[str] | str, "notes": str}
 
 
-def _as_seconds(time: float | str) -> float:
+def as_seconds(time: float | str) -> float:
     """Convert a number of seconds, or a duration such as "01:30:00", to seconds."""
     parts = str(time).split(":")
     try:
@@ -54,7 +56,7 @@ def _as_seconds(time: float | str) -> float:
 
 # Those of Lightning's options that plain values can set, and that livefit has not taken over.
 _LIGHTNING: Values = {
-    "max_time": Annotated[float | str, AfterValidator(_as_seconds)] | None,
+    "max_time": Annotated[float | str, AfterValidator(as_seconds)] | None,
     "max_steps": PositiveInt | Literal[-1],
     "min_epochs": PositiveInt | None,
     "min_steps": PositiveInt | None,
@@ -81,7 +83,7 @@ class _Cluster(Schema):
 
 
 def check_trainer(checker: Checker, given: Values) -> Values:
-    optional = {name: (kind, None) for name, kind in (_LIGHTNING | _TUNING).items()}
+    optional = {name: (kind, None) for name, kind in (_LIGHTNING | _TUNING | _LABELS).items()}
     values = checker.section("trainer", schema_of(_Trainer, **optional), given)
     is_limited = values["max_time"] or values["max_steps"] not in (-1, None)
     if is_limited and "max_epochs" not in given:

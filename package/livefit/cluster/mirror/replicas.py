@@ -77,11 +77,16 @@ def _upload_run(client: Any, folder: RankFolder, directory: RunDirectory, attemp
     copy(shared_files(list_files(root)), {}, partial(read_pieces, root), write)
 
 
-def _find_folder(proof: tuple[str, float] | None, name: str, address: str) -> tuple[str, str]:
+def sees_attempt(path: str, time: float) -> bool:
+    """Whether this machine can write to the very attempt that was requested at `time`."""
     with suppress(OSError, FormatError):  # it is missing here, or it is someone else's
-        is_ours = proof and Attempt(Path(proof[0])).request.time == proof[1]
-        if proof and is_ours and os.access(proof[0], os.W_OK):
-            return "", ""
+        return Attempt(Path(path)).request.time == time and os.access(path, os.W_OK)
+    return False
+
+
+def _find_folder(proof: tuple[str, float] | None, name: str, address: str) -> tuple[str, str]:
+    if proof and sees_attempt(*proof):
+        return "", ""
     replica = private_folder("replicas", name)
     RunDirectory(replica).make_folders()
     if not (replica / _OWNER).exists():

@@ -210,7 +210,9 @@ export class Charts {
     for (const line of lines) {
       const { place } = this.placings.get(line.run);
       const weight = line.is_noisy ? this.weight : 0;
-      line.points ??= pointsOf(this.part, line.run, line.metric, place, weight);
+      const points = (metric) => pointsOf(this.part, line.run, metric, place, weight);
+      line.points ??= points(line.metric);
+      line.spread ??= line.edges.map(points);
     }
     const marked = this.placings.size === 1 ? [...this.placings.keys()][0] : this.lifted;
     const place = this.placings.get(marked)?.place;

@@ -5,8 +5,9 @@ import { Link } from "./link.js";
 import { RunCard } from "./run.js";
 import { RunTable } from "./runs.js";
 import { SurveyBrowser } from "./survey.js";
+import { SweepCard } from "./sweep.js";
 
-const VIEWS = { runs: RunTable, run: RunCard, slices: SurveyBrowser };
+const VIEWS = { runs: RunTable, run: RunCard, slices: SurveyBrowser, sweep: SweepCard };
 const SILENT_MS = 7000;
 const UNANSWERED_MS = 3000;
 
@@ -20,8 +21,9 @@ function silence(link) {
   return isUnanswered ? "The kernel has not answered yet. It will once it is free." : "";
 }
 
-function chosenView({ runs, run, slices }) {
-  const parts = [(!runs || runs.state.isOpened) && run, runs, slices];
+function chosenView({ runs, sweep, run, slices }) {
+  const list = runs ?? sweep;
+  const parts = [(!list || list.state.isOpened) && run, list, slices];
   return parts.find((part) => part?.isReady);
 }
 

@@ -13,12 +13,13 @@ const ALARM = "#dc2626";
 /** Return the least and the greatest value in view, and how many a log scale leaves out. */
 function extent(lines, [low, high], isLog, ceiling = Infinity) {
   let [least, most, leftOut, isCut] = [Infinity, -Infinity, 0, false];
-  for (const { shown, hasBand } of lines) {
+  const edges = lines.flatMap(({ spread }) => spread.map((shown) => ({ shown, isEdge: true })));
+  for (const { shown, hasBand, isEdge } of [...lines, ...edges]) {
     const inside = shown.filter((point) => point.x >= low && point.x <= high);
     const isInView = shown.length > 1 && shown[0].x <= high && shown.at(-1).x >= low;
     for (const { bin, y } of inside.length < 2 && isInView ? shown : inside) {
-      if (bin.low <= 0) leftOut++;
-      for (const value of hasBand ? [y, bin.low, bin.high] : [y]) {
+      if (bin.low <= 0 && !isEdge) leftOut++;
+      for (const value of hasBand && !edges.length ? [y, bin.low, bin.high] : [y]) {
         isCut ||= value > ceiling;
         if (Number.isNaN(value) || (isLog && value <= 0) || value > ceiling) continue;
         [least, most] = [Math.min(least, value), Math.max(most, value)];
@@ -48,12 +49,25 @@ function paintBand(pen, points, x, y) {
   strokeLine(pen, points.length, (n) => x(points[n].x), single);
 }
 
+/** The band around a mean of several runs. */
+function paintSpread(pen, [lower, upper], x, y) {
+  const isKnown = (point) => !Number.isNaN(point.y);
+  pen.beginPath();
+  for (const point of [...upper, ...lower.toReversed()].filter(isKnown)) {
+    pen.lineTo(x(point.x), Number.isFinite(y(point.y)) ? y(point.y) : y.from);
+  }
+  pen.fill();
+}
+
 function paintLine(pen, line, x, y, { isFaded, isLifted, isLarge }) {
   const points = line.shown;
   Object.assign(pen, { strokeStyle: line.colour, fillStyle: line.colour });
   pen.setLineDash([]);
   pen.globalAlpha = isFaded ? 0.06 : 0.32;
-  if (line.hasBand || isLifted) paintBand(pen, points, x, y);
+  if (line.spread.length) {
+    pen.globalAlpha = isFaded ? 0.04 : 0.18;
+    paintSpread(pen, line.spread, x, y);
+  } else if (line.hasBand || isLifted) paintBand(pen, points, x, y);
   pen.globalAlpha = isFaded ? 0.15 : 1;
   pen.lineWidth = isLifted ? 2.4 : isLarge && line.hasBand ? 1.8 : 1.3;
   pen.setLineDash(line.is_dashed ? [5, 3] : []);
@@ -107,7 +121,10 @@ export function paintChart(canvas, plan, top = 0) {
   const { range, axis, marks, lifted, isLarge } = plan;
   const hasBand = plan.lines.length <= MOST_BANDS;
   const lines = plan.lines.map((line) => {
-    return { ...line, hasBand, shown: pointsWithin(line.points, ...range) };
+    const [shown, ...spread] = [line.points, ...line.spread].map((points) =>
+      pointsWithin(points, ...range),
+    );
+    return { ...line, hasBand, shown, spread };
   });
   const isLog = plan.log ?? (plan.prefersLog && !extent(lines, [-1, Infinity], true).leftOut);
   // One run that blows up would flatten the losses of all others.

@@ -22,9 +22,9 @@ export function showState(pill, doing) {
   pill.dataset.state = doing;
 }
 
-function factTile([label, value, remark]) {
+export function factTile([label, value, remark]) {
   const parts = [element("small", "", { title: label }, label), element("b", "", {}, value)];
-  return box("", ...parts, span("muted", ` ${remark}`));
+  return box("", ...parts, element("span", "muted", { title: remark }, ` ${remark}`));
 }
 
 function deviceChip({ name, about = "", load = null, detail }) {
@@ -47,7 +47,7 @@ export class RunCard {
     this.back = button("back", "← All runs", "", () => {
       const address = location.pathname + location.search;
       if (this.node.closest(".livefit-page")) history.pushState(null, "", address);
-      this.part.link.parts.runs.send("open", { key: null });
+      this.list.send("open", { key: null });
     });
     this.pill = element("span", "state", { role: "status" });
     this.name = element("b", "name");
@@ -84,7 +84,10 @@ export class RunCard {
     const { state } = part;
     if (state.folder !== this.folder) this.charts.zoom(null);
     Object.assign(this, { part, folder: state.folder });
-    this.back.hidden = !part.link.parts.runs;
+    const { runs, sweep } = part.link.parts;
+    this.list = runs ?? sweep;
+    this.back.hidden = !this.list;
+    setText(this.back, sweep ? "← All trials" : "← All runs");
     showState(this.pill, state.doing);
     setText(this.name, state.name);
     this.name.title = state.folder;

@@ -3,9 +3,9 @@
 import { Charts } from "./charts.js";
 import { arrange, box, button, element, filterField, setText, span, swatch } from "./dom.js";
 import { showState } from "./run.js";
+import { Sorting } from "./sorting.js";
 
 const ALIASES = { lr: "learning_rate" };
-const inOrder = new Intl.Collator("en", { numeric: true }).compare;
 
 /** Each cell is its text, its number if it has one, and whether it is its column's best. */
 const cellsOf = (row) => [[row.label], [row.doing], ...row.cells, row.started];
@@ -14,16 +14,21 @@ export class RunTable {
   constructor() {
     this.hidden = new Set();
     this.rows = new Map();
-    this.sorting = null;
+    this.sorting = new Sorting(() => this.change());
     this.charts = new Charts({ onLift: (key) => this.highlight(key) });
     this.charts.isShown = (key) => this.passing.has(key) && !this.hidden.has(key);
     this.filter = filterField("Filter runs", () => this.change());
     this.count = element("span", "muted count", { role: "status" });
     this.all = element("input", "", { type: "checkbox", ariaLabel: "Show all of these runs" });
     this.all.onchange = () => this.setShown([...this.passing], this.all.checked);
-    this.head = element("tr");
     this.body = element("tbody", "", { onpointerleave: () => this.charts.lift(null) });
-    const table = element("table", "table", {}, element("thead", "", {}, this.head), this.body);
+    const table = element(
+      "table",
+      "table",
+      {},
+      element("thead", "", {}, this.sorting.head),
+      this.body,
+    );
     const tools = box("tools", this.filter.field, this.count);
     this.node = box("runs", this.charts.node, tools, box("scores", table));
   }
@@ -57,17 +62,23 @@ export class RunTable {
     this.passing = new Set(keys);
     arrange(
       this.body,
-      this.sorted(keys).map((key) => this.row(key, state[`row ${key}`])),
+      this.sorting
+        .sorted(keys, (key) => cellsOf(state[`row ${key}`]))
+        .map((key) => this.row(key, state[`row ${key}`])),
     );
     const shown = keys.filter((key) => !this.hidden.has(key)).length;
     this.all.checked = shown > 0;
     this.all.indeterminate = shown > 0 && shown < keys.length;
     const total = state.rows.length;
     const running = state.rows.filter((key) => state[`row ${key}`].doing === "running").length;
+    const noun = state.over ? "group" : "run";
     const counts = [
-      `${shown < total ? `${shown} of ` : ""}${total} run${total === 1 ? "" : "s"}`,
+      `${shown < total ? `${shown} of ` : ""}${total} ${noun}${total === 1 ? "" : "s"}`,
+      state.over && `means over ${state.over}, in bands of one standard deviation`,
       running && `${running} running`,
-      total ? "click a name for its dashboard" : "those that start will appear here",
+      total
+        ? `click a name for its ${state.over ? "first run" : "dashboard"}`
+        : "those that start will appear here",
     ];
     setText(this.count, counts.filter(Boolean).join(" · "));
     this.charts.show(part, isLive);
@@ -121,37 +132,12 @@ export class RunTable {
   }
 
   showHeadings(columns) {
-    if (columns !== this.described) {
-      this.described = columns;
-      this.columns = [{ name: "run" }, { name: "state" }, ...columns, { name: "started" }];
-      const headings = this.columns.map(({ name, mode }) => {
-        const sort = () => {
-          const best = mode === "max" || name === "started" ? -1 : 1;
-          this.sorting = { name, way: this.sorting?.name === name ? -this.sorting.way : best };
-          this.change();
-        };
-        return element("th", "", { scope: "col" }, button("sort", name, `Sort by ${name}`, sort));
-      });
-      headings[0].prepend(this.all);
-      this.head.replaceChildren(...headings);
-    }
-    this.columns.forEach(({ name }, n) => {
-      const way = this.sorting?.name === name ? this.sorting.way : 0;
-      this.head.children[n].setAttribute("aria-sort", ["descending", "none", "ascending"][way + 1]);
-    });
-  }
-
-  /** Empty cells come last, whichever way the others are sorted. */
-  sorted(keys) {
-    const column = this.columns.findIndex(({ name }) => name === this.sorting?.name);
-    if (column < 0) return keys;
-    const cell = (key) => cellsOf(this.part.state[`row ${key}`])[column];
-    const rank = ([text, number]) => (typeof number === "number" ? 0 : text ? 1 : 2);
-    return keys.toSorted((first, second) => {
-      const [a, b] = [cell(first), cell(second)];
-      const order = rank(a) ? inOrder(a[0], b[0]) : a[1] - b[1];
-      return rank(a) - rank(b) || this.sorting.way * order;
-    });
+    if (columns === this.described) return;
+    this.described = columns;
+    const started = { name: "started", mode: "max" };
+    this.columns = [{ name: "run" }, { name: "state" }, ...columns, started];
+    this.sorting.setColumns(this.columns);
+    this.sorting.head.firstChild.prepend(this.all);
   }
 
   row(key, described) {

@@ -1,0 +1,132 @@
+"""Reading a sweep's trials from its study and its runs, at little cost for those that have ended.
+
+A run has the last word on its trial, since it can be resumed after the study has closed that.
+"""
+
+import math
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.trial import FrozenTrial, TrialState
+
+from livefit.errors import FormatError, LivefitError
+from livefit.runs.best import Criterion
+from livefit.runs.directory import MANIFEST, RunDirectory
+from livefit.runs.state import State, Status
+from livefit.runs.status import read_status
+from livefit.runs.sweep_directory import SweepDirectory
+from livefit.runs.validations import Validations
+from livefit.sweeps.journal import CAUSE, criterion_of, open_storage
+from livefit.sweeps.trial_run import PRUNED
+from livefit.watching.trials import ENDED, Standing, Trial
+
+_STATES = {TrialState.COMPLETE: "finished", TrialState.PRUNED: "pruned", TrialState.FAIL: "failed"}
+_PENDING = {"pause": "pausing", "resume": "resuming", "stop": "stopping"}
+
+
+class Ledger:
+    def __init__(self, directory: SweepDirectory) -> None:
+        self._directory, self._manifest = directory, directory.manifest
+        self._lock = threading.Lock()
+        self._opened: tuple[Path, optuna.Study] | None = None
+        self._runs: dict[int, RunDirectory] = {}
+        self._known: dict[int, tuple[object, Trial]] = {}
+
+    def open_study(self) -> optuna.Study | None:
+        files = (self._directory.study, self._directory.first_study)
+        if (file := next(filter(Path.exists, files), None)) is None:
+            return None
+        if not self._opened or self._opened[0] != file:
+            self._opened = file, load_study(file, self._manifest.name)
+        return self._opened[1]
+
+    def read(self) -> Standing:
+        with self._lock:
+            status = self._directory.status()  # read first, so that an ended sweep is complete
+            study = self.open_study()
+            criterion = criterion_of(study) if study else None
+            stored = study.get_trials(deepcopy=False) if study else []
+            stored = [each for each in stored if each.state != TrialState.WAITING]
+            trials = [self._trial(each, criterion, status) for each in stored]
+        distributions: dict[str, Any] = {}
+        for each in stored:
+            distributions |= each.distributions
+        is_grid, budget = self._manifest.grid is not None, self._directory.budget()
+        return Standing(
+            status, self._doing(status), budget, is_grid, criterion, trials, distributions
+        )
+
+    def _doing(self, status: Status) -> str:
+        if status.state.has_ended:
+            return str(status.state)
+        commands = self._directory.commands.since(
+            self._directory.attempts()[-1].request.first_command
+        )
+        asked = [each.name for each in commands if each.name in _PENDING]
+        last = "stop" if "stop" in asked else next(reversed(asked), None)
+        is_pending = last == "stop" or (
+            last and (last == "pause") != (status.state == State.PAUSED)
+        )
+        return _PENDING[last] if last and is_pending else str(status.state)
+
+    def _trial(self, stored: FrozenTrial, criterion: Criterion | None, sweep: Status) -> Trial:
+        if stored.number not in self._runs:
+            self._runs[stored.number] = self._directory.trial(stored.number)
+        run, stamp = self._runs[stored.number], None
+        with suppress(OSError):  # these change with any resume, rewind or prune
+            stamp = [
+                each.stat().st_mtime_ns for each in (run.path / "attempts", run.checkpoints.path)
+            ]
+        known = self._known.get(stored.number)
+        if known and known[0] == (stamp, criterion):
+            return known[1]
+        trial = _from_study(stored, criterion, sweep)
+        if (run.path / MANIFEST).exists():
+            try:
+                trial = _from_run(trial, run, criterion)
+            except (LivefitError, OSError) as error:  # one run must not hide the others
+                trial = trial._replace(cause=str(error))
+        if stored.state.is_finished() and trial.state in ENDED:
+            self._known[stored.number] = (stamp, criterion), trial
+        return trial
+
+
+def load_study(file: Path, name: str) -> optuna.Study:
+    try:
+        return optuna.load_study(study_name=name, storage=open_storage(file))
+    except KeyError as error:
+        raise FormatError(
+            f"{file} holds no study called {name}. Restore it from a copy."
+        ) from error
+
+
+def _from_study(stored: FrozenTrial, criterion: Criterion | None, sweep: Status) -> Trial:
+    curve = [value for _, value in sorted(stored.intermediate_values.items())]
+    finite = [stored.value] if stored.state == TrialState.COMPLETE else filter(math.isfinite, curve)
+    value = min(finite, key=criterion.signed, default=None) if criterion else None  # type: ignore[arg-type]
+    state = _STATES.get(stored.state, "stopped" if sweep.state.has_ended else "making")
+    cause = stored.user_attrs.get(CAUSE, "")
+    return Trial(stored.number, state, stored.params, value, curve, None, cause, None)
+
+
+def _from_run(told: Trial, run: RunDirectory, criterion: Criterion | None) -> Trial:
+    if not run.attempts():
+        return told._replace(state="queued" if told.state == "making" else told.state)
+    status, ranking = read_status(run), run.checkpoints.ranking()
+    best = ranking[0] if ranking else None
+    is_alike = best and criterion and (best.name, best.mode) == (criterion.name, criterion.mode)
+    value = best.value if best and is_alike else None
+    state, cause = str(status.state), status.cause
+    if status.state == State.STOPPED and cause.startswith(PRUNED):
+        state = "pruned"
+    elif (
+        told.state == "failed"
+        and status.state.has_ended
+        and (value is None or status.state == State.LOST)
+    ) or (told.state == "pruned" and status.state == State.LOST):
+        state, cause = told.state, told.cause
+    curve = Validations(run.validations).read()
+    return Trial(told.number, state, told.parameters, value, curve, status.seconds, cause, run.path)

@@ -1,0 +1,384 @@
+"""`Sweep`: a handle on a sweep's folder. It keeps no state, so any number of them agree."""
+
+import math
+import time
+import warnings
+from collections.abc import Callable, Generator, Iterable
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from livefit.errors import OptionError, RunError, WaitTimeoutError, warn
+from livefit.files import PathLike, absolute
+from livefit.runs.code import edited_files, listed_edits, read_code
+from livefit.runs.commands import FORCE
+from livefit.runs.disk_use import remove_folder
+from livefit.runs.state import State, Status
+from livefit.runs.sweep_directory import SweepDirectory
+from livefit.sweeps import analysis
+from livefit.sweeps.ledger import Ledger, load_study
+from livefit.sweeps.limits import checked_count, checked_seconds
+from livefit.sweeps.trial_run import INTERRUPTED
+from livefit.training.inside_run import OBEY_SECONDS
+from livefit.training.listing import RunList
+from livefit.training.run import Run
+from livefit.watching.awaiting import wait_until
+from livefit.watching.trials import Standing, Trial
+
+if TYPE_CHECKING:
+    import optuna
+
+    from livefit.cluster.cluster import Cluster
+
+_POLL_SECONDS, _SLOW_POLL_SECONDS = 0.03, 0.25
+
+
+class Sweep:
+    """A handle on a search or a grid, live or ended.
+
+    Get one from `sweep`, `grid` or `open_sweep`. It only reads and writes the sweep's folder, so
+    it works from any process. In a notebook it displays as a widget, and `await sweep` waits for
+    its end while the buttons keep working.
+
+    Attributes:
+        path: The sweep's folder, in which trial 7 is the run `trial-7`.
+        name: The name that it was given.
+
+    Example:
+        >>> search = lf.sweep(make, 3).wait()
+        >>> model = search.best.model()
+    """
+
+    def __init__(self, directory: SweepDirectory) -> None:
+        self._directory, self._ledger = directory, Ledger(directory)
+        self.path: Path = directory.path
+        self.name: str = directory.manifest.name
+
+    @property
+    def status(self) -> Status:
+        """The sweep's `state`, `cause`, `fraction`, `seconds` and `seconds_left`."""
+        return self._directory.status()
+
+    @property
+    def state(self) -> State:
+        """Queued, starting, running, paused, stopped, finished, failed or lost, as a string."""
+        return self.status.state
+
+    @property
+    def runs(self) -> RunList:
+        """The run of each trial that has started, in order. One whose `make` failed has none."""
+        return RunList(self._run_of(each) for each in self._standing().trials if each.folder)
+
+    @property
+    def best(self) -> Run | None:
+        """The run with the best score so far, or None before any has a score."""
+        standing = self._standing()
+        best = standing._replace(trials=[each for each in standing.trials if each.folder]).best
+        if standing.remark:
+            warn(standing.remark, stacklevel=2)
+        return best and self._run_of(best)
+
+    @property
+    def study(self) -> "optuna.Study":
+        """The Optuna study. If the trainer has no `mode`, this waits for the first score."""
+        directory = self._directory
+        self._wait_until(lambda s: directory.study.exists() or s.state.has_ended, None)
+        file = directory.study if directory.study.exists() else directory.first_study
+        if not file.exists():
+            raise RunError(f"{self.name} has no study yet: it is {self.state}. {self.status.cause}")
+        return load_study(file, self.name)
+
+    def table(self) -> Any:
+        """Tabulate the trials.
+
+        Returns:
+            A DataFrame with a row for each trial: its state, its best score under the metric's
+            name, its parameters, its validations and seconds, and the cause of its end.
+
+        Example:
+            >>> search.table().sort_values("val_loss").head()
+        """
+        return analysis.trial_table(self._standing())
+
+    def summary(self, over: str | Iterable[str] = "seed") -> Any:
+        """Average the scores of the finished trials that differ only in some parameters.
+
+        Args:
+            over: The parameter that repeats a setting, such as "fold", or a list of them.
+
+        Returns:
+            A DataFrame with a row for each setting, the best first: its `mean`, its sample
+            standard deviation `std`, and the `count` of trials.
+
+        Example:
+            >>> search.summary(over="width")
+        """
+        return analysis.summary_table(self._standing(), over)
+
+    def importances(self) -> dict[str, float]:
+        """Estimate how much each parameter matters for a good score, with Optuna's evaluator.
+
+        Returns:
+            Shares that add up to 1, by name. It is empty with fewer than 8 scored trials.
+
+        Example:
+            >>> shares = search.importances()
+        """
+        return self._importances(self._standing())
+
+    def wait(self, timeout: float | None = None) -> Self:
+        """Wait for the sweep to end. An interrupt ends only the waiting.
+
+        Args:
+            timeout: Seconds after which to raise a TimeoutError. None waits for ever.
+
+        Returns:
+            This sweep, if it finished or was stopped. A failed or lost one raises its cause.
+
+        Example:
+            >>> search.wait(timeout=600).state
+            'finished'
+        """
+        if not self._wait_until(lambda status: status.state.has_ended, timeout):
+            raise WaitTimeoutError(f"{self.name} is still {self.state} after {timeout:g} s.")
+        return self._raise_if_failed()
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        yield from wait_until(lambda: self.state.has_ended, f"{self.path.name} goes on.")
+        return self._raise_if_failed()
+
+    def pause(self, *, timeout: float = OBEY_SECONDS) -> None:
+        """Pause the trials that train, and start no others. They keep their GPUs meanwhile.
+
+        A pause of more than 30 minutes becomes a stop.
+
+        Args:
+            timeout: Seconds to wait for the trials. After that, the command is obeyed later.
+
+        Example:
+            >>> live_search.pause()
+            >>> live_search.resume()
+        """
+        if (state := self.state).has_ended:
+            raise RunError(f"Cannot pause {self.name}: it is {state}.")
+        count = self._directory.commands.add("pause")
+        self._wait_until(
+            lambda s: _has_obeyed(s, count) and (s.state == State.PAUSED or s.state.has_ended),
+            timeout,
+        )
+
+    def stop(self, force: bool = False, *, timeout: float = OBEY_SECONDS) -> None:
+        """End the sweep, and its live trials with a checkpoint. `resume()` continues them.
+
+        Args:
+            force: Also end trials that do not answer within seconds, without a checkpoint.
+            timeout: Seconds to wait. A stop that is unanswered by then gives a warning, and is
+                still obeyed later. 0 only sends it.
+
+        Example:
+            >>> live_search.stop(timeout=60)
+            >>> live_search.state
+            'stopped'
+        """
+        if self.state == State.LOST:
+            self._stop_orphans(force, timeout)
+        elif not self.state.has_ended:
+            self._directory.commands.add("stop", FORCE if force else None)
+            if not self._wait_until(lambda status: status.state.has_ended, timeout) and timeout:
+                warnings.warn(
+                    f"{self.name} has not ended yet. Its trials stop once their steps end. If one "
+                    "hangs, stop(force=True) ends it without a checkpoint.",
+                    stacklevel=2,
+                )
+
+    def resume(
+        self,
+        *,
+        cluster: "Cluster | None" = None,
+        parallel: int | None = None,
+        per_gpu: int | None = None,
+    ) -> Self:
+        """Continue a paused, stopped, failed or lost sweep.
+
+        Trials that had ended stay as they are, and the others go on from their checkpoints.
+
+        Args:
+            cluster: For an ended sweep, another cluster to go on with.
+            parallel: For an ended sweep, another limit on the trials at once.
+            per_gpu: For an ended sweep, another number of trials on each GPU.
+
+        Returns:
+            This sweep, without waiting for its end.
+
+        Example:
+            >>> live_search.stop(timeout=60)
+            >>> live_search.resume()
+        """
+        counts = {"parallel": parallel, "per_gpu": per_gpu}
+        changes = {name: checked_count(name, e) for name, e in counts.items() if e is not None}
+        if self._standing().doing == "stopping":
+            self._wait_until(lambda status: status.state.has_ended, None)
+        attempts, state = len(self._directory.attempts()), self.state
+        if state == State.FINISHED:
+            raise RunError(f"{self.name} has finished. extend() gives it more trials or time.")
+        if state.has_ended:
+            self._start_driver(attempts, cluster, **changes)
+        elif cluster or changes:
+            raise RunError(f"{self.name} is {state}. Stop it first, and then resume it with that.")
+        else:
+            count = self._directory.commands.add("resume")
+            self._wait_until(lambda status: _has_obeyed(status, count), OBEY_SECONDS)
+        return self
+
+    def extend(self, trials: int = 0, max_time: float | timedelta | None = None) -> Self:
+        """Raise the sweep's budgets, and go on if it had ended. The sampler keeps what it knows.
+
+        Args:
+            trials: How many trials to add.
+            max_time: How many seconds to add, for a sweep that has a `max_time`.
+
+        Returns:
+            This sweep, without waiting for its end.
+
+        Example:
+            >>> len(search.extend(1).wait().runs)
+            4
+        """
+        trials, seconds = checked_count("trials", trials, 0), checked_seconds(max_time) or 0
+        self._check_extension(trials, seconds)
+        attempts = len(self._directory.attempts())
+        count = self._directory.extend(trials, seconds)
+        self._wait_until(lambda status: _has_obeyed(status, count), None)
+        if self.status.commands_obeyed < count:  # a driver that is ending obeys no more
+            self._start_driver(attempts)
+        return self
+
+    def delete(self) -> None:
+        """Delete the folder of an ended sweep, with all its trials. Their forks stay whole.
+
+        Example:
+            >>> lf.sweep(make, 1).wait().delete()
+        """
+        _ = self._directory.manifest  # raises if the folder is no sweep
+        for each in (self, *self.runs):
+            if not (state := each.state).has_ended:
+                raise RunError(
+                    f"Cannot delete {self.name}: {each.path.name} is {state}. Stop it first."
+                )
+        remove_folder(self.path)
+
+    def __fspath__(self) -> str:
+        """A sweep stands for its folder, as in `compare(sweep)` and `list_runs(sweep)`."""
+        return str(self.path)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sweep) and other.path == self.path
+
+    def __hash__(self) -> int:
+        return hash(self.path)
+
+    def __repr__(self) -> str:
+        now = self._standing()
+        facts = ", ".join(filter(None, [now.doing, now.progress, now.best_text]))
+        return f"<Sweep {self.path.name}: {facts}{now.status.cause and '. '}{now.status.cause}>"
+
+    def _ipython_display_(self) -> None:
+        from livefit.widgets.sweep_view import SweepView
+
+        SweepView(self)._ipython_display_()
+
+    def _display_(self) -> Any:
+        """marimo shows what this returns."""
+        from livefit.widgets.sweep_view import SweepView
+
+        return SweepView(self).widget
+
+    def _standing(self) -> Standing:
+        return self._ledger.read()
+
+    def _importances(self, standing: Standing) -> dict[str, float]:
+        study = self._ledger.open_study()
+        return analysis.importances(standing, study) if study else {}
+
+    def _run_of(self, trial: Trial) -> Run:
+        return Run(self._directory.trial(trial.number))
+
+    def _check_extension(self, trials: int, seconds: float) -> None:
+        budget, used = self._directory.budget(), self.status.seconds
+        if trials and self._directory.manifest.grid is not None:
+            raise OptionError("A grid has one trial for each combination. Start another for more.")
+        if trials and budget.trials is None:
+            raise OptionError(f"{self.name} has no limit on its trials. Give it more max_time.")
+        if seconds and budget.seconds is None:
+            raise OptionError(f"{self.name} has no max_time to add to. Give it more trials.")
+        if not (trials or seconds):
+            raise OptionError("Say how much to add, as in extend(10) or extend(max_time=600).")
+        if budget.seconds and used >= budget.seconds + seconds:
+            raise OptionError(
+                f"{self.name} has run for {used:.0f} s of its {budget.seconds:g} s. Add more "
+                "than is missing, as in extend(10, max_time=600)."
+            )
+        checked_count("trials", (budget.trials or 0) + trials, 0)
+
+    def _start_driver(
+        self, attempts: int, cluster: "Cluster | None" = None, **changes: int
+    ) -> None:
+        from livefit.caller import Caller
+        from livefit.cluster.choosing import backend_for
+        from livefit.sweeps.keeper import start_driver
+
+        directory, manifest = self._directory, self._directory.manifest
+        if edited := edited_files(read_code(directory.recipe)):
+            warn(
+                f"{listed_edits(edited)} changed since {self.name} began, so the next trials may "
+                "not compare with the earlier ones.",
+                stacklevel=3,
+            )
+        backend = cluster.backend if cluster else backend_for(manifest.cluster)
+        caller = manifest.caller.with_path_of(Caller.here())
+        start_driver(backend, directory, attempts + 1, caller=caller, **changes)
+
+    def _stop_orphans(self, force: bool, timeout: float) -> None:
+        """Trials go on without their driver."""
+        orphans = [run for run in self.runs if not run.state.has_ended]
+        for run in orphans:
+            run._directory.commands.add("stop", INTERRUPTED)
+        for run in orphans:
+            run.stop(force, timeout=timeout)
+
+    def _wait_until(self, condition: Callable[[Status], bool], timeout: float | None) -> bool:
+        start, limit = time.monotonic(), math.inf if timeout is None else timeout
+        while not condition(self.status):
+            if (waited := time.monotonic() - start) >= limit:
+                return False
+            time.sleep(min(max(_POLL_SECONDS, waited / 20), _SLOW_POLL_SECONDS, limit - waited))
+        return True
+
+    def _raise_if_failed(self) -> Self:
+        status = self.status
+        if status.state in (State.FAILED, State.LOST):
+            verb = "failed" if status.state == State.FAILED else "was lost"
+            raise RunError(f"{self.name} {verb}. {status.cause}\n\n{status.traceback}".strip())
+        return self
+
+
+def _has_obeyed(status: Status, count: int) -> bool:
+    return status.commands_obeyed >= count or status.state.has_ended
+
+
+def open_sweep(path: PathLike) -> Sweep:
+    """Open a sweep, live or ended, from any process. Nothing is unpickled.
+
+    Args:
+        path: The sweep's folder, or the name of a folder in runs/.
+
+    Returns:
+        The `Sweep`.
+
+    Example:
+        >>> lf.open_sweep(search.path).state
+        'finished'
+    """
+    folder, named = absolute(path), absolute("runs") / path
+    is_name = not folder.exists() and (named.exists() or len(Path(path).parts) == 1)
+    return Sweep(SweepDirectory(named if is_name else folder))

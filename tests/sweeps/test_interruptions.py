@@ -1,0 +1,160 @@
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+import livefit as lf
+from livefit.runs.history import History
+from support.stock import StockCluster
+from support.toys import Paced, Regressor, assert_same_weights, points
+from support.trials import held, scored, states
+from support.waiting import is_gone, until
+
+
+def three(level):
+    return held(level) if level else scored()
+
+
+def under_way(**options):
+    """A grid with one trial finished, one held in its second epoch, and one still to come."""
+    grid = lf.grid(three, level=[0, 1, 2], parallel=1, **options)
+    until(lambda: len(grid.runs) == 2 and grid.runs[1].step > 100)
+    return grid
+
+
+def assert_goes_on_exactly(grid):
+    finished = grid.runs[0]._directory.events.read_bytes()
+    Path("go").touch()
+    table = grid.resume().wait(120).table()
+    assert (list(table.level), set(table.state)) == ([0, 1, 2], {"finished"})
+    assert [len(each.intermediate_values) for each in grid.study.trials] == [2, 3, 3]
+    first, interrupted, whole = grid.runs
+    assert first._directory.events.read_bytes() == finished
+    assert_same_weights(interrupted.model("last"), whole.model("last"))
+    return interrupted
+
+
+def starts(run):
+    (history := History(run._directory.events)).refresh()
+    return [event.step for event in history.control_events if event.kind == "started"]
+
+
+def test_pause_and_stop_hold_the_trials_and_resume_continues_them(cluster):
+    grid = under_way()
+    grid.pause(timeout=60)
+    assert (grid.state, states(grid)) == ("paused", ["finished", "paused"])
+    with pytest.raises(lf.LivefitError, match="is paused. Stop it first"):
+        grid.delete()
+    step = grid.resume().runs[1].step
+    until(lambda: grid.runs[1].step > step)
+    grid.stop(timeout=60)
+    assert (grid.state, states(grid)) == ("stopped", ["finished", "stopped"])
+    step = grid.runs[1].step
+    assert starts(assert_goes_on_exactly(grid)) == [0, step]
+
+
+def test_a_budget_of_time_interrupts_and_more_time_goes_on(cluster):
+    search = lf.sweep(lambda trial: held(0), max_time=1, parallel=1).wait(60)
+    assert (search.state, states(search)) == ("finished", ["stopped"])
+    with pytest.raises(lf.LivefitError, match="no limit on its trials"):
+        search.extend(3)
+    Path("go").touch()
+    search.extend(max_time=600)
+    until(lambda: states(search)[0] == "finished")
+    search.stop(timeout=60)
+
+
+def test_a_trial_that_is_stopped_by_hand_is_left_and_an_ordinary_run_gets_its_turn(cluster):
+    grid = under_way()
+    other = lf.LightningTrainer(Regressor(), max_epochs=-1, callbacks=[Paced()]).start(points(4))
+    grid.runs[1].stop(timeout=60)
+    until(lambda: other.state == "running" and grid.state == "queued")
+    assert "Other runs hold" in grid.status.cause
+    Path("go").touch()
+    other.stop(timeout=60)
+    assert states(grid.wait(60)) == ["finished", "stopped", "finished"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("victim", ["driver", "worker", "cluster", "trial"])
+def test_a_kill_loses_no_trial_and_repeats_none(victim):
+    grid = under_way(cluster=lf.Cluster.local(1))
+    claim = grid._directory.attempts()[-1].rank(0)
+    host = psutil.Process(grid._directory.attempts()[-1].request.ranks[0].cluster.pid)
+    pids = {
+        "driver": [claim.pid],
+        "worker": [claim.worker.pid],
+        "cluster": [each.pid for each in (host, *host.children(recursive=True))],
+        "trial": [grid.runs[1].ranks[0].pid],
+    }[victim]
+    for pid in pids:
+        if not is_gone(pid):
+            os.kill(pid, signal.SIGKILL)
+    if victim == "trial":
+        until(lambda: len(starts(grid.runs[1])) == 2)
+    else:
+        until(lambda: grid.state == "lost")
+        with pytest.raises(lf.LivefitError, match=r"was lost.*resume\(\)"):
+            grid.wait()
+        with (grid.path / "study.log").open("a") as journal:
+            journal.write('{"op_code":5,"worker_id":"cut sho')
+    interrupted = assert_goes_on_exactly(lf.open_sweep(grid.path))
+    assert starts(interrupted) == ([0] if victim == "driver" else [0, 100])
+
+
+@pytest.mark.slow
+def test_it_outlives_its_script_and_a_kill_inside_make_keeps_the_values(cluster):
+    script = """
+import time, pathlib, livefit as lf
+from support.trials import scored
+def make(trial):
+    level = trial.suggest_float("level", 0, 1)
+    while trial.number == 1 and not pathlib.Path("go").exists():
+        time.sleep(0.05)
+    return scored(level)
+lf.sweep(make, 3, name="left", parallel=1, pruner=False)
+"""
+    variables = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    subprocess.run([sys.executable, "-c", script], env=variables, check=True)
+    search = lf.open_sweep("left")
+    levels = until(
+        lambda: (
+            len(each := search.table().get("level", ())) == 2 and each.notna().all() and list(each)
+        )
+    )
+    driver = psutil.Process(search._directory.attempts()[-1].rank(0).pid)
+    makers = driver.children()
+    driver.kill()
+    until(lambda: search.state == "lost" and all(is_gone(each.pid) for each in makers))
+    Path("go").touch()
+    table = search.resume().wait(60).table()
+    assert (list(table.level[:2]), table.level.nunique()) == (levels, 3)
+
+
+@pytest.mark.slow
+def test_workers_that_join_take_trials_and_queued_runs(tmp_path):
+    def endless():
+        options = {"max_epochs": -1, "callbacks": [Paced()], "cluster": cluster}
+        return lf.LightningTrainer(Regressor(), **options).start(points(4))
+
+    with StockCluster(tmp_path) as stock:
+        stock.add_worker()
+        cluster = lf.Cluster.connect(stock.address)
+        first, second = endless(), endless()
+        until(lambda: (first.state, second.state) == ("running", "queued"))
+        stock.add_worker()
+        until(lambda: second.state == "running")
+        assert len(second._directory.attempts()) == 1
+        grid = lf.grid(held, level=[1, 2], cluster=cluster)
+        until(lambda: grid.state == "queued")
+        first.stop(timeout=60)
+        stock.add_worker()
+        until(lambda: states(grid) == ["running", "running"])
+        Path("go").touch()
+        assert set(states(grid.wait(120))) == {"finished"}
+        second.stop(timeout=60)
+        cluster.close()
