@@ -146,7 +146,7 @@ def against_ray(name: str, seeds: int) -> None:
 
 
 def busy_shares(sweep: lf.Sweep) -> tuple[float, float]:
-    """The shares of the cores' time in which they had a trial's process, and in which it trained."""
+    """The shares of the cores' time in which they had a trial, and in which that trained."""
     attempts = [attempt for run in sweep.runs for attempt in run._directory.attempts()]
     spans = [(each.rank(0).began, each.outcome.time) for each in attempts if each.rank(0).began]
     whole = CORES * (max(end for _, end in spans) - sweep._directory.manifest.created)

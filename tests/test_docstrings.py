@@ -11,6 +11,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 import livefit as lf
 from support.toys import Paced
+from support.trials import by_level, held
 
 
 def public_names():
@@ -43,7 +44,7 @@ def test_it_gives_the_arguments_the_result_and_an_example(name):
     if not callable(item):
         return
     assert ">>> " in doc or ">>> " in DOCS[name.partition(".")[0]]
-    if name not in ("Cluster", "Run", "LivefitError"):  # users do not call these classes
+    if name not in ("Cluster", "Run", "Sweep", "LivefitError"):  # users do not call these classes
         signature = inspect.signature(item)
         lightnings = inspect.signature(Trainer).parameters if name == "Trainer" else ()
         arguments = [each for each in signature.parameters if each not in ("self", *lightnings)]
@@ -70,6 +71,12 @@ class Given(dict):
             model = lf.UNet(width=2, depth=1)
             trainer = lf.LightningTrainer(model, max_epochs=-1, callbacks=[Paced()])
             self[name] = trainer.start(self["train"], self["val"])
+        elif name == "make":
+            self[name] = by_level
+        elif name == "search":
+            self[name] = lf.sweep(by_level, 1).wait()
+        elif name == "live_search":
+            self[name] = lf.grid(held, level=[0])
         else:
             raise KeyError(name)
         return self[name]

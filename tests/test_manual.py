@@ -19,6 +19,7 @@ SHORTER = {
     "max_epochs=30": "max_epochs=2",
     "max_epochs=10)": "max_epochs=1)",
     "(100, 96, 256)": "(10, 16, 32)",
+    "trials=12": "trials=2",
     "range(1000)": "range(60)",
 }
 # tests/pipeline runs the first example of these pages, against a scheduler of its own.

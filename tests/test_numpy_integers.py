@@ -17,7 +17,7 @@ from support.segy import write_segy
 
 CUBE = noise(130, 3, 140)
 # Their arguments reach a run or a cluster, whose own tests try them.
-NOT_HERE = {"LightningTrainer", "Trainer", "Run", "Cluster"}
+NOT_HERE = {"LightningTrainer", "Trainer", "Run", "Cluster", "Sweep", "sweep", "grid"}
 
 
 def stored(build):
@@ -100,7 +100,11 @@ CALLS = {
     "predict": lambda n: lf.predict(nn.Identity(), CUBE[:, 0], tile=(n(100), n(100))),
     "split": lambda n: [
         list(lf.split(range(300), **options)[0])
-        for options in ({"gap": n(100)}, {"shuffle": True, "seed": n(100)})
+        for options in (
+            {"gap": n(100)},
+            {"shuffle": True, "seed": n(100)},
+            {"folds": n(100), "fold": n(99)},
+        )
     ],
     "synthetic_survey": lambda n: lf.synthetic_survey(np.array([n(3), n(120)]), n(100)),
 }

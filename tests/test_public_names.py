@@ -26,7 +26,7 @@ def python_api():
         if not inspect.isclass(item):
             yield signature(name, item)
             continue
-        is_made_by_users = name not in ("Cluster", "Run", "LivefitError")
+        is_made_by_users = name not in ("Cluster", "Run", "Sweep", "LivefitError")
         yield signature(name, item) if is_made_by_users else name
         ours = [each for each in item.__mro__ if each.__module__.startswith("livefit")]
         for member in sorted(

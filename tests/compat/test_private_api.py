@@ -58,6 +58,7 @@ ATTRIBUTES = {
     "_post_accumulate_grad_hooks": "torch.ones(1)",
     "_iterator": "DataLoader([])",
     "_untyped_storage": "torch.ones(1).__reduce_ex__(2)[1][0]",
+    "_typed_storage": "torch.ones(1)",
     "_cdata": "torch.ones(1).untyped_storage()",
     "_active_loop": "trainer",
     "_data_fetcher": "trainer.fit_loop",

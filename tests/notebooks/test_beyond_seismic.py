@@ -1,4 +1,4 @@
-"""The notebooks on fields and sequences, shortened, in a real kernel."""
+"""The notebooks on fields, sequences and sweeps, shortened, in a real kernel."""
 
 import re
 
@@ -6,6 +6,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
+import livefit as lf
 from support.places import PROJECT
 
 pytestmark = pytest.mark.slow
@@ -39,3 +40,9 @@ def test_the_autoencoder_reconstructs_held_out_sentences(cluster, monkeypatch):
     assert "48 in the latent" in printed
     # Guessing the commonest character scores about 16%.
     assert float(re.search(r"held-out sentences: (\S+)%", printed)[1]) > 50
+
+
+def test_the_sweep_runs_to_its_grid_of_folds(cluster, monkeypatch):
+    shortenings = {"trials=40": "trials=2", "extend(8)": "extend(1)", "(120,": "(12,"}
+    printed_by("08_sweep.ipynb", shortenings | {"max_epochs=12": "max_epochs=1"}, monkeypatch)
+    assert list(lf.open_sweep("folds").summary(over="fold")["count"]) == [3, 3]

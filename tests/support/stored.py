@@ -6,6 +6,8 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import nn
 
+from support.trials import scored
+
 
 class Scored(LightningModule):
     """Its score is highest after the second epoch, and lowest after the third."""
@@ -24,3 +26,8 @@ class Scored(LightningModule):
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), self.hparams.lr, momentum=0.5)
+
+
+def stored_trial(level):
+    """The stored sweep names this."""
+    return scored(level, tags=["stored"])

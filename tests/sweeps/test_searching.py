@@ -25,7 +25,9 @@ def test_one_at_a_time_it_tries_what_optuna_tries_and_an_extension_goes_on(clust
     def make(trial):
         return scored(trial.suggest_float("level", 0, 1), mode="max")
 
-    search = lf.sweep(make, 4, sampler=sampler(), pruner=False, parallel=1, name="mine").wait(120)
+    search = lf.sweep(
+        make, np.int8(4), sampler=sampler(), pruner=False, parallel=np.uint8(1), name="mine"
+    ).wait(120)
     plain = optuna.create_study(sampler=sampler(), direction="maximize")
     plain.optimize(lambda trial: trial.suggest_float("level", 0, 1) + 1, 4)
     table = search.table()

@@ -1,7 +1,6 @@
 """A folder that holds each large array once, however many jobs link to it."""
 
 import zlib
-from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -23,16 +22,21 @@ def link_stored(store: Path, values: NDArray[Any], destination: Path) -> None:
     layout = repr((values.dtype, values.shape, is_fortran)).encode()
     name = zlib.crc32(layout + content[:: len(content) // _SAMPLES | 1].tobytes())
     for number in count():
-        if not (file := store / f"{name:08x}-{number}.npy").exists():
-            with (
-                suppress(FileExistsError),
-                appearing_whole(file, exclusive=True) as draft,
-                draft.open("wb") as output,
-            ):
-                np.save(output, values)
-        if _holds(file, values):
+        file = store / f"{name:08x}-{number}.npy"
+        if _save_if_new(file, values) or _holds(file, values):
             link_or_copy(file, destination)
             return
+
+
+def _save_if_new(file: Path, values: NDArray[Any]) -> bool:
+    if file.exists():
+        return False
+    try:
+        with appearing_whole(file, sync=False, exclusive=True) as draft, draft.open("wb") as output:
+            np.save(output, values)
+    except FileExistsError:  # another trial was first
+        return False
+    return True
 
 
 def _holds(file: Path, values: NDArray[Any]) -> bool:

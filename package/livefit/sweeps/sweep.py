@@ -45,7 +45,7 @@ class Sweep:
         name: The name that it was given.
 
     Example:
-        >>> search = lf.sweep(make, 3).wait()
+        >>> search = lf.sweep(make, 2).wait()
         >>> model = search.best.model()
     """
 
@@ -96,7 +96,7 @@ class Sweep:
             name, its parameters, its validations and seconds, and the cause of its end.
 
         Example:
-            >>> search.table().sort_values("val_loss").head()
+            >>> search.table().query("state == 'finished'")
         """
         return analysis.trial_table(self._standing())
 
@@ -111,7 +111,7 @@ class Sweep:
             standard deviation `std`, and the `count` of trials.
 
         Example:
-            >>> search.summary(over="width")
+            >>> lf.grid(lambda seed: (trainer, train, val), seed=[0]).wait().summary()
         """
         return analysis.summary_table(self._standing(), over)
 
@@ -241,8 +241,7 @@ class Sweep:
             This sweep, without waiting for its end.
 
         Example:
-            >>> len(search.extend(1).wait().runs)
-            4
+            >>> search.extend(1).wait()
         """
         trials, seconds = checked_count("trials", trials, 0), checked_seconds(max_time) or 0
         self._check_extension(trials, seconds)
