@@ -4,6 +4,7 @@ import argparse
 import math
 import os
 import time
+import timeit
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -23,6 +24,7 @@ from tuning import EPOCHS, SEARCHES, Search, Stopwatch
 import livefit as lf
 from livefit.rank.cores import usable_cores
 from livefit.runs.history import History
+from livefit.widgets.sweep_view import SweepView
 
 CORES, SHORT_TRIALS = usable_cores(), 8
 QUIET = {"enable_progress_bar": False, "enable_model_summary": False, "logger": False}
@@ -183,6 +185,15 @@ def against_random(name: str, seeds: int) -> None:
     print(f"  They train or validate {spread(training, '.0%')} of the time.", flush=True)
 
 
+def time_the_view(sweep: lf.Sweep) -> None:
+    began = time.perf_counter()
+    view = SweepView(lf.open_sweep(sweep.path))
+    assert view.widget
+    opening, refresh = time.perf_counter() - began, min(timeit.repeat(view._refresh, number=1))
+    view._close()
+    print(f"The widget of 525 trials opens in {opening:.2f} s, and refreshes in {refresh:.3f} s.")
+
+
 def driver_cost(seed: int) -> tuple[float, float]:
     """The driver's CPU milliseconds for each of the 50 trials around the 50th and the 500th."""
     search = SEARCHES["Fashion-MNIST"]
@@ -195,24 +206,25 @@ def driver_cost(seed: int) -> tuple[float, float]:
                 time.sleep(0.1)
             driver = psutil.Process(sweep._directory.attempts()[-1].rank(0).pid)
             spent.append(sum(driver.cpu_times()[:2]))
+        time_the_view(sweep.wait())
     return 20 * (spent[3] - spent[2]), 20 * (spent[1] - spent[0])
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["ray", "search", "driver"])
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=3)
     given = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     # Ray then stays on loopback and reports nothing, and its workers find these modules.
     os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
     os.environ["PYTHONPATH"] = str(HERE.absolute())
     for name in SEARCHES if "ray" in given.parts else ():
-        against_ray(name, min(given.seeds, 3))
+        against_ray(name, given.seeds)
     with started("livefit"):
         for name in SEARCHES if "search" in given.parts else ():
             against_random(name, given.seeds)
         if "driver" in given.parts:
-            late, early = zip(*map(driver_cost, range(min(given.seeds, 2))), strict=True)
+            late, early = zip(*map(driver_cost, range(given.seeds)), strict=True)
             results = {"trial 500": list(late), "trial 50": list(early)}
             show("The driver's CPU milliseconds per trial", results, {"trial 50": "2 at most"})

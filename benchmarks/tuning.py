@@ -14,7 +14,7 @@ from torch.utils.data import TensorDataset
 import livefit as lf
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
-EPOCHS = 12
+EPOCHS = 9
 
 
 class Classifier(LightningModule):

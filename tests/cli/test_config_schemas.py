@@ -32,7 +32,16 @@ def parameters(build):
         (
             trainer._Trainer,
             "LightningTrainer",
-            {"model", "cluster", "seed", "root", "name", "callbacks", "unsqueeze_dim"},
+            {
+                "model",
+                "cluster",
+                "seed",
+                "root",
+                "name",
+                "callbacks",
+                "unsqueeze_dim",
+                *trainer._LABELS,
+            },
         ),
     ],
 )

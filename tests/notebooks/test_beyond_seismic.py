@@ -43,6 +43,6 @@ def test_the_autoencoder_reconstructs_held_out_sentences(cluster, monkeypatch):
 
 
 def test_the_sweep_runs_to_its_grid_of_folds(cluster, monkeypatch):
-    shortenings = {"trials=40": "trials=2", "extend(8)": "extend(1)", "(120,": "(12,"}
+    shortenings = {"trials=40": "trials=2", "extend(8)": "extend(1)", "(200,": "(12,"}
     printed_by("08_sweep.ipynb", shortenings | {"max_epochs=12": "max_epochs=1"}, monkeypatch)
     assert list(lf.open_sweep("folds").summary(over="fold")["count"]) == [3, 3]

@@ -58,8 +58,8 @@ def test_it_is_steered_and_explored_and_leaves_a_still(cluster, tmp_path):
 
         table = lf.open_sweep("mine").table()
         expect(rows.first).to_contain_text(f"trial {table.cost.idxmin()}")
-        button(card, "level").click()
-        button(card, "level").click()
+        card.get_by_title("Sort by level").click()
+        card.get_by_title("Sort by level").click()
         expect(rows.first).to_contain_text(f"trial {table.level.idxmax()}")
         axes = card.locator(".livefit-parallel .livefit-plot")
         height = axes.bounding_box()["height"]

@@ -30,4 +30,4 @@ class Scored(LightningModule):
 
 def stored_trial(level):
     """The stored sweep names this."""
-    return scored(level, tags=["stored"])
+    return scored(level, 40, tags=["stored"])

@@ -11,6 +11,7 @@ from optuna_integration import PyTorchLightningPruningCallback
 from torch.utils.data import DataLoader, TensorDataset
 
 import livefit as lf
+from livefit.plots.numbers import score
 from livefit.runs.disk_use import disk_use
 from support.toys import Regressor, assert_same_weights, points
 from support.trials import Held, Scored, by_level, scored, states
@@ -104,6 +105,13 @@ def test_a_grid_seeds_its_weights_takes_any_object_and_averages(cluster):
     with pytest.raises(lf.LivefitError, match="one trial for each combination"):
         grid.extend(1)
 
+    grid.trial(1).resume(max_epochs=2).wait(60)
+    with pytest.warns(UserWarning, match="changed by hand: trial 1"):
+        assert grid.summary().set_index("kind")["mean"]["Tanh"] == scores[0]
+    grid.best.delete()
+    assert states(grid).count("deleted") == 1
+    assert f"(1 failed), best val_loss {score(grid.best.best.value)}" in repr(grid)
+
 
 def test_the_drop_in_trainer_takes_an_optuna_objective_with_its_callback(cluster):
     class Tuned(Scored):
@@ -156,7 +164,12 @@ def test_each_kind_of_failure_is_recorded_and_the_rest_go_on(cluster):
         "shape": "shapes cannot be multiplied",
         "score": "gave a float",
     }
-    table = lf.grid(make, fault=list(causes), parallel=1).wait(120).table()
+    table = (grid := lf.grid(make, fault=list(causes), parallel=1).wait(120)).table()
+    assert "shapes cannot" in grid.trial(6).status.cause
+    with pytest.raises(lf.LivefitError, match="no run of trial 1: it is pruned"):
+        grid.trial(1)
+    with pytest.warns(UserWarning, match=r"runs\[1\] is trial-4"):
+        grid.runs[1]
     assert list(table.state) == ["finished", "pruned", *["failed"] * 6]
     for cause, expected in zip(table.cause, causes.values(), strict=True):
         assert expected in cause
@@ -170,6 +183,13 @@ def test_it_stops_when_the_first_few_fail_and_shows_the_line(cluster):
     with pytest.raises(lf.LivefitError, match=r"(?s)5 trials failed.*labels.txt.*return Path"):
         search.wait(60)
     assert (search.state, search.best, len(search.study.trials)) == ("failed", None, 5)
+
+    class Broken(optuna.samplers.RandomSampler):
+        def sample_independent(self, *arguments):
+            raise ImportError("No module named 'cmaes'")
+
+    with pytest.raises(lf.LivefitError, match="Its sampler, Broken, failed: ImportError"):
+        lf.sweep(by_level, 9, sampler=Broken()).wait(60)
 
     unscored = lf.sweep(lambda trial: (lf.LightningTrainer(Regressor()), points(2)), 1)
     with pytest.raises(lf.LivefitError, match="finished without a score"):
@@ -189,7 +209,7 @@ def test_large_arrays_and_weights_are_stored_once_but_a_changed_one_is_its_own(c
 
     def make(number):
         data.tensors[0][7, 0] = number // 2  # no sample of the array would notice this
-        trainer, _, val = scored(limit_train_batches=1, max_epochs=1, shuffle=False, batch_size=8)
+        trainer, _, val = scored(limit_train_batches=2, max_epochs=1, shuffle=False, batch_size=8)
         trainer.model.frozen = frozen
         return trainer, data, val
 

@@ -81,6 +81,13 @@ class RunDirectory:
     def test_scores(self) -> TestScores | None:
         return read_record(self.test_file, TestScores)
 
+    def is_altered_trial(self) -> bool:
+        """Whether it is a trial that no longer trains as its sweep made it."""
+        if (trial := (manifest := self.manifest).trial) is None:
+            return False
+        is_steered = any(each.name in ("set", "set_lr") for each in self.commands.since(0))
+        return is_steered or manifest.settings != trial.settings or any(self.job.glob("changes-*"))
+
     @property
     def tags(self) -> Tags:
         return read_record(self.tags_file, Tags) or Tags()
@@ -92,7 +99,10 @@ class RunDirectory:
     @property
     def manifest(self) -> Manifest:
         if (self.path / SWEEP_MANIFEST).is_file():
-            raise MissingFileError(f"{self.path} is a sweep, and no run. open_sweep() opens it.")
+            raise MissingFileError(
+                f"{self.path} is a sweep, and no run. Name one of its trials, as in "
+                f"{self.path.name}/trial-0, or use open_sweep()."
+            )
         if not (self.path / MANIFEST).is_file():
             raise MissingFileError(
                 f"{self.path} is no run: it has no {MANIFEST}. list_runs() and `livefit runs` "

@@ -51,6 +51,8 @@ class UsersLoader(Record):
 class TrialOrigin(Record):
     number: int
     parameters: dict[str, Any]
+    settings: Settings
+    """As `make` gave them, to tell a later change."""
 
 
 class Manifest(Record):

@@ -6,7 +6,7 @@ from typing import Any
 
 import optuna
 
-from livefit.errors import OptionError
+from livefit.errors import OptionError, warn
 from livefit.watching.trials import Standing
 
 _FEWEST_FOR_IMPORTANCES = 8
@@ -37,7 +37,8 @@ def summary_table(standing: Standing, over: str | Iterable[str]) -> Any:
     known = standing.distributions
     if known and (unknown := [name for name in repeats if name not in known]):
         raise OptionError(
-            f"over={unknown[0]!r} names no parameter of this sweep. Choose from {', '.join(known)}."
+            f"This sweep has no parameter {unknown[0]!r} to average over. Choose from "
+            f"{', '.join(known)}, with over=."
         )
     own = ["mean", "std", "count"]
     names = _column_names([name for name in known if name not in repeats], own)
@@ -45,7 +46,10 @@ def summary_table(standing: Standing, over: str | Iterable[str]) -> Any:
     for trial in standing.trials:
         if trial.state != "making":
             scores = groups.setdefault(tuple(trial.parameters.get(name) for name in names), [])
-            scores += [trial.score] if trial.state == "finished" and trial.score is not None else []
+            if trial.state == "finished" and trial.score is not None and not trial.is_altered:
+                scores.append(trial.score)
+    if altered := [str(trial.number) for trial in standing.trials if trial.is_altered]:
+        warn(f"Left out, as their settings were changed by hand: trial {', '.join(altered)}.", 3)
     series = {setting: pd.Series(scores, dtype=float) for setting, scores in groups.items()}
     rows = [[*setting, each.mean(), each.std(), len(each)] for setting, each in series.items()]
     table = pd.DataFrame(rows, columns=[*names.values(), *own])

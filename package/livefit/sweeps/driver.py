@@ -64,7 +64,10 @@ class Driver:
         grid = self._manifest.grid
         sampler = self._recipe.sampler if grid is None else InOrder(grid)
         self._journal = Journal(directory, sampler, self._recipe.pruner)
-        self._scorer, self._pace = Scorer(self._journal), Pace(directory.status().seconds)
+        self._scorer, self._pace = (
+            Scorer(self._journal, self._recipe.prunes_until),
+            Pace(directory.status().seconds),
+        )
         self._budget, self._obeyed = directory.budget(), attempt.request.first_command
         self._read = self._obeyed
         self._unmade: list[int] = []

@@ -156,7 +156,13 @@ class _Keeper:
 
     def start(self, number: int, attempts: int, slot: Slot) -> bool:
         """Start a trial. Return False if a worker turns out to lack what it needs."""
-        run, cluster = self._directory.trial(number), self._directory.manifest.cluster
+        run, sweep = self._directory.trial(number), self._directory.manifest
+        cluster = sweep.cluster
+        if (run.manifest.cluster, run.manifest.caller) != (
+            cluster,
+            sweep.caller,
+        ):  # resumed elsewhere
+            run.amend(cluster=cluster, caller=run.manifest.caller.with_path_of(sweep.caller))
         for address in {rank.address for rank in slot.ranks if cluster.target} - self._tried:
             self._tried.add(address)  # one that failed every trial at once would get them all
             self._problems[address] = problem_with_job(
@@ -166,8 +172,6 @@ class _Keeper:
                 return False
         options: dict[str, Any] = {"gpu": slot.gpu, "restarts": 0, "sweep": self._name}
         if attempt := open_attempt(run, attempts + 1, slot.ranks, **options):
-            if run.manifest.cluster != cluster:
-                run.amend(cluster=cluster)
             with attempt.failing_visibly():
                 hand_over(self._client, run, attempt, self._handover)
         return True

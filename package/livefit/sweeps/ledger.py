@@ -89,6 +89,8 @@ class Ledger:
                 trial = _from_run(trial, run, criterion)
             except (LivefitError, OSError) as error:  # one run must not hide the others
                 trial = trial._replace(cause=str(error))
+        elif trial.is_settled and trial.curve:
+            trial = trial._replace(state="deleted")
         if stored.state.is_finished() and trial.state in ENDED:
             self._known[stored.number] = (stamp, criterion), trial
         return trial
@@ -109,7 +111,17 @@ def _from_study(stored: FrozenTrial, criterion: Criterion | None, sweep: Status)
     value = min(finite, key=criterion.signed, default=None) if criterion else None  # type: ignore[arg-type]
     state = _STATES.get(stored.state, "stopped" if sweep.state.has_ended else "making")
     cause = stored.user_attrs.get(CAUSE, "")
-    return Trial(stored.number, state, stored.params, value, curve, None, cause, None)
+    return Trial(
+        stored.number,
+        state,
+        stored.params,
+        value,
+        curve,
+        None,
+        cause,
+        None,
+        stored.state.is_finished(),
+    )
 
 
 def _from_run(told: Trial, run: RunDirectory, criterion: Criterion | None) -> Trial:
@@ -128,5 +140,13 @@ def _from_run(told: Trial, run: RunDirectory, criterion: Criterion | None) -> Tr
         and (value is None or status.state == State.LOST)
     ) or (told.state == "pruned" and status.state == State.LOST):
         state, cause = told.state, told.cause
+    if is_altered := run.is_altered_trial():
+        cause = f"Its settings were changed after the sweep had made it. {cause}".strip()
     curve = Validations(run.validations).read()
-    return Trial(told.number, state, told.parameters, value, curve, status.seconds, cause, run.path)
+    found: dict[str, Any] = {
+        "score": value,
+        "curve": curve,
+        "seconds": status.seconds,
+        "is_altered": is_altered,
+    }
+    return told._replace(state=state, cause=cause, folder=run.path, **found)

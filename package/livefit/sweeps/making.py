@@ -18,7 +18,7 @@ from lightning.pytorch import seed_everything
 
 from livefit import imports
 from livefit.arrays.numbers import plain
-from livefit.errors import OptionError
+from livefit.errors import OptionError, RunError
 from livefit.launch.failures import SIGNAL_ADVICE, explain_error, from_users_code
 from livefit.lightning_packages import is_a
 from livefit.rank.trainer_setup import listed
@@ -28,7 +28,7 @@ from livefit.runs.processes import kill_descendants
 from livefit.runs.sweep_directory import SweepDirectory
 from livefit.sweeps.choices import SEED, labels_of
 from livefit.sweeps.recipe import Recipe
-from livefit.training.core import TrainerCore
+from livefit.training.core import TrainerCore, seeded
 from livefit.training.drop_in import Trainer
 from livefit.training.pruning_callback import pruning_callbacks
 
@@ -69,8 +69,11 @@ class Maker:
         try:
             found = getattr(trial, name)
             reply = (found if name in _PROPERTIES else found(*arguments, **options)), None
-        except Exception as error:
+        except (ValueError, TypeError) as error:  # such as a low above its high
             reply = None, error
+        except Exception as error:
+            sampler = type(trial.study.sampler).__name__
+            raise RunError(f"Its sampler, {sampler}, failed: {explain_error(error)}") from error
         with suppress(OSError):
             self.connection.send(reply)
         return None
@@ -158,6 +161,7 @@ def _write(directory: SweepDirectory, trial: DriversTrial, made: Any) -> None:
         settings = replace(settings, monitor=settings.monitor or pruning[0].monitor)
     settings = replace(
         settings,
+        seed=seeded(settings).seed,
         devices=1 if settings.devices == "auto" else settings.devices,
         keep_checkpoints=settings.keep_checkpoints or BEST_AND_LAST,
     )
@@ -171,7 +175,7 @@ def _write(directory: SweepDirectory, trial: DriversTrial, made: Any) -> None:
         store=directory.arrays,
         caller=sweep.caller,
         loader=loader,
-        trial=TrialOrigin(number=trial.number, parameters=trial.params),
+        trial=TrialOrigin(number=trial.number, parameters=trial.params, settings=settings),
     )
 
 

@@ -32,6 +32,8 @@ class Recipe(NamedTuple):
     sampler: Any
     pruner: Any
     seed: int
+    prunes_until: float = 1
+    """The fraction of its training after which a trial is left to finish."""
 
 
 class _RecipeReferences(References):

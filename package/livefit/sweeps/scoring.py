@@ -17,8 +17,8 @@ _NO_SCORE = (
 
 
 class Scorer:
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
+    def __init__(self, journal: Journal, prunes_until: float) -> None:
+        self._journal, self._prunes_until = journal, prunes_until
         self._has_scored = any(
             each.state == TrialState.COMPLETE
             or any(map(math.isfinite, each.intermediate_values.values()))
@@ -51,7 +51,11 @@ class Scorer:
         for step, value in enumerate(values[trial.reported :], trial.reported + 1):
             held.report(value, step)
             trial.reported, self._has_scored = step, self._has_scored or math.isfinite(value)
-            if not trial.is_stopping and held.should_prune():
+            if (
+                not trial.is_stopping
+                and held.should_prune()
+                and trial.fraction <= self._prunes_until
+            ):
                 assert self._journal.criterion
                 trial.stop(
                     f"{PRUNED} after validation {step}, with {self._journal.criterion.name} "

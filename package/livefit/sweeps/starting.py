@@ -56,7 +56,8 @@ def sweep(
         max_time: Seconds after which to stop, without those of pauses.
         sampler: Any Optuna sampler. By default it is TPE.
         pruner: Any Optuna pruner, whose steps are the validations, counted from 1. True keeps the
-            best third after 1, 3, 9, ... validations, and False lets every trial finish.
+            best third after 1, 3, 9, ... validations, until a trial is half done. False lets
+            every trial finish.
         parallel: The most trials at once. By default they fill the GPUs, or the CPU's cores.
         per_gpu: How many trials share each GPU.
         seed: For the default sampler, and for `seed_everything` before each call of `make`.
@@ -82,7 +83,12 @@ def sweep(
     _check_call(make, "one trial, as in make(trial)", None)
     seed = _checked_seed(seed)
     recipe = Recipe(
-        make, None, sampler or optuna.samplers.TPESampler(seed=seed), _pruner(pruner), seed
+        make,
+        None,
+        sampler or optuna.samplers.TPESampler(seed=seed),
+        _pruner(pruner),
+        seed,
+        _until(pruner),
     )
     count = None if trials is None else checked_count("trials", trials)
     return _start(recipe, count, max_time, parallel, per_gpu, cluster, root, name)
@@ -134,7 +140,7 @@ def grid(
     lists = {key: _checked_values(key, each) for key, each in values.items()}
     _check_call(make, f"the grid's values by keyword, as in make({', '.join(lists)})", **lists)
     count = checked_count("trials", math.prod(map(len, lists.values())))
-    recipe = Recipe(make, lists, None, _pruner(pruner), 0)
+    recipe = Recipe(make, lists, None, _pruner(pruner), 0, _until(pruner))
     return _start(recipe, count, max_time, parallel, per_gpu, cluster, root, name)
 
 
@@ -177,6 +183,12 @@ def _start(
         except BaseException:
             shutil.rmtree(directory.path, ignore_errors=True)
             raise
+    if (
+        name
+        and (earlier := directory.path.with_name(str(name))) != directory.path
+        and earlier.exists()
+    ):
+        print(f"{earlier.name} exists, so this sweep is {directory.path.name}.")
     return Sweep(directory)
 
 
@@ -190,6 +202,11 @@ def _pruner(pruner: Any) -> optuna.pruners.BasePruner:
             f"pruner is True, False or one of Optuna's, such as MedianPruner(), not {pruner!r:.60}."
         )
     return pruner
+
+
+def _until(pruner: Any) -> float:
+    """Late in a trial a stop saves little, and would lose what a decaying rate gains."""
+    return 0.5 if pruner is True else 1
 
 
 def _check_call(make: Any, expected: str, /, *arguments: Any, **options: Any) -> None:

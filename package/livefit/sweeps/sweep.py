@@ -33,6 +33,18 @@ if TYPE_CHECKING:
 _POLL_SECONDS, _SLOW_POLL_SECONDS = 0.03, 0.25
 
 
+class _TrialRuns(RunList):
+    def __getitem__(self, index: Any) -> Any:
+        run = super().__getitem__(index)
+        if isinstance(run, Run) and index >= 0 and run.path.name != f"trial-{index}":
+            warn(
+                f"runs[{index}] is {run.path.name}, since an earlier trial has no run. "
+                f"trial({index}) goes by the trial's number.",
+                stacklevel=2,
+            )
+        return run
+
+
 class Sweep:
     """A handle on a search or a grid, live or ended.
 
@@ -66,17 +78,16 @@ class Sweep:
 
     @property
     def runs(self) -> RunList:
-        """The run of each trial that has started, in order. One whose `make` failed has none."""
-        return RunList(self._run_of(each) for each in self._standing().trials if each.folder)
+        """The runs of the trials that have one, in order. `trial(n)` finds one by its number."""
+        return _TrialRuns(self._run_of(each) for each in self._standing().trials if each.folder)
 
     @property
     def best(self) -> Run | None:
         """The run with the best score so far, or None before any has a score."""
         standing = self._standing()
-        best = standing._replace(trials=[each for each in standing.trials if each.folder]).best
         if standing.remark:
             warn(standing.remark, stacklevel=2)
-        return best and self._run_of(best)
+        return (best := standing.best) and self._run_of(best)
 
     @property
     def study(self) -> "optuna.Study":
@@ -87,6 +98,24 @@ class Sweep:
         if not file.exists():
             raise RunError(f"{self.name} has no study yet: it is {self.state}. {self.status.cause}")
         return load_study(file, self.name)
+
+    def trial(self, number: int) -> Run:
+        """Find the run of a trial.
+
+        Args:
+            number: The trial's number, as in `table()` and the study.
+
+        Returns:
+            Its `Run`.
+
+        Example:
+            >>> search.trial(0).best
+        """
+        found = next((each for each in self._standing().trials if each.number == number), None)
+        if not (found and found.folder):
+            why = f"it is {found.state}. {found.cause}" if found else "table() lists the numbers."
+            raise RunError(f"{self.name} has no run of trial {number!r}: {why}".strip())
+        return self._run_of(found)
 
     def table(self) -> Any:
         """Tabulate the trials.
@@ -278,7 +307,9 @@ class Sweep:
 
     def __repr__(self) -> str:
         now = self._standing()
-        facts = ", ".join(filter(None, [now.doing, now.progress, now.best_text]))
+        failed = sum(each.state == "failed" for each in now.trials)
+        progress = now.progress + f" ({failed} failed)" * bool(failed)
+        facts = ", ".join(filter(None, [now.doing, progress, now.best_text]))
         return f"<Sweep {self.path.name}: {facts}{now.status.cause and '. '}{now.status.cause}>"
 
     def _ipython_display_(self) -> None:

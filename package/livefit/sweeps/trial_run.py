@@ -14,7 +14,7 @@ from livefit.sweeps.slots import Need, Slot
 
 PRUNED = "Pruned"
 """How the cause of a pruner's stop begins."""
-INTERRUPTED = "Its sweep has stopped, and goes on with this trial when it is resumed."
+INTERRUPTED = "Its sweep ended first. If that goes on, so does this trial."
 BY_THE_SWEEP = "sweep"
 """The value of a `pause` that the whole sweep gave."""
 _STATUS_SECONDS = 1.0
@@ -48,6 +48,11 @@ class TrialRun:
     def slot(self) -> Slot:
         assert self.attempt
         return Slot(self.attempt.request.gpu, self.attempt.request.ranks)
+
+    @property
+    def fraction(self) -> float:
+        progress = self.attempt and self.attempt.progress
+        return (progress and progress.fraction) or 0
 
     @property
     def is_paused_by_sweep(self) -> bool:

@@ -133,7 +133,7 @@ class TrainerCore:
     ) -> Run:
         refuse_pruning_callback(job)
         _check_loss(job)
-        settings = _seeded(settings)
+        settings = seeded(settings)
         plan = self._plan(settings, job.train_data)
         is_typed = rate != describe_hyperparameters(job.model).get("learning_rate")
         with with_rate(job.model, rate) as is_in_model:
@@ -158,7 +158,7 @@ class TrainerCore:
         _check_loss(job)
         for logger in listed(job.options.get("logger")):
             close_wandb(logger)
-        self._fill(directory, job, _seeded(settings), name, **details)
+        self._fill(directory, job, settings, name, **details)
 
     def _fill(
         self,
@@ -205,7 +205,7 @@ class TrainerCore:
         use_gpu: bool | None,
     ) -> Any:
         with scratch_run() as directory:
-            settings = _seeded(settings)
+            settings = seeded(settings)
             self._fill(
                 directory, job, settings, "debug", ClusterChoice(), runs_here=True, loader=loader
             )
@@ -267,7 +267,7 @@ def _check_loss(job: Job) -> None:
         loss()  # this raises an error with the remedy
 
 
-def _seeded(settings: Settings) -> Settings:
+def seeded(settings: Settings) -> Settings:
     if settings.seed is ZERO_UNLESS_SEEDED:
         return replace(settings, seed=int(os.environ.get("PL_GLOBAL_SEED", "0")))
     return settings

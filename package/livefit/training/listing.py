@@ -9,6 +9,7 @@ from livefit.errors import LivefitError
 from livefit.plots.numbers import score
 from livefit.runs.best import Best
 from livefit.runs.disk_use import disk_use
+from livefit.runs.sweep_directory import SweepDirectory
 from livefit.runs.tags import Tags
 from livefit.training.run import Run
 from livefit.watching.wording import disk_text, duration, one_line
@@ -62,7 +63,11 @@ class RunList(list[Run]):
 
 def _sweep(folder: Path) -> list[str]:
     blank, size = [""] * (len(HEADINGS) - 5), disk_text(disk_use(folder))
-    return [folder.name, "sweep", *blank, size, "", "open_sweep() opens it"]
+    try:
+        state = str(SweepDirectory(folder).status().state)
+    except LivefitError as error:
+        return _unreadable(folder, str(error))
+    return [folder.name, state, *blank, size, "", "a sweep, whose folder holds its trials"]
 
 
 def _unreadable(folder: Path, reason: str) -> list[str]:

@@ -99,7 +99,8 @@ def group_runs(runs: Sequence[WatchedRun], over: Collection[str]) -> dict[str, l
 
 def _identity(run: WatchedRun) -> dict[str, Any]:
     if trial := run.manifest.trial:
-        return {"sweep": run.run.path.parent.name, **trial.parameters}
+        altered = run.run.path.name if run.directory.is_altered_trial() else None
+        return {"sweep": run.run.path.parent.name, **trial.parameters, "changed": altered}
     return {name: value for name, value in settings_of(run).items() if name != "tags"}
 
 

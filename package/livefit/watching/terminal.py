@@ -59,7 +59,7 @@ def follow_sweep(sweep: SweepHandle) -> None:
         while True:
             now = sweep._standing()
             for trial in now.trials:
-                if trial.state in ENDED and trial.number not in told:
+                if trial.is_settled and trial.state in ENDED and trial.number not in told:
                     told.add(trial.number)
                     bar.write(_describe_trial(trial, now), sys.stdout)
             bar.desc, bar.n = now.doing, now.status.fraction or 0

@@ -11,13 +11,13 @@ from livefit.runs.sweep_directory import Budget
 from livefit.watching.handle import RunHandle
 from livefit.watching.wording import duration
 
-ENDED = ("finished", "pruned", "stopped", "failed")
+ENDED = ("finished", "pruned", "stopped", "failed", "deleted")
 
 
 class Trial(NamedTuple):
     number: int
     state: str
-    """A run's state, or "making" or "pruned"."""
+    """A run's state, or "making", "pruned" or "deleted"."""
     parameters: dict[str, Any]
     score: float | None
     """The best value of the monitored metric so far."""
@@ -27,6 +27,9 @@ class Trial(NamedTuple):
     cause: str
     folder: Path | None
     """Its run, if it has one."""
+    is_settled: bool = False
+    """Whether the sweep is done with it. An interrupted trial is not."""
+    is_altered: bool = False
 
 
 class Standing(NamedTuple):
@@ -44,14 +47,16 @@ class Standing(NamedTuple):
 
     @property
     def best(self) -> Trial | None:
-        scored = [e for e in self.trials if e.score is not None and e.state != "failed"]
+        scored = [
+            e for e in self.trials if e.score is not None and e.folder and e.state != "failed"
+        ]
         by = self.criterion
         return min(scored, key=lambda e: by.signed(e.score or 0), default=None) if by else None
 
     @property
     def progress(self) -> str:
         """Such as "12 of 30 trials"."""
-        ended, planned = sum(each.state in ENDED for each in self.trials), self.budget.trials
+        ended, planned = sum(each.is_settled for each in self.trials), self.budget.trials
         return f"{ended:,}" + (f" of {planned:,}" if planned else "") + " trials"
 
     @property
