@@ -8,6 +8,7 @@ from pathlib import Path
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--gpu", action="store_true", help="measure the GPU path instead")
 parser.add_argument("--cap", default="600", help="seconds that a peer gets to learn the envelope")
+parser.add_argument("--salt", nargs=2, metavar=("FOLDER", "FOLDS"), help="see segmentation.py")
 parser.add_argument("surveys", nargs="*", help="real surveys, to score the envelope on")
 given = parser.parse_args()
 
@@ -15,7 +16,9 @@ here = Path(__file__).parent
 surveys = given.surveys or sorted(here.parents[1].glob("shared/data/surveys/*.sgy"), reverse=True)
 programs = [[name] for name in ("speed", "steering", "inside", "queueing", "dashboard", "reading")]
 programs += [["large_surveys", "train"], ["large_surveys", "predict"], ["busy", *surveys]]
-programs += [["sweeps"]]
+facies = here.parents[1] / "shared/data/facies/f3_sections.npz"
+labelled = ["--facies", facies] * facies.exists() + (["--salt", *given.salt] if given.salt else [])
+programs += [["sweeps"], ["segmentation", *labelled]]
 if given.gpu:
     programs = [["gpu"]]
 elif surveys:

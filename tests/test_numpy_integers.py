@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torch import nn
 
 import livefit as lf
@@ -54,6 +55,18 @@ def paired(n):
     return len(part), part[n(127)], data.get_subset([n(127)])[n(0)], pickle.dumps(part.region)
 
 
+def images(n):
+    Path("images").mkdir(exist_ok=True)
+    Image.fromarray(np.eye(130, dtype="u1")).save("images/a.png")
+    options = {"mapping": {n(0): n(1), n(1): n(100)}, "time_axis": np.int8(-1)}
+    return lf.ImageDataset("images", "images", (n(100), n(127)), **options)[n(3)]
+
+
+def other_classes(n):
+    stored(lambda: lf.UNet(classes=n(100), ignore=n(127), depth=n(0)))
+    return repr(lf.load_model("model.safetensors", classes=n(3)).arguments)
+
+
 def fields(n):
     sizes = {"crop": [n(100), n(2)], "pad": n(100), "scale_factor": n(1), "cache": n(100)}
     files = save_fields("x", noise(1, 300, 4), noise(1, 300, 4))
@@ -94,6 +107,13 @@ CALLS = {
     "SequenceDataset": sequences,
     "Supervised": lambda n: repr(lf.Supervised(nn.Identity(), None, n(1)).learning_rate),
     "UNet": unet,
+    "ImageDataset": images,
+    "attribute": lambda n: lf.attribute(CUBE, "rms", n(2), window=n(127))[n(127), n(1)],
+    "browse": lambda n: repr(lf.browse(CUBE, overlay=CUBE > 0, classes=n(3))._legend),
+    "load_model": other_classes,
+    "synthetic_labelled_survey": lambda n: tuple(
+        lf.synthetic_labelled_survey((n(2), n(100), n(120)), n(100), n(1))
+    ),
     "envelope": lambda n: lf.envelope(CUBE, n(2))[n(127), n(1), n(100) :],
     "open_array": opened,
     "plot_prediction": plotted,

@@ -1,9 +1,11 @@
 from . import norms as norms
 from .arrays.opening import open_array as open_array
+from .arrays.saving import save as save
 from .cluster.cluster import Cluster as Cluster
 from .cluster.gpu_check import check_gpus as check_gpus
 from .datasets.fields import FieldDataset as FieldDataset
 from .datasets.hilbert import HilbertMapper as HilbertMapper
+from .datasets.images import ImageDataset as ImageDataset
 from .datasets.named import Dataset as Dataset
 from .datasets.named import DatasetArray as DatasetArray
 from .datasets.named import DatasetHDF5 as DatasetHDF5
@@ -22,8 +24,10 @@ from .pipeline.pipeline import Pipeline as Pipeline
 from .pipeline.plugins import PipelinePlugin as PipelinePlugin
 from .plots.prediction import plot_prediction as plot_prediction
 from .prediction.streaming import predict as predict
+from .seismic.attributes import attribute as attribute
 from .seismic.envelopes import envelope as envelope
 from .seismic.synthetic import synthetic_survey as synthetic_survey
+from .seismic.synthetic_labels import synthetic_labelled_survey as synthetic_labelled_survey
 from .sweeps.starting import grid as grid
 from .sweeps.starting import sweep as sweep
 from .sweeps.sweep import Sweep as Sweep

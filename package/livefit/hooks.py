@@ -24,6 +24,8 @@ class Geometry(NamedTuple):
     """How far an output depends on the input along each axis, or None if there is no limit."""
     alignment: Sequence[int] | None = None
     """Tiles begin at multiples of these, so that pooling groups the same samples."""
+    spans_traces: bool = False
+    """Whether the model must see all of its time axis at once."""
 
 
 def call_hook(owner: Any, name: str, *arguments: Any, default: Any = None) -> Any:

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
 import livefit as lf
-from livefit.models.metrics import RegressionScores
+from livefit.tasks.regression import RegressionScores
 
 
 @given(

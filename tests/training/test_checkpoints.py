@@ -119,9 +119,9 @@ def test_zeroed_bytes_are_noticed_by_a_resume_and_by_model(glance, monkeypatch):
 
 def test_export_does_not_hide_safetensors_under_another_formats_name():
     run = fit_here(Regressor(), points(2))
-    with pytest.raises(lf.LivefitError, match=r"m.ONNX names another format.*torch.onnx.export"):
-        run.export("m.ONNX")
-    assert not Path("m.ONNX").exists()
+    with pytest.raises(lf.LivefitError, match=r"m.TS names another format.*to_torchscript"):
+        run.export("m.TS")
+    assert not Path("m.TS").exists()
     with pytest.warns(UserWarning, match="will hold safetensors"):
         assert run.export("m.pt").exists()
 

@@ -11,8 +11,10 @@ from pathlib import Path
 
 from livefit.arrays.lazy import LazyArray
 from livefit.arrays.opening import open_array
+from livefit.arrays.result import Result
+from livefit.arrays.segy_writing import segy_behind, write_segy
 from livefit.arrays.summary import size_text
-from livefit.arrays.writers import WRITERS, Result, segy_behind, write_segy, write_zarr
+from livefit.arrays.writers import WRITERS, write_zarr
 from livefit.arrays.zarr_store import is_zarr
 from livefit.errors import DataError, ExistingFileError, OptionError
 from livefit.files import PathLike, absolute, appearing_whole
@@ -37,12 +39,8 @@ class Destination:
                 f"Cannot tell a format from {Path(out).name!r}. End it in .npy, .zarr, .h5 or .sgy."
             )
         self._writer = WRITERS[suffix]
-        self._segy = segy_behind(source) if self._writer is write_segy else None
-        if self._writer is write_segy and not self._segy:
-            raise DataError(
-                f"{self.path.name} would take its headers from the input, which is not SEG-Y. "
-                "Write a .npy, .zarr or .h5 file instead."
-            )
+        self.is_segy = self._writer is write_segy
+        self._segy = segy_behind(source) if self.is_segy else None
         self._check_path_is_free()
 
     def write(self, result: Result) -> LazyArray:
@@ -63,7 +61,11 @@ class Destination:
                 f"Cannot write {self.path}: {os.strerror(error.errno)}. Choose another place."
             ) from error
         options = self._segy.options if self._segy else {}
-        return open_array(self.path, **{k: v for k, v in options.items() if k != "sample_format"})
+        written = open_array(
+            self.path, **{k: v for k, v in options.items() if k != "sample_format"}
+        )
+        written.classes = result.classes
+        return written
 
     def _check_path_is_free(self) -> None:
         if self.path.is_dir() and any(self.path.iterdir()) and not is_zarr(self.path):
@@ -79,7 +81,9 @@ class Destination:
 
     def _check_disk_space(self, result: Result) -> None:
         layout = self._segy.layout if self._segy else None
-        needed = 4 * (layout.traces * layout.samples if layout else math.prod(result.shape))
+        needed = (4 if self.is_segy else result.dtype.itemsize) * (
+            layout.traces * layout.samples if layout else math.prod(result.shape)
+        )
         usage = shutil.disk_usage(self.path.parent)
         if usage.total and needed > usage.free:
             raise DataError(

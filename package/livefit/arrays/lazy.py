@@ -1,6 +1,8 @@
 """NumPy's indexing and a notebook's display, on top of any format."""
 
+import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,7 @@ from livefit.arrays.indexing import pick
 from livefit.arrays.source import ArraySource
 from livefit.arrays.summary import as_html
 
-INTERVAL = "interval_ms"
+INTERVAL, CLASSES, COORDINATES = "interval_ms", "classes", "livefit_coordinates"
 
 
 class LazyArray(ArraySource):
@@ -81,8 +83,14 @@ def owned(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
 
 
 def label(array: LazyArray, names: Sequence[Any] | None, attributes: Mapping[str, Any]) -> None:
-    """Set the names of the axes and the sample interval, as containers store them."""
+    """Set the names of the axes, their numbers and the classes, as containers store them."""
     if names and len(names) == array.ndim and all(names):
         array.axes = tuple(map(str, names))
     if isinstance(interval := attributes.get(INTERVAL), Real) and float(interval) > 0:
         array.interval_ms = float(interval)
+    with suppress(KeyError, TypeError, ValueError):
+        array.classes = list(map(str, json.loads(attributes[CLASSES])))
+    with suppress(KeyError, TypeError, ValueError, AttributeError):
+        stored = json.loads(attributes[COORDINATES]).items()
+        sizes = dict(zip(array.axes, array.shape, strict=False))
+        array.coordinates = {n: np.array(e) for n, e in stored if len(e) == sizes[n]}

@@ -6,6 +6,18 @@ from typing import Any
 import numpy as np
 
 
+class Unset(int):
+    """A default that shows as a number in a signature, but can be told from a given one."""
+
+
+class UnsetFloat(float):
+    """The same for a float."""
+
+
+class UnsetText(str):
+    """The same for a text."""
+
+
 def plain(value: Any) -> Any:
     """Convert NumPy numbers and arrays to Python types, also inside lists, tuples and dicts."""
     if isinstance(value, np.generic | np.ndarray):

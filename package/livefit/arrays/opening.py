@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from livefit.arrays import foreign, hdf5, npy, zarr_store
+from livefit.arrays import foreign, hdf5, images, masks, npy, zarr_store, zgy
 from livefit.arrays.lazy import LazyArray, MemoryArray, StoredArray
 from livefit.arrays.mapped import open_raw
 from livefit.arrays.numbers import plain
@@ -27,7 +27,8 @@ def open_array(source: Any, key: str | None = None, **options: Any) -> LazyArray
 
     Args:
         source: A path, or a NumPy, torch, Dask or xarray array. A file's format is detected from
-            its content: `.npy`, `.npz`, HDF5, Zarr or SEG-Y.
+            its content: `.npy`, `.npz`, HDF5, Zarr, MDIO, SEG-Y, ZGY, or an image. A folder of
+            images is one array.
         key: The name of an array in a container that holds several.
         **options: How to read a file. Raw binary needs `shape` and `dtype`, and takes `offset` (in
             bytes) and `order`. What is detected in a SEG-Y file is shown with the array, and can be
@@ -90,7 +91,13 @@ def _recognise(path: Path, options: dict[str, Any]) -> tuple[str, Reader]:
     if path.is_dir():
         if zarr_store.is_zarr(path):
             return "a Zarr store", zarr_store.ZarrArray
-        raise DataError(f"{path} is a folder, but not a Zarr store. Name a file in it.")
+        if "mapping" in options:
+            return "a folder of masks", masks.reopen_masks
+        if images.images_in(path):
+            return "a folder of images", images.open_images
+        raise DataError(
+            f"{path} is a folder, but not a Zarr store, and has no images. Name a file in it."
+        )
     if not path.is_file() or not path.stat().st_size:
         raise DataError(f"{path} is empty. Copy or save it again.")
     with path.open("rb") as file:
@@ -102,6 +109,10 @@ def _recognise(path: Path, options: dict[str, Any]) -> tuple[str, Reader]:
     if start[:4] in (b"PK\x03\x04", b"PK\x05\x06"):
         is_zarr = zarr_store.is_zarr(path)
         return ("a Zarr store", zarr_store.ZarrArray) if is_zarr else ("a .npz file", npy.open_npz)
+    if start.startswith(images.MAGIC):
+        return "an image", images.open_images
+    if start.startswith(zgy.MAGIC):
+        return "a ZGY file", zgy.ZgyArray
     if hdf5.is_hdf5(path):
         return "an HDF5 file", hdf5.Hdf5Array
     if is_segy(path) or not options.keys().isdisjoint(_options_of(open_segy)):
@@ -130,6 +141,11 @@ def _reduce(array: Any) -> Any:
     return partial(open_array, **options) if options else open_array, (source,)
 
 
-_ARRAY_CLASSES: list[type] = [*StoredArray.__subclasses__(), MemoryArray, foreign.ForeignArray]
+_ARRAY_CLASSES: list[type] = [
+    *StoredArray.__subclasses__(),
+    masks.MaskFiles,
+    MemoryArray,
+    foreign.ForeignArray,
+]
 for _kind in _ARRAY_CLASSES:
     copyreg.pickle(_kind, _reduce)

@@ -67,7 +67,7 @@ class SegyArray(StoredArray):
             return fields[byte]
 
         self._geometry = find_geometry(values, layout.traces, given, options.get("layout"))
-        self.grid = self._geometry.grid
+        self.grid, self.line_bytes = self._geometry.grid, self._geometry.line_bytes
         self.shape = (*self.grid.shape, layout.samples)
         self.axes = ("inline", "crossline", "time") if self.ndim == 3 else ("trace", "time")
         self._intervals_differ = intervals_differ(layout, fields)

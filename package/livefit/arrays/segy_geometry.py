@@ -29,6 +29,7 @@ class Geometry:
     """Each position's trace number: 2-D for a cube, 1-D in file order for a line or gathers."""
     coordinates: dict[str, NDArray[np.int64]]
     summary: str
+    line_bytes: tuple[int, int] = STANDARD_BYTES
 
 
 def find_geometry(
@@ -101,7 +102,9 @@ def _cube_at(values: HeaderValues, pair: tuple[int, int], least_fill: float) -> 
     grid[lines[0].searchsorted(numbers[0]), lines[1].searchsorted(numbers[1])] = traces
     if np.count_nonzero(grid != MISSING) < len(traces):
         return f"several traces have the same numbers at {where}"
-    return Geometry(grid, {"inline": lines[0], "crossline": lines[1]}, f"line numbers at {where}")
+    return Geometry(
+        grid, {"inline": lines[0], "crossline": lines[1]}, f"line numbers at {where}", pair
+    )
 
 
 def _in_file_order(traces: int, reason: str) -> Geometry:

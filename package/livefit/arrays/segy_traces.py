@@ -21,7 +21,7 @@ class SegyTraces:
             self.map = FileMap(file)
         self.samples = self._columns(layout.header_bytes, layout.format.stored, layout.samples)
 
-    def headers(self, traces: slice) -> NDArray[np.uint8]:
+    def headers(self, traces: slice | NDArray[Any]) -> NDArray[np.uint8]:
         """Return the header bytes of these traces, one row per trace."""
         rows = self._columns(0, "u1", self._layout.header_bytes)[traces].copy()
         self.map.release()

@@ -28,6 +28,8 @@ class ArraySource(ABC):
     """The time between samples, if it is known."""
     gaps: NDArray[np.bool_] | None = None
     """True at missing and dead traces, if there are any. It broadcasts against the array."""
+    classes: list[str] | None = None
+    """If the array holds classes, or their probabilities, their names."""
     is_computed = False
     """Whether reading runs the user's code, and so has an unknown cost."""
 

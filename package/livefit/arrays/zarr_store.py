@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from livefit.arrays import mdio
 from livefit.arrays.keys import choose_key
 from livefit.arrays.lazy import Box, StoredArray, label
 from livefit.errors import DataError
@@ -42,7 +43,7 @@ class ZarrArray(StoredArray):
 
         root = _open(path)
         if isinstance(root, zarr.Group):
-            key = find_array(root, key, str(path))
+            key = find_array(root, key or mdio.main_array(root), str(path))
         elif key and str(key).strip("/"):
             raise DataError(f"{path} is one array, with no {key!r} inside. Leave key out.")
         else:
@@ -53,6 +54,8 @@ class ZarrArray(StoredArray):
         if self.dtype.kind in "biuf":
             self.dtype = self.dtype.newbyteorder("=")
         label(self, _axis_names(self._array), self._array.attrs)
+        if key:
+            mdio.add_coordinates(self, root, key)
 
     def details(self) -> dict[str, str]:
         version = self._array.metadata.zarr_format
@@ -63,9 +66,10 @@ class ZarrArray(StoredArray):
             root, key = _open(self.path), self.options.get("key")
             self._array, self._pid = root[key] if key else root, os.getpid()
         try:
-            return self._array[box]
+            values = self._array[box]
         except (RuntimeError, ValueError, EOFError) as error:
             raise DataError(f"{self.path} has a damaged chunk ({error}). Copy it again.") from error
+        return values if self.gaps is None else np.where(self.gaps_in(box), 0, values)
 
 
 def find_array(group: Any, key: str | None, container: str) -> str:

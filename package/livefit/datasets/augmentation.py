@@ -1,12 +1,17 @@
-"""Flips and swaps of axes: drawn once, and applied alike to an input and its target."""
+"""Changing an input and its target alike: flips and swaps, padding, and the user's function."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
+
+from livefit.errors import DataError
+
+Transform = Callable[[Tensor, Tensor], Any]
 
 
 @dataclass(frozen=True)
@@ -44,3 +49,17 @@ class Orientation:
             turned[list(self.flips)] *= -1
             turned = turned[list(self.order)]
         return turned
+
+
+def padded(values: NDArray[Any], space: Sequence[int], fill: float) -> NDArray[Any]:
+    after = [(0, size - has) for size, has in zip(space, values.shape[1:], strict=True)]
+    return np.pad(values, [(0, 0), *after], constant_values=fill)
+
+
+def transformed(change: Transform, pair: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+    if not isinstance(result := change(*pair), tuple | list) or len(result) != 2:
+        raise DataError(
+            f"A transform returns the input and the target, but gave a {type(result).__name__}."
+        )
+    inputs, targets = (e if isinstance(e, Tensor) else torch.tensor(np.array(e)) for e in result)
+    return inputs.float(), targets.float() if targets.is_floating_point() else targets

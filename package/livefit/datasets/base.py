@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from torch.utils.data import Dataset
 
-from livefit.datasets.wrappers import load_parts, subset_file_numbers
+from livefit.datasets.wrappers import load_parts, subset_file_numbers, with_whole_traces
 from livefit.errors import OptionError
 
 Sample = TypeVar("Sample", covariant=True)
@@ -78,6 +78,14 @@ class Subset(IndexedDataset[Sample]):
         if not isinstance(self.dataset, IndexedDataset):
             return self
         return type(self)(self.dataset.positioned(random=random), self.indices)
+
+    def livefit_selection(self) -> tuple[Any, Any]:
+        return self.dataset, self.indices
+
+    def livefit_with_whole_traces(self) -> Any:
+        """Only a subset of everything can follow, since other patches have other numbers."""
+        is_everything = self.indices == range(len(self.dataset))
+        return Subset(with_whole_traces(self.dataset), slice(None)) if is_everything else self
 
     def livefit_load(self) -> None:
         load_parts(self.dataset)

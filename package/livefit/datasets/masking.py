@@ -21,10 +21,13 @@ Values = NDArray[np.float32]
 
 
 class Masking:
-    def __init__(self, inputs: Sections, targets: Sections, fill: float) -> None:
+    def __init__(
+        self, inputs: Sections, targets: Sections, fill: float, ignore: float | None = None
+    ) -> None:
         self._sections = {"inputs": inputs, "targets": targets}
         self._with_gaps = [each for each in (inputs, targets) if each.array.gaps is not None]
-        self._fill = fill
+        self._fill, self._ignore = fill, ignore
+        """NaN as `ignore` says that NaN targets are meant."""
         self.has_warned = False
 
     def apply(self, inputs: Values, targets: Values, number: int, box: Box) -> None:
@@ -33,8 +36,10 @@ class Masking:
             bad_inputs, bad_targets = ~np.isfinite(inputs), ~np.isfinite(targets)
             inputs[bad_inputs] = 0
             targets[bad_targets | bad_inputs.any(axis=0)] = self._fill
-            if count := bad_inputs.sum() + bad_targets.sum():
+            if count := bad_inputs.sum() + bad_targets.sum() * (self._ignore is None):
                 self._warn(f"At least {count:,} samples")
+        if self._ignore is not None:
+            targets[targets == self._ignore] = self._fill
         for sections in self._with_gaps:
             gaps = sections.gaps(slice(number, number + 1), box)[0].any(axis=0)
             np.copyto(targets, self._fill, where=gaps)
@@ -44,7 +49,7 @@ class Masking:
     def apply_to_batch(
         self, inputs: Values, targets: Values, places: Sequence[tuple[int, Box]]
     ) -> None:
-        if self._with_gaps or not _surely_finite(inputs, targets):
+        if self._with_gaps or self._ignore is not None or not _surely_finite(inputs, targets):
             for row, place in enumerate(places):
                 self.apply(inputs[row], targets[row], *place)
 
@@ -60,6 +65,8 @@ class Masking:
             while isinstance(array, Envelope):  # an envelope is NaN exactly where its source is
                 array = array.source
             origin = _origin(array)
+            if name == "targets" and self._ignore is not None:
+                continue
             if array.dtype.kind != "f" or array.is_computed or origin in seen:
                 continue
             seen.append(origin)

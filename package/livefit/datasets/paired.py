@@ -11,12 +11,13 @@ from torch import Tensor
 from livefit.arrays.numbers import plain
 from livefit.arrays.opening import open_array
 from livefit.datasets.alignment import warn_if_apart
-from livefit.datasets.augmentation import Orientation
+from livefit.datasets.augmentation import Orientation, Transform, padded, transformed
 from livefit.datasets.base import IndexedDataset, Subset
+from livefit.datasets.label_places import Places, assumed_mark, find_places
 from livefit.datasets.masking import Masking
 from livefit.datasets.paired_on_device import DevicePairs, move_pairs
-from livefit.datasets.pairing import check_augment, grid_of, paired_sections, time_axis_of
-from livefit.datasets.patches import Region, checked_patch
+from livefit.datasets.pairing import check_options, grid_of, paired_sections, time_axis_of
+from livefit.datasets.patches import WHOLE, Region, checked_patch
 
 Pair = tuple[Tensor, Tensor]
 
@@ -31,10 +32,20 @@ class PairedDataset(IndexedDataset[Pair]):
         inputs: An array or a path, of shape (H, W), (N, H, W) or (N, C, H, W).
         targets: An array or a path that differs from `inputs` at most in its channels.
         patch: The patch size. None takes whole sections, one number takes single traces, two cut
-            patches from sections, and three read a 3-D array as one volume.
-        augment: Whether to flip and swap the spatial axes at random. Time is never changed.
+            patches from sections, and three read a 3-D array as one volume. A size of None spans
+            its axis.
+        augment: Whether to flip and swap the spatial axes at random. Time is never changed. It
+            may also be a function like `transform`, for training alone.
         fill: The target where a trace is missing or a sample is not finite; the input is 0 there.
             `UNet` and `Supervised` keep NaN targets out of the loss, the metrics and the scaling.
+        ignore: The target of samples that have no label, such as 255. It becomes `fill`, patches
+            are drawn where the labels are, and `split` puts labels in both parts.
+        rare: Whether to draw patches of rare classes more often.
+        transform: A function from (input, target) to a new pair, for training and validation.
+            Its random numbers from torch, NumPy and Python are seeded for each sample.
+        time_axis: The axis of a sample that is time, counted from the end, or None if none is.
+        pad: Whether to pad samples to `patch` where the data is smaller, so that surveys of any
+            size can be joined. The padding has the input 0 and the target `fill`.
 
     Example:
         >>> data = lf.PairedDataset(original, lf.envelope(original), patch=(8, 16))
@@ -42,37 +53,59 @@ class PairedDataset(IndexedDataset[Pair]):
         (40, (1, 8, 16))
     """
 
+    # What a dataset from an earlier release has in place of these.
+    ignore: float | None = None
+    transform: Transform | None = None
+    rare = pad = False
+    _given_time_axis: int | str | None = "auto"
+    _places: Places | None = None
+
     def __init__(
         self,
         inputs: Any,
         targets: Any,
-        patch: Sequence[int] | None = None,
+        patch: Sequence[int | None] | None = None,
         *,
-        augment: bool = False,
+        augment: bool | Transform = False,
         fill: float = math.nan,
+        ignore: float | None = None,
+        rare: bool = False,
+        transform: Transform | None = None,
+        time_axis: int | str | None = "auto",
+        pad: bool = False,
     ) -> None:
         self.inputs, self.targets = open_array(inputs), open_array(targets)
-        self.patch, self.augment, self.fill = checked_patch(patch), augment, float(fill)
+        self.patch, self.fill = checked_patch(patch), float(fill)
+        self.augment = augment if callable(augment) else bool(augment)
+        self.ignore, self.rare, self.transform, self.pad = plain(ignore), rare, transform, pad
         self.random_positions = self._stays_on_grid = False
         sections, target_sections = paired_sections(self.inputs, self.targets, self.patch)
         warn_if_apart(sections, target_sections)
         self.region: Region = tuple((0, size) for size in (sections.count, *sections.space))
         self._derive()
-        check_augment(augment, len(self.patch_shape))
+        self._given_time_axis = check_options(self, plain(time_axis))
+        mark = self.ignore if ignore is not None else assumed_mark(target_sections)
+        if mark is not None or rare:
+            self._places = find_places(target_sections, self.time_axis, mark, always=rare)
+            self._derive()
         self._masking.count()
 
     @property
     def patch_shape(self) -> tuple[int, ...]:
-        """A sample's shape without its channels: `patch`, clipped to the size of the data."""
-        return self._grid.shape[self._takes_traces :]
+        """A sample's shape without its channels: `patch`, clipped to the data unless `pad`."""
+        cut = self._grid.shape[self._takes_traces :]
+        sizes = zip(self.patch if self.pad and self.patch else cut, cut, strict=True)
+        return tuple(size if wanted == WHOLE else wanted for wanted, size in sizes)
 
     @property
     def time_axis(self) -> int:
         """The time axis of a sample, counted from the end.
 
-        It is the last axis, unless the targets are an envelope along another, or another axis of
-        the inputs is named "time".
+        Unless it was given, it is the last axis, or the one that the targets are an envelope
+        along, or the one that the inputs call "time", or the rows of images.
         """
+        if isinstance(self._given_time_axis, int):
+            return self._given_time_axis
         return time_axis_of(self.inputs, self.targets, len(self.patch_shape))
 
     def within(self, region: Region) -> Self:
@@ -97,7 +130,7 @@ class PairedDataset(IndexedDataset[Pair]):
             A dataset over the same arrays.
         """
         is_random = random and not self._stays_on_grid
-        return self._changed(random_positions=is_random, augment=self.augment and random)
+        return self._changed(random_positions=is_random, augment=random and self.augment)
 
     def get_subset(self, indices: Iterable[int] | slice) -> Subset[Pair]:
         """Select some patches of the grid. They keep their positions, even in training.
@@ -119,27 +152,53 @@ class PairedDataset(IndexedDataset[Pair]):
         self._masking.apply(inputs, targets, number, box)
         if self._takes_traces:
             inputs, targets = inputs[:, 0], targets[:, 0]
-        elif self.augment:
-            orientation = Orientation.draw(self._grid.shape, fixed=[self.time_axis])
+        elif self.augment is True:
+            fixed = [] if self._given_time_axis is None else [self.time_axis]
+            orientation = Orientation.draw(self._grid.shape, fixed)
             inputs, targets = orientation.apply(inputs), orientation.apply(targets)
-        return torch.from_numpy(inputs), torch.from_numpy(targets)
+        if self.pad:
+            inputs, targets = (
+                padded(inputs, self.patch_shape, 0),
+                padded(targets, self.patch_shape, self.fill),
+            )
+        pair = torch.from_numpy(inputs), torch.from_numpy(targets)
+        for change in filter(callable, (self.augment, self.transform)):
+            pair = transformed(change, pair)
+        return pair
 
     def livefit_axes(self) -> dict[str, Any]:
         names = ["space"] * len(self.patch_shape)
-        names[self.time_axis] = "time"
-        return {"names": ["batch", "channel", *names], "patch": self.patch_shape}
+        if self._given_time_axis is not None:
+            names[self.time_axis] = "time"
+        axes: dict[str, Any] = {"names": ["batch", "channel", *names], "patch": self.patch_shape}
+        is_whole = self._grid.shape[self.time_axis] == self._inputs.space[self.time_axis]
+        return axes if is_whole else axes | {"whole_traces": False}
+
+    def livefit_with_whole_traces(self) -> Self:
+        if self.patch is None or self.patch[self.time_axis] >= self._inputs.space[self.time_axis]:
+            return self
+        patch = list(self.patch)
+        patch[self.time_axis] = WHOLE
+        return self._changed(patch=tuple(patch))
 
     def livefit_is_plain(self) -> bool:
         is_computed = self.inputs.is_computed or self.targets.is_computed
-        return type(self) is PairedDataset and not is_computed
+        has_users_code = is_computed or callable(self.augment) or self.transform is not None
+        return self._is_ours and not has_users_code
 
     def livefit_batch_reader(self) -> Callable[[Iterable[int]], list[Tensor]] | None:
-        return self._read_batch if self.livefit_is_plain() and not self.augment else None
+        return (
+            self._read_batch if self.livefit_is_plain() and not (self.augment or self.pad) else None
+        )
 
     def livefit_on_device(self, device: str) -> DevicePairs | str:
-        if type(self) is not PairedDataset or self.augment:
-            return "it takes a PairedDataset without augment."
+        if not self._is_ours or self.augment or self.transform or self.pad:
+            return "it takes a PairedDataset without augment, transform or pad."
         return move_pairs(self, device)
+
+    @property
+    def _is_ours(self) -> bool:
+        return type(self).__module__.startswith("livefit.")
 
     def _read_batch(self, indices: Iterable[int]) -> list[Tensor]:
         """Read the batch that collating the samples would give, copying each patch only once."""
@@ -151,9 +210,10 @@ class PairedDataset(IndexedDataset[Pair]):
     def __repr__(self) -> str:
         positions = "at random positions" if self.random_positions else "on a grid"
         region = ", ".join(f"{start}:{stop}" for start, stop in self.region)
-        patches = f"{len(self)} {'augmented ' * self.augment}patches"
+        kinds = "augmented " * bool(self.augment) + "labelled " * bool(self._places)
+        patches = f"{len(self)} {kinds}patches"
         shape = " × ".join(map(str, self.patch_shape))
-        return f"<PairedDataset: {patches} of {shape} {positions}, in [{region}]>"
+        return f"<{type(self).__name__}: {patches} of {shape} {positions}, in [{region}]>"
 
     def __getstate__(self) -> dict[str, Any]:
         """Keep the arguments and the region. Runs store these attributes, so never rename one."""
@@ -169,8 +229,8 @@ class PairedDataset(IndexedDataset[Pair]):
 
     def _derive(self) -> None:
         self._inputs, self._targets = paired_sections(self.inputs, self.targets, self.patch)
-        self._grid, self._takes_traces = grid_of(self.region, self.patch)
-        self._masking = Masking(self._inputs, self._targets, self.fill)
+        self._grid, self._takes_traces = grid_of(self.region, self.patch, self._places, self.rare)
+        self._masking = Masking(self._inputs, self._targets, self.fill, self.ignore)
 
     def _changed(self, **changes: Any) -> Self:
         other = copy.copy(self)

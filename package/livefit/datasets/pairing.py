@@ -1,7 +1,10 @@
 """How two arrays pair up as samples. It needs no torch."""
 
+from typing import Any
+
 from livefit.arrays.lazy import LazyArray
 from livefit.arrays.sections import Sections
+from livefit.datasets.label_places import LabelledGrid, Places
 from livefit.datasets.patches import PatchGrid, Region
 from livefit.errors import DataError, OptionError
 from livefit.seismic.envelopes import Envelope
@@ -30,11 +33,14 @@ def paired_sections(
     return first, second
 
 
-def grid_of(region: Region, patch: tuple[int, ...] | None) -> tuple[PatchGrid, bool]:
+def grid_of(
+    region: Region, patch: tuple[int, ...] | None, places: Places | None = None, rare: bool = False
+) -> tuple[PatchGrid, bool]:
     """Return the grid of patches, and whether they are single traces out of sections."""
-    if patch and len(patch) < len(region) - 1:
-        return PatchGrid(region, (1, *patch)), True
-    return PatchGrid(region, patch), False
+    takes_traces = bool(patch and len(patch) < len(region) - 1)
+    sizes = (1, *patch) if patch and takes_traces else patch
+    grid = LabelledGrid(region, sizes, places, rare) if places else PatchGrid(region, sizes)
+    return grid, takes_traces
 
 
 def time_axis_of(inputs: LazyArray, targets: LazyArray, dims: int) -> int:
@@ -44,12 +50,34 @@ def time_axis_of(inputs: LazyArray, targets: LazyArray, dims: int) -> int:
         axis = targets.axis - targets.ndim
     elif "time" in inputs.axes:
         axis = inputs.axes.index("time") - inputs.ndim
+    elif "row" in inputs.axes:  # an image
+        axis = -2
     return axis if axis >= -dims else -1
 
 
-def check_augment(augment: bool, dims: int) -> None:
-    if augment and dims == 1:
+def check_augment(augment: object, dims: int) -> None:
+    if augment is True and dims == 1:
         raise OptionError(
             "augment mirrors and swaps the axes of space, and a 1-D patch has only time. "
             "Leave augment out, or cut patches of several traces."
         )
+
+
+def check_options(data: Any, time_axis: Any) -> int | str | None:
+    """Check a `PairedDataset`'s options, and return its `time_axis`, counted from the end."""
+    dims = len(data.patch_shape)
+    check_augment(data.augment, dims)
+    if not (data.transform is None or callable(data.transform)):
+        raise OptionError("transform is a function from (input, target) to a new pair, or None.")
+    if not isinstance(data.ignore, int | float | None):
+        raise OptionError(
+            f"ignore is the target of unlabelled samples, such as 255, not {data.ignore!r}."
+        )
+    if data.pad and data.patch is None:
+        raise OptionError("pad=True pads samples to the size of the patch. Give it a patch.")
+    if time_axis not in ("auto", None, *range(-dims, 0)):
+        raise OptionError(
+            f"time_axis counts from the end of a sample: -1 is its last axis, and -{dims} its "
+            f"first. None says that there is no time. But it is {time_axis!r}."
+        )
+    return time_axis

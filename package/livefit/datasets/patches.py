@@ -13,6 +13,8 @@ from livefit.errors import OptionError
 
 Region = tuple[tuple[int, int], ...]
 """(start, stop) over the sections, then over each axis of space."""
+WHOLE = 2**62
+"""The size of a patch that spans an axis, since any patch is clipped to the data."""
 
 
 class _Draws(threading.local):
@@ -33,7 +35,7 @@ class _Draws(threading.local):
         return self._number.item() % 2**62
 
 
-_DRAWS = _Draws()
+DRAWS = _Draws()
 
 
 class PatchGrid:
@@ -64,7 +66,7 @@ class PatchGrid:
         section, rest = divmod(self._indices[index], self._per_section)
         box: Box = ()
         if random:
-            draw = _DRAWS.next()
+            draw = DRAWS.next()
             for first, last, size, lowest, choices in self._draws_backwards:
                 corner, draw = lowest + draw % choices, draw // choices
                 corner = first if corner < first else last if corner > last else corner
@@ -90,14 +92,14 @@ class PatchGrid:
         return groups.ravel()
 
 
-def checked_patch(patch: Sequence[int] | None) -> tuple[int, ...] | None:
+def checked_patch(patch: Sequence[int | None] | None) -> tuple[int, ...] | None:
     if patch is None:
         return None
     sizes = tuple(patch) if isinstance(patch, Sequence) or np.ndim(patch) == 1 else ()
-    are_positive = all(isinstance(n, int | np.integer) and n > 0 for n in sizes)
+    are_positive = all(n is None or (isinstance(n, int | np.integer) and n > 0) for n in sizes)
     if not 1 <= len(sizes) <= 3 or not are_positive:
         raise OptionError(
             f"patch must be one, two or three positive whole numbers, but is {patch!r}. "
-            "For 32 traces of 256 samples, pass patch=(32, 256)."
+            "For 32 traces of 256 samples, pass patch=(32, 256), and for whole traces (32, None)."
         )
-    return tuple(map(int, sizes))
+    return tuple(WHOLE if n is None else int(n) for n in sizes)

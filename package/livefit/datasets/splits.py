@@ -3,12 +3,10 @@
 import warnings
 from collections.abc import Callable, Sequence, Sized
 from functools import partial
-from itertools import pairwise
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch.utils.data import ConcatDataset
 
@@ -23,8 +21,10 @@ from livefit.datasets.cuts import (
     cut_items,
     stretches,
 )
+from livefit.datasets.label_places import anchors_in
 from livefit.datasets.paired import PairedDataset
 from livefit.errors import DataError, OptionError
+from livefit.tasks.surveys import survey_numbers
 
 Cut = Callable[[int, str], Parts]
 """A function of an item count and the items' name, giving training and validation indices."""
@@ -172,30 +172,68 @@ def _between_traces(dataset: PairedDataset, cut: Cut) -> list[Any]:
 
 def _blocks(dataset: PairedDataset, cut: Cut) -> list[list[PairedDataset]]:
     region = dataset.region
-    axis, unit = axis_to_cut(region, dataset.time_axis)
-    start, stop = region[axis]
+    if dataset._places:
+        axis, unit, lines = _labelled_lines(dataset)
+    else:
+        axis, unit = axis_to_cut(region, dataset.time_axis)
+        lines = np.arange(*region[axis])
+    # A block reaches half-way to the next labelled line, for the patches around its own.
+    edges = [region[axis][0], *((lines[:-1] + lines[1:] + 1) // 2).tolist(), region[axis][1]]
     return [
         [
-            dataset.within((*region[:axis], (start + low, start + high), *region[axis + 1 :]))
+            dataset.within((*region[:axis], (edges[low], edges[high]), *region[axis + 1 :]))
             for low, high in stretches(part)
         ]
-        for part in cut(stop - start, unit)
+        for part in cut(len(lines), unit)
     ]
 
 
+def _labelled_lines(dataset: Any) -> tuple[int, str, NDArray[Any]]:
+    """Choose the axis along which labelled lines are furthest apart, and return their places."""
+    region, places = dataset.region, dataset._places
+    anchors = places["anchors"][anchors_in(places, region)]
+    lines = {
+        n: np.unique(anchors[:, n])
+        for n in range(len(region))
+        if n != dataset.time_axis % len(region)
+    }
+    if not (axes := [axis for axis, each in lines.items() if len(each) > 1]):
+        raise TooFew("Only one trace has labels, which leaves none to validate on. Label another.")
+    is_cube = region[0][1] - region[0][0] > 1
+    shares = {axis: len(lines[axis]) / (region[axis][1] - region[axis][0]) for axis in axes}
+    axis = axes[0] if is_cube else min(axes, key=shares.__getitem__)
+    return axis, f"labelled {'traces' if axis else 'sections'}", lines[axis]
+
+
 def _on_grid(dataset: PairedDataset, cut: Cut) -> list[Any]:
+    if dataset._places and len(_sections_with_labels(dataset)) > 1:
+        return _labelled_sections(dataset, cut)
     groups = dataset._grid.independent_groups()
     parts = [np.isin(groups, part) for part in cut(int(groups.max()) + 1, "independent samples")]
-    if dataset.region[0][1] - dataset.region[0][0] > 1:  # whole sections allow random positions
+    # Whole sections allow random positions, but patches around labels could land anywhere.
+    if dataset.region[0][1] - dataset.region[0][0] > 1 and not dataset._places:
         return [Subset(dataset, part) for part in parts]
     return [dataset.get_subset(part) for part in parts]
+
+
+def _sections_with_labels(dataset: Any) -> NDArray[Any]:
+    return np.unique(dataset._places["anchors"][anchors_in(dataset._places, dataset.region), 0])
+
+
+def _labelled_sections(dataset: Any, cut: Cut) -> list[Any]:
+    """Each part keeps only its own labels to draw patches around."""
+    places, sections = dataset._places, _sections_with_labels(dataset)
+    parts = cut(len(sections), "labelled sections")
+    masks = [np.isin(places["anchors"][:, 0], sections[list(part)]) for part in parts]
+    kept = [{name: places[name][mask] for name in ("anchors", "classes")} for mask in masks]
+    return [dataset._changed(_places=places | each) for each in kept]
 
 
 def _surveys_in(dataset: Any) -> list[Any]:
     """Return one dataset for each that was joined. Together they hold all the samples."""
     if type(dataset) is ConcatDataset:
         return [each for part in dataset.datasets for each in _surveys_in(part) if len(each)]
-    if (numbers := _survey_numbers(dataset)) is None:
+    if (numbers := survey_numbers(dataset)) is None:
         return [dataset]
     if isinstance(dataset, Subset) and dataset.indices == range(len(dataset.dataset)):
         return _surveys_in(dataset.dataset)
@@ -205,17 +243,3 @@ def _surveys_in(dataset: Any) -> list[Any]:
 def _join(parts: Sequence[Any]) -> Subset[Any]:
     """Concatenate datasets into a `Subset`, which unlike a `ConcatDataset` has `get_subset`."""
     return Subset(ConcatDataset(parts), slice(None))
-
-
-def _survey_numbers(dataset: Any) -> NDArray[np.intp] | None:
-    """Return the index at which each sample's survey begins, or None if nothing was joined."""
-    if isinstance(dataset, Subset | torch.utils.data.Subset):
-        numbers = _survey_numbers(dataset.dataset)
-        return None if numbers is None else numbers[np.asarray(dataset.indices, np.intp)]
-    if not isinstance(dataset, ConcatDataset) or len(dataset) != dataset.cumulative_sizes[-1]:
-        return None
-    parts, ends = [], [0, *dataset.cumulative_sizes]
-    for part, (start, stop) in zip(dataset.datasets, pairwise(ends), strict=True):
-        numbers = _survey_numbers(part)
-        parts.append(start + (np.zeros(stop - start, np.intp) if numbers is None else numbers))
-    return np.concatenate(parts)

@@ -19,6 +19,12 @@ def load_parts(data: Any) -> None:
         call_hook(data, "load")
 
 
+def with_whole_traces(data: Any) -> Any:
+    if type(data) is ConcatDataset:
+        return ConcatDataset(list(map(with_whole_traces, data.datasets)))
+    return call_hook(data, "with_whole_traces", default=data)
+
+
 def file_numbers(data: Any) -> NDArray[np.intp] | None:
     if isinstance(data, Subset):
         return subset_file_numbers(data)

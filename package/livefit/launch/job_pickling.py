@@ -27,7 +27,13 @@ _LARGE_BYTES = 2**20
 _MAPPED_AT_MOST = 256  # each map holds a descriptor, and a process may have only 1,024
 # The private classes that our public ones hold. Stored runs use these names, so never drop one.
 _PARTS = {
-    "RegressionScores": "livefit.models.metrics",
+    "ClassNetwork": "livefit.models.class_network",
+    "ClassOptions": "livefit.tasks.class_options",
+    "ClassScaling": "livefit.models.class_inputs",
+    "ClassTask": "livefit.tasks.classes",
+    "ResidualBlock": "livefit.models.class_network",
+    "TimeAxis": "livefit.models.class_inputs",
+    "RegressionScores": "livefit.tasks.regression",
     "Scaling": "livefit.models.scaling",
     "Subset": "livefit.datasets.base",
     "UNetConfig": "livefit.models.unet_config",

@@ -29,6 +29,9 @@ class Samples(Dataset[Any]):
     def __len__(self) -> int:
         return len(self.source)
 
+    def livefit_selection(self) -> tuple[Any, range]:
+        return self.source, range(len(self))
+
     def seed(self, epoch: int, index: int) -> None:
         """Set the random state that this sample is drawn with."""
         seed = seed_torch if self.is_plain else seed_host

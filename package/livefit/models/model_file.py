@@ -12,12 +12,14 @@ from torch import Tensor, nn
 from livefit.arrays.numbers import plain
 from livefit.errors import FormatError, MissingFileError, OptionError
 from livefit.files import PathLike, absolute, appearing_whole
+from livefit.hooks import call_hook
 from livefit.models.autoencoder import Autoencoder
 from livefit.models.modes import ready_to_predict
 from livefit.models.rebuilding import build_blank, has_built_layers
 from livefit.models.scaling import Scaling
 from livefit.models.stored_loss import build_loss, describe_loss
 from livefit.models.unet import UNet
+from livefit.tasks.class_options import Classes
 
 FORMAT_VERSION = 1
 # The models that livefit can rebuild. Stored files use these names, so never drop one.
@@ -47,6 +49,7 @@ def build_model(description: dict[str, Any], weights: dict[str, Tensor]) -> nn.M
 
 def save_model(model: nn.Module, path: Path, details: dict[str, Any]) -> None:
     description = {"format": FORMAT_VERSION, **describe_model(model), **details}
+    description |= {"classes": names} if (names := call_hook(model, "classes")) else {}
     # Cloned, because safetensors refuses tensors that share memory.
     weights = {name: each.cpu().contiguous().clone() for name, each in model.state_dict().items()}
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -54,13 +57,14 @@ def save_model(model: nn.Module, path: Path, details: dict[str, Any]) -> None:
         draft.write_bytes(save(weights, metadata={"livefit": json.dumps(plain(description))}))
 
 
-def load_model(path: PathLike, *, into: nn.Module | None = None) -> Any:
+def load_model(path: PathLike, *, into: nn.Module | None = None, classes: Classes = None) -> Any:
     """Load a model file that `run.export` wrote. Nothing in it is unpickled.
 
     Args:
         path: The model file.
         into: A model to load the weights into. The file holds no code, so a model of your own class
             needs this.
+        classes: Other classes to fine-tune a `UNet` for. Its last layer then starts anew.
 
     Returns:
         The model in eval mode, ready to predict.
@@ -76,9 +80,13 @@ def load_model(path: PathLike, *, into: nn.Module | None = None) -> Any:
             f"{file} holds the weights of a {description['class']}, which livefit cannot build "
             "by itself. Build it, and call load_model(path, into=model)."
         )
+    theirs, ours = description.get("classes"), call_hook(into, "classes")
+    if into is not None and (classes is not None or (theirs and ours and theirs != ours)):
+        raise OptionError(f"{file} holds the classes {theirs}. Give into= a model with just those.")
     try:
         if into is None:
-            return build_model(description, load_file(file))
+            model = build_model(description, load_file(file))
+            return model if classes is None else _with_classes(model, classes)
         return _loaded(into, load_file(file))
     except _Misfit as error:
         raise FormatError(
@@ -89,6 +97,20 @@ def load_model(path: PathLike, *, into: nn.Module | None = None) -> Any:
         raise FormatError(
             f"The weights in {file} do not fit the model. Build it as it was trained. {error}"
         ) from error
+
+
+def _with_classes(model: Any, classes: Classes) -> nn.Module:
+    if not getattr(model, "classes", None):
+        raise OptionError("This model predicts values, and its layers do not suit classes.")
+    arguments = model.arguments | {"classes": classes, "out_channels": 1}
+    if isinstance(arguments["class_weights"], list):
+        arguments["class_weights"] = None
+    other: Any = build_blank(UNet, arguments)
+    kept = {
+        n: e for n, e in model.state_dict().items() if not n.startswith(("network.head", "task."))
+    }
+    other.load_state_dict(kept, strict=False)
+    return ready_to_predict(other)
 
 
 def _read_description(file: Path) -> dict[str, Any]:

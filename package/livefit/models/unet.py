@@ -1,29 +1,35 @@
-"""A U-Net for regression, which takes and gives raw amplitudes."""
+"""A U-Net for regression, which takes and gives raw amplitudes, or for segmentation."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from livefit.arrays.numbers import plain
-from livefit.errors import DataError
+from livefit.arrays.numbers import Unset, UnsetFloat, UnsetText, plain
+from livefit.errors import DataError, OptionError
 from livefit.hooks import Geometry
-from livefit.models.compat import has_hooks, is_compiled, trainer_of
+from livefit.models.class_inputs import ClassScaling, TimeAxis
+from livefit.models.class_network import ClassNetwork
+from livefit.models.class_setup import fit_inputs
+from livefit.models.compat import has_hooks, is_compiled
 from livefit.models.optimizers import OptimizerChoice, make_optimizer
 from livefit.models.rebuilding import has_built_layers, recipe_from_arguments
 from livefit.models.scaling import Scaling
-from livefit.models.schedule import WarmUpAndDecay
 from livefit.models.supervised import Supervised
 from livefit.models.target_finding import TargetKind, find_kind, sample_pairs
 from livefit.models.targets import Loss, is_classifier, is_distance, is_torchs
 from livefit.models.unet_bands import BandedUNet
-from livefit.models.unet_config import UNetConfig, per_axis
+from livefit.models.unet_config import FOR_CLASSES, RATE_FOR_CLASSES, UNetConfig, per_axis
 from livefit.models.unet_network import UNetNetwork
+from livefit.tasks.class_options import Classes, ClassWeights, class_options
 
 # Over a few hundred steps, these low betas halve the error of Adam's defaults.
 _ADAM = {"kind": "adam", "betas": (0.8, 0.95), "fused": True}
+_MUON = {"kind": "muon", "momentum": 0.9}
+_RATE, _GROWTH = UnsetFloat(1e-3), UnsetFloat(1.4)
+_WIDTH, _DEPTH, _SCALING = Unset(24), Unset(3), UnsetText("rms")
 
 
 class UNet(Supervised):
@@ -32,6 +38,10 @@ class UNet(Supervised):
     Inputs and targets are scaled inside the model, but labels never are. With no `bias` and no
     `norm`, the output scales with the input, so one model serves amplitudes of any size. The
     classic network of 31 M weights is `UNet(width=64, depth=4, growth=2, norm="batch", bias=True)`.
+
+    With `classes` it segments, and gives logits. Its layers are then residual and batch-normed,
+    and begin at half the resolution. The defaults become `width=16`, `depth=4`, `growth=1.7`,
+    `scaling="standard"`, `learning_rate=1e-2` and Muon, and `bias` and `bilinear` have no effect.
 
     Args:
         n_channels: The number of input channels.
@@ -50,10 +60,19 @@ class UNet(Supervised):
             do not scale with the input.
         dims: The number of spatial axes: 1, 2 or 3.
         scaling: "rms" divides each channel by its root mean square, "standard" centres it and
-            divides by its standard deviation, and None leaves it as it is.
+            divides by its standard deviation, and None leaves it as it is. With `classes`,
+            "sample" standardises each sample by its own values.
         optimizer: A name in `torch.optim`, or a dict such as `{"kind": "sgd", "momentum": 0.9}`.
             The default is Adam.
         target_kind: Whether the targets are "labels" or "values". By default the data decides.
+        classes: A count, or the names in the order of their numbers, the background included.
+        ignore: The label of samples that have none, such as 255.
+        class_weights: A weight in the cross-entropy for each class, or "balanced" for the inverse
+            square root of its share.
+        dice: The weight of the Dice loss, which is added to the cross-entropy and helps rare
+            classes. By default it is 1 for segmentation.
+        position: Whether to give the network each sample's place along time, which layers need.
+            Patches and tiles then span whole traces.
 
     Example:
         >>> model = lf.UNet(width=8, depth=2)
@@ -68,43 +87,63 @@ class UNet(Supervised):
         self,
         n_channels: int = 1,
         bilinear: bool = False,
-        learning_rate: float = 1e-3,
+        learning_rate: float = _RATE,
         loss_fn: Loss | None = None,
         *,
         out_channels: int = 1,
-        width: int = 24,
-        depth: int = 3,
-        growth: float = 1.4,
+        width: int = _WIDTH,
+        depth: int = _DEPTH,
+        growth: float = _GROWTH,
         kernel: int | Sequence[int] = 3,
         stride: int | Sequence[int] = 2,
         norm: str | None = None,
         bias: bool = False,
         dims: int = 2,
-        scaling: str | None = "rms",
+        scaling: str | None = _SCALING,
         optimizer: OptimizerChoice = None,
         target_kind: TargetKind | None = None,
+        classes: Classes = None,
+        ignore: int | None = None,
+        class_weights: ClassWeights = None,
+        dice: float | None = None,
+        position: bool = False,
     ) -> None:
+        task: dict[str, Any] = {
+            "classes": classes,
+            "ignore": ignore,
+            "class_weights": class_weights,
+            "dice": dice,
+        }
+        count = len(options.classes) if (options := class_options(*task.values())) else None
+        if count and out_channels not in (1, count):
+            raise OptionError(f"{count} classes give as many outputs. Leave out_channels out.")
+        usual = {"width": width, "depth": depth, "growth": growth, "scaling": scaling}
         config = UNetConfig(
             n_channels=n_channels,
-            out_channels=out_channels,
+            out_channels=count or out_channels,
             bilinear=bilinear,
-            width=width,
-            depth=depth,
-            growth=growth,
             kernel=per_axis(plain(kernel), dims),
             stride=per_axis(plain(stride), dims),
             norm=norm,
             bias=bias,
             dims=dims,
-            scaling=scaling,
+            **{name: _given_or(each, count and FOR_CLASSES[name]) for name, each in usual.items()},
         )
-        network = UNetNetwork(config)
+        if config.scaling == "sample" and not count:
+            raise OptionError('scaling="sample" is for classes, since it forgets the amplitude.')
+        network = (ClassNetwork if count else UNetNetwork)(
+            config, config.n_channels + bool(position)
+        )
+        rate = _given_or(learning_rate, count and RATE_FOR_CLASSES)
         super().__init__(
-            network, loss_fn, learning_rate, optimizer=optimizer, target_kind=target_kind
+            network, loss_fn, rate, optimizer=optimizer, target_kind=target_kind, **task
         )
         self.config = config
-        self.input_scaling = Scaling(config.n_channels, config.dims)
-        self.target_scaling = Scaling(config.out_channels, config.dims)
+        self.input_scaling = (ClassScaling if count else Scaling)(config.n_channels, config.dims)
+        if not count:
+            self.target_scaling = Scaling(config.out_channels, config.dims)
+        if position:
+            self._has_position, self.time = True, TimeAxis()
         if dims == 2:  # a step is 1.5 times as fast on a CPU
             self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -112,11 +151,25 @@ class UNet(Supervised):
     def arguments(self) -> dict[str, Any]:
         """The constructor arguments that rebuild this architecture."""
         training = {"learning_rate": self.learning_rate, "optimizer": self.optimizer}
-        declared = {"target_kind": self.target_kind} if self.target_kind else {}
+        declared: dict[str, Any] = {"target_kind": self.target_kind} if self.target_kind else {}
+        declared |= asdict(self.task.options) if self.classes else {}
+        declared |= {"position": True} if self._has_position else {}
         return plain({**asdict(self.config), **training, **declared})
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self._in_raw_units(self.network, inputs)
+
+    def freeze_encoder(self) -> Self:
+        """Keep the downward half of the network as it is, to fine-tune the rest on few labels.
+
+        Returns:
+            This model.
+
+        Example:
+            >>> model = lf.UNet(classes=2).freeze_encoder()
+        """
+        self.network.get_submodule("encoders").requires_grad_(False).eval()
+        return self
 
     def loss(self, prediction: Tensor, target: Tensor) -> Tensor:
         """Compute the loss in scaled units, where gradients have the same size for any survey.
@@ -128,7 +181,7 @@ class UNet(Supervised):
         Returns:
             The loss.
         """
-        if prediction.shape != target.shape:
+        if self.classes or prediction.shape != target.shape:
             return super().loss(prediction, target)
         if self._has_labels:
             return super().loss(prediction, target.to(prediction.dtype))
@@ -148,6 +201,9 @@ class UNet(Supervised):
         inputs, targets = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
         centre = self.config.scaling == "standard"
         self._check("inputs", (1, *inputs[0].shape), self.config.n_channels, "n_channels")
+        if self.classes:
+            fit_inputs(self, dataset, pairs)
+            return
         self._found = find_kind(self, pairs, refuses=False)
         if not self._has_labels:
             self._check("targets", (1, *targets[0].shape), self.config.out_channels, "out_channels")
@@ -158,11 +214,8 @@ class UNet(Supervised):
         self.input_scaling.settle()  # also under a plain Trainer, which fits no scaling
 
     def configure_optimizers(self) -> Any:
-        optimizer = make_optimizer(self.optimizer or _ADAM, self.parameters(), self.learning_rate)
-        if trainer_of(self) is None:
-            return optimizer
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, WarmUpAndDecay(self.trainer))
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+        chosen = self.optimizer or (_MUON if self.classes else _ADAM)
+        return self._scheduled(make_optimizer(chosen, self.parameters(), self.learning_rate))
 
     def livefit_precision(self) -> str | None:
         """Choose bfloat16 only if the step runs no user code, since FFTs do not support it."""
@@ -176,18 +229,22 @@ class UNet(Supervised):
 
     def livefit_geometry(self) -> Geometry:
         config = self.config
-        # Instance and group norms take statistics of all that they see, so no halo is enough.
-        halo = None if config.norm in ("instance", "group") else config.halo
-        return Geometry(config.dims, config.n_channels, halo, config.alignment)
+        # These take statistics of all that they see, so no halo is enough.
+        halo = None if self.classes or config.norm in ("instance", "group") else config.halo
+        return Geometry(config.dims, config.n_channels, halo, config.alignment, self._has_position)
 
     def livefit_for_cpu_tiles(self) -> BandedUNet | None:
         """Offer the banded network, which bypasses `forward`, only if that is unmodified."""
         is_replaced = any("forward" in vars(each) or is_compiled(each) for each in self.modules())
         is_plain = self._is_as_built and not has_hooks(self) and not is_replaced
-        return BandedUNet(self) if is_plain else None
+        return BandedUNet(self) if is_plain and not self._has_position else None
 
     def livefit_recipe(self) -> tuple[Any, ...] | None:
         return recipe_from_arguments(self) if type(self) is UNet else None
+
+    @property
+    def _scaling(self) -> str | None:  # type: ignore[override]
+        return self.config.scaling
 
     @property
     def _is_as_built(self) -> bool:
@@ -195,7 +252,9 @@ class UNet(Supervised):
 
     def _in_raw_units(self, network: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
         self._check("inputs", inputs.shape, self.config.n_channels, "n_channels")
-        return self.target_scaling.undo(network(self.input_scaling(inputs)))
+        scaled = self.input_scaling(inputs)
+        outputs = network(self.time.with_position(scaled) if self._has_position else scaled)
+        return outputs if self.classes else self.target_scaling.undo(outputs)
 
     def _check(self, what: str, shape: Sequence[int], channels: int, option: str) -> None:
         dims = self.config.dims
@@ -205,6 +264,13 @@ class UNet(Supervised):
                 f"but got {tuple(shape)}. Set {option} and dims to fit the data; for samples "
                 "with no channel axis, pass unsqueeze_dim=0 to the trainer."
             )
+
+
+def _given_or(value: Any, for_classes: Any) -> Any:
+    """Return what the user gave, or else the default of the task, as a plain value."""
+    if not isinstance(value, Unset | UnsetFloat | UnsetText):
+        return value
+    return for_classes or type(value).__mro__[1](value)
 
 
 def _without_masked(inputs: Tensor, target: Tensor) -> Tensor:

@@ -7,6 +7,10 @@ from dataclasses import dataclass
 from livefit.arrays.numbers import is_whole, plain
 from livefit.errors import OptionError
 
+FOR_CLASSES = {"width": 16, "depth": 4, "growth": 1.7, "scaling": "standard"}
+"""What replaces the defaults in a U-Net that is given classes."""
+RATE_FOR_CLASSES = 1e-2
+
 
 @dataclass(frozen=True)
 class UNetConfig:
@@ -45,7 +49,10 @@ class UNetConfig:
                 self.norm in (None, "batch", "instance", "group"),
                 "None, 'batch', 'instance' or 'group'",
             ),
-            "scaling": (self.scaling in (None, "rms", "standard"), "'rms', 'standard' or None"),
+            "scaling": (
+                self.scaling in (None, "rms", "standard", "sample"),
+                "'rms', 'standard', 'sample' or None",
+            ),
         }
         problems = [
             f"{name} must be {expected}, but is {getattr(self, name)!r}."

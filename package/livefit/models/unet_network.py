@@ -1,6 +1,7 @@
 """The U-Net's layers."""
 
 import math
+from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
@@ -10,17 +11,18 @@ from livefit.models.unet_config import UNetConfig
 
 
 class UNetNetwork(nn.Module):
-    def __init__(self, config: UNetConfig) -> None:
+    def __init__(self, config: UNetConfig, inputs: int | None = None) -> None:
         super().__init__()
         self.config = config
         widths = config.widths
         self.encoders = nn.ModuleList(
-            _block(narrow, wide, config) for narrow, wide in pairwise([config.n_channels, *widths])
+            _block(narrow, wide, config)
+            for narrow, wide in pairwise([inputs or config.n_channels, *widths])
         )
-        self.pool = _layer("MaxPool", config)(config.stride)
+        self.pool = layer_class("MaxPool", config)(config.stride)
         self.ups = nn.ModuleList(_up(wide, narrow, config) for narrow, wide in pairwise(widths))
         self.decoders = nn.ModuleList(_block(2 * width, width, config) for width in widths[:-1])
-        self.head = _layer("Conv", config)(widths[0], config.out_channels, 1, bias=config.bias)
+        self.head = layer_class("Conv", config)(widths[0], config.out_channels, 1, bias=config.bias)
         with torch.no_grad():
             _pair_filters(next(self.encoders.parameters()))
 
@@ -31,14 +33,11 @@ class UNetNetwork(nn.Module):
             skips.append(features)
         for level in reversed(range(self.config.depth)):
             features = self.decode(level, skips[level], features)
-        return self.head(features)[(..., *map(slice, inputs.shape[2:]))]
+        return cropped_to(self.head(features), inputs)
 
     def padded(self, inputs: Tensor) -> Tensor:
         """Pad the inputs to a whole number of the deepest level's cells."""
-        padding: list[int] = []
-        for size, cell in zip(inputs.shape[2:], self.config.alignment, strict=True):
-            padding = [0, -size % cell, *padding]
-        return nn.functional.pad(inputs, padding)
+        return padded_to(inputs, self.config.alignment)
 
     def encode(self, level: int, above: Tensor) -> Tensor:
         return self.encoders[level](self.pool(above) if level else above)
@@ -47,7 +46,20 @@ class UNetNetwork(nn.Module):
         return self.decoders[level](torch.cat([skip, self.ups[level](below)], 1))
 
 
-def _layer(kind: str, config: UNetConfig) -> type[nn.Module]:
+def cropped_to(outputs: Tensor, model: Tensor) -> Tensor:
+    for axis in range(2, model.ndim):
+        outputs = outputs.narrow(axis, 0, model.shape[axis])
+    return outputs
+
+
+def padded_to(inputs: Tensor, cells: Sequence[int]) -> Tensor:
+    padding: list[int] = []
+    for size, cell in zip(inputs.shape[2:], cells, strict=True):
+        padding = [0, (size + cell - 1) // cell * cell - size, *padding]
+    return nn.functional.pad(inputs, padding)
+
+
+def layer_class(kind: str, config: UNetConfig) -> type[nn.Module]:
     return getattr(nn, f"{kind}{config.dims}d")
 
 
@@ -56,7 +68,9 @@ def _block(inputs: int, outputs: int, config: UNetConfig) -> nn.Sequential:
     bias = config.bias and config.norm is None
     block = nn.Sequential()
     for channels in (inputs, outputs):
-        conv = _layer("Conv", config)(channels, outputs, config.kernel, padding=centre, bias=bias)
+        conv = layer_class("Conv", config)(
+            channels, outputs, config.kernel, padding=centre, bias=bias
+        )
         if channels > 1:
             with torch.no_grad():
                 _start_near_identity(conv.get_parameter("weight"), centre)
@@ -64,7 +78,7 @@ def _block(inputs: int, outputs: int, config: UNetConfig) -> nn.Sequential:
         if config.norm == "group":
             block.append(nn.GroupNorm(math.gcd(8, outputs), outputs))
         elif config.norm:
-            block.append(_layer(f"{config.norm.title()}Norm", config)(outputs, affine=True))
+            block.append(layer_class(f"{config.norm.title()}Norm", config)(outputs, affine=True))
         block.append(nn.ReLU(inplace=True))
     return block
 
@@ -72,10 +86,12 @@ def _block(inputs: int, outputs: int, config: UNetConfig) -> nn.Sequential:
 def _up(inputs: int, outputs: int, config: UNetConfig) -> nn.Module:
     if not config.bilinear:
         stride = config.stride
-        return _layer("ConvTranspose", config)(inputs, outputs, stride, stride, bias=config.bias)
+        return layer_class("ConvTranspose", config)(
+            inputs, outputs, stride, stride, bias=config.bias
+        )
     mode = ("linear", "bilinear", "trilinear")[config.dims - 1]
     return nn.Sequential(
-        _layer("Conv", config)(inputs, outputs, 1, bias=config.bias),
+        layer_class("Conv", config)(inputs, outputs, 1, bias=config.bias),
         nn.Upsample(scale_factor=config.stride, mode=mode),
     )
 

@@ -7,18 +7,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from livefit.plots import colours
+from livefit.plots import classes, colours
 
 Scale = tuple[str, float, float]
 """A colour map, with the values at its two ends."""
 
+_WRONG = "#ef2020"
 _NARROW = 2  # samples this many times as high as wide are shown side by side
 
 
 @dataclass(frozen=True)
 class Panel:
     values: NDArray[Any]
-    scale: Scale
+    """Numbers for the scale, or a finished RGBA picture."""
+    scale: Scale = (colours.CLASSES, 0, 1)
+    caption: tuple[str, str] | None = None
+    """For a sample that is classified whole, its true and its predicted class."""
 
 
 def steady_scales(given: NDArray[Any], wanted: NDArray[Any]) -> dict[str, Scale]:
@@ -37,6 +41,8 @@ def steady_scales(given: NDArray[Any], wanted: NDArray[Any]) -> dict[str, Scale]
 
 def preview_panels(preview: Mapping[str, NDArray[Any]]) -> dict[str, Panel]:
     """Build a preview's panels. Images are joined into one; 1-D samples stay (sample, position)."""
+    if preview["target"].ndim == 1:
+        return _classified(preview)
     values = {name: preview[name] for name in ("input", "target", "prediction")}
     scales = steady_scales(values["input"], values["target"])
     with np.errstate(invalid="ignore", over="ignore"):
@@ -52,7 +58,34 @@ def preview_panels(preview: Mapping[str, NDArray[Any]]) -> dict[str, Panel]:
     else:  # widen the scale, since a line that leaves it cannot be seen at all
         cmap, low, high = scales["error"]
         scales["error"] = (cmap, 4 * low, 4 * high)
-    return {name: Panel(values[name], scales[name]) for name in values}
+    panels = {name: Panel(values[name], scales[name]) for name in values}
+    if is_overlaid(preview):
+        given, table = values["input"], colours.class_colours(len(classes.names_in(preview)))
+        panels["input"] = Panel(classes.overlaid(given, np.full_like(given, -1), table))
+        for name in ("target", "prediction"):
+            panels[name] = Panel(classes.overlaid(given, values[name], table))
+        wrong = np.where(values["error"] > 0, 0, -1)
+        panels["error"] = Panel(classes.overlaid(given, wrong, [_WRONG], 0.85))
+    return panels
+
+
+def is_overlaid(preview: Mapping[str, NDArray[Any]]) -> bool:
+    """Whether it has classes to draw over its input. An autoencoder's input is its classes."""
+    given, target = preview["input"], preview["target"]
+    has_classes = "classes" in preview and target.ndim == 3 and given.shape == target.shape
+    return has_classes and not np.array_equal(given, target, equal_nan=True)
+
+
+def _classified(preview: Mapping[str, NDArray[Any]]) -> dict[str, Panel]:
+    names = classes.names_in(preview)
+    rows = zip(preview["input"], preview["target"], preview["prediction"], strict=True)
+    return {
+        f"sample {number + 1}": Panel(
+            classes.thumbnail(image),
+            caption=("none" if np.isnan(true) else names[int(true)], names[int(predicted)]),
+        )
+        for number, (image, true, predicted) in enumerate(rows)
+    }
 
 
 def _mosaic(samples: NDArray[Any], rows: int, columns: int) -> NDArray[Any]:

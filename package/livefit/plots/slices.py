@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from livefit.arrays.classes import UNLABELLED
 from livefit.arrays.lazy import LazyArray
+from livefit.plots.colours import CLASSES
 from livefit.plots.panels import Scale, steady_scales
 
 _MAX_SIDE = 640  # a slice is thinned to about a screen's resolution
@@ -50,6 +52,22 @@ def survey_scales(
     wanted = next(name for name in ("target", "prediction", "input") if name in arrays)
     given, target = (np.stack([each[name] for each in taken]) for name in ("input", wanted))
     return steady_scales(given, target), next(iter(found), position)
+
+
+def describe_overlay(
+    array: LazyArray, index: list[Any], axis: int | None
+) -> tuple[list[str], Scale]:
+    """From a few slices, return numbers for its classes if it holds any, and a scale if not."""
+    keys = (
+        [at if n == axis else e for n, e in enumerate(index)]
+        for at in positions_with_traces(array, axis)
+    )
+    values = np.unique([read_slices({"": array}, key)[""] for key in keys])
+    values = values[np.isfinite(values)]
+    if np.isin(values, np.arange(UNLABELLED + 1)).all():
+        highest = int(values[values != UNLABELLED].max(initial=0))
+        return list(map(str, range(highest + 1))), (CLASSES, 0, highest)
+    return [], ("viridis", float(values[0]), float(values[-1]))
 
 
 def positions_with_traces(array: LazyArray, axis: int | None) -> list[int]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from livefit.plots.axes import Axis
@@ -42,6 +43,7 @@ def plot_run(
     panels: Mapping[str, Panel],
     *,
     lines: bool = False,
+    legend: Sequence[tuple[str, str]] = (),
 ) -> Figure:
     """Plot one chart across, the others below it, and then the panels.
 
@@ -61,22 +63,28 @@ def plot_run(
             _draw_plot(axis, plot, ticks=3)
     if panels:
         shape = (2, 2) if lines else (1, len(panels))
-        _draw_panels(next(rows).subplots(*shape).flat, panels, lines=lines)
+        _draw_panels((row := next(rows)).subplots(*shape, squeeze=False).flat, panels, lines=lines)
+        _draw_classes(row, legend)
     return figure
 
 
-def plot_slices(panels: Mapping[str, Panel], across: Axis, down: Axis) -> Figure:
+def plot_slices(
+    panels: Mapping[str, Panel], across: Axis, down: Axis, legend: Sequence[tuple[str, str]] = ()
+) -> Figure:
     figure = new_figure(3.6)
     axes = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     for axis, image in zip(axes, _draw_panels(axes, panels, lines=False), strict=True):
         axis.set_axis_on()
         number_axis(axis.xaxis, across, 8 // len(panels))
+        axis.tick_params(labelsize=_POINTS - 1, colors=_INK)
+        if np.ndim(image.get_array()) == 3:  # a finished picture
+            continue
         bar = figure.colorbar(image, location="bottom", pad=0.02, ticks=list(image.get_clim()))
         bar.ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: short(value, 2)))
         for label, side in zip(bar.ax.get_xticklabels(), ("left", "right"), strict=False):
             label.set(horizontalalignment=side)
-        for each in (axis, bar.ax):
-            each.tick_params(labelsize=_POINTS - 1, colors=_INK)
+        bar.ax.tick_params(labelsize=_POINTS - 1, colors=_INK)
+    _draw_classes(figure, legend)
     number_axis(axes[0].yaxis, down, 6)
     for label in (axes[0].yaxis.label, *(axis.xaxis.label for axis in axes)):
         label.set(fontsize=_POINTS, color=_INK)
@@ -156,6 +164,15 @@ def _draw_marks(axis: Axes, marks: Mapping[int, list[str]]) -> None:
             free = step - end / 30
 
 
+def _draw_classes(figure: Any, legend: Sequence[tuple[str, str]]) -> None:
+    if 0 < len(legend) <= 2 * _IN_LEGEND:
+        patches = [Patch(color=colour, label=f" {name[:18]}") for name, colour in legend]
+        style = {"fontsize": _POINTS - 1, "frameon": False, "handlelength": 0.8, "labelcolor": _INK}
+        drawn = figure.legend(handles=patches, loc="outside lower center", ncols=5, **style)
+        for text in drawn.get_texts():
+            text.set_parse_math(False)
+
+
 def _draw_panels(axes: Any, panels: Mapping[str, Panel], *, lines: bool) -> list[Any]:
     images = []
     for axis, (title, panel) in zip(axes, panels.items(), strict=True):
@@ -166,6 +183,12 @@ def _draw_panels(axes: Any, panels: Mapping[str, Panel], *, lines: bool) -> list
             axis.set_ylim(low, high)
         else:
             images.append(axis.imshow(panel.values, cmap, vmin=low, vmax=high, aspect="auto"))
-        axis.set_title(title, loc="left", fontsize=_POINTS + 1, color="black", pad=3)
+        style: dict[str, Any] = {"fontsize": _POINTS + 1, "color": "black", "parse_math": False}
+        if panel.caption:
+            true, predicted = panel.caption
+            title = predicted[:11] + f"\nis {true[:9]}" * (true != predicted)
+            style |= {"fontsize": _POINTS - 1, "color": "black" if true == predicted else "#dc2626"}
+            axis.set_aspect("equal")
+        axis.set_title(title, loc="left", pad=3, **style)
         axis.set_axis_off()
     return images

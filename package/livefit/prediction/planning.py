@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import nn
@@ -13,6 +13,7 @@ from livefit.errors import OptionError
 from livefit.hooks import Geometry, call_hook
 from livefit.prediction.predictor import Predictor
 from livefit.prediction.tiling import Axis, BlendedAxis, HaloAxis, Tiling, stride_of, tile_within
+from livefit.tasks.decoding import OUTPUTS, Decoding
 
 # Samples in one call of the model. The default U-Net takes about 600 bytes for each.
 _CPU_VALUES, _GPU_VALUES = 2**18, 2**20
@@ -23,8 +24,19 @@ _BLENDED_AT_ONCE = 2**24
 _CONVOLUTIONS = {nn.Conv1d: 1, nn.Conv2d: 2, nn.Conv3d: 3}
 
 
+class Wishes(NamedTuple):
+    output: str | None = None
+    mirror: bool = False
+    fills_gaps: bool = False
+
+
 def plan(
-    network: nn.Module, source: LazyArray, tile: Sequence[int] | int | None, *, gpu: bool
+    network: nn.Module,
+    source: LazyArray,
+    tile: Sequence[int] | int | None,
+    *,
+    gpu: bool,
+    wishes: Wishes | None = None,
 ) -> tuple[Predictor, Sections]:
     geometry = call_hook(network, "geometry") or _from_convolutions(network, source, tile)
     dims, channels = geometry.dims, geometry.channels
@@ -33,6 +45,14 @@ def plan(
     takes_traces = dims == 1 and source.ndim > 2 and source.shape[1:-1] != (channels,)
     sections = Sections(source, dims + takes_traces)
     space, values = sections.space[-dims:], _GPU_VALUES if gpu else _CPU_VALUES
+    time_axis = call_hook(network, "time_axis", default=-2 if "row" in source.axes else -1)
+    decoding = _decoding(network, wishes or Wishes(), dims, time_axis)
+    if geometry.spans_traces and (
+        sizes or geometry.halo or math.prod(space) > _WHOLE_SECTIONS_UP_TO
+    ):
+        across = round((values / space[time_axis]) ** (1 / max(1, dims - 1)))
+        sizes = sizes or [max(32, across)] * dims
+        sizes[time_axis] = space[time_axis]
     if geometry.halo is not None:
         banded = None if gpu else call_hook(network, "for_cpu_tiles")
         axes = _with_halo(geometry, space, sizes, values if banded is None else _BANDED_VALUES)
@@ -43,7 +63,21 @@ def plan(
         axes = _blended(space, sizes or [_BLENDED_TILE[dims]] * dims, values)
     if takes_traces:
         axes.insert(0, HaloAxis(sections.space[0], max(1, values // axes[0].step)))
-    return Predictor(network, Tiling(sections.count, axes, values), dims), sections
+    return Predictor(network, Tiling(sections.count, axes, values), dims, decoding), sections
+
+
+def _decoding(network: nn.Module, wishes: Wishes, dims: int, time_axis: int | None) -> Decoding:
+    output = wishes.output or ("classes" if call_hook(network, "classes") else "raw")
+    if output not in OUTPUTS:
+        raise OptionError(f"output must be one of {', '.join(OUTPUTS)}, but is {output!r}.")
+    if output != "raw" and call_hook(network, "gives_values"):
+        raise OptionError(
+            f"This model was given no classes, so it has no {output}. Leave output out."
+        )
+    mirrored = tuple(axis for axis in range(-dims, 0) if axis != time_axis and wishes.mirror)
+    if wishes.mirror and not mirrored:
+        raise OptionError("mirror averages over mirrored space, and this model sees only time.")
+    return Decoding(output, mirrored, wishes.fills_gaps)
 
 
 def _from_convolutions(network: nn.Module, source: LazyArray, tile: Any) -> Geometry:

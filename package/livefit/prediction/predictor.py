@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from livefit.arrays.sections import Sections
 from livefit.errors import DataError
 from livefit.prediction.tiling import BlendedAxis, Piece, Tiling
+from livefit.tasks.decoding import Decoding
 
 Values = NDArray[np.float32]
 
@@ -21,12 +22,13 @@ _EVERY_CHANNEL = (slice(None), slice(None))  # of every section
 
 
 class Predictor:
-    def __init__(self, network: nn.Module, tiling: Tiling, dims: int) -> None:
+    def __init__(self, network: nn.Module, tiling: Tiling, dims: int, decoding: Decoding) -> None:
         """If `dims` is less than the tiling's number of axes, the network takes single traces."""
         self.network, self.tiling, self.dims = network, tiling, dims
+        self.decoding = decoding
 
     def __call__(self, piece: Piece, window: Values) -> Values:
-        """Map (N, C, *window) to (N, C', *core), with NaN where the input is not finite."""
+        """Map (N, C, *window) to (N, C', *core), marked where the input is not finite."""
         unknown = ~np.isfinite(window)
         window[unknown] = 0
         inputs = torch.from_numpy(window)
@@ -39,7 +41,8 @@ class Predictor:
         if takes_traces:
             outputs = outputs.unflatten(0, (len(window), -1)).transpose(1, 2)
         core = _EVERY_CHANNEL + piece.core_in_window
-        return np.where(unknown[core].any(axis=1, keepdims=True), np.nan, outputs[core].numpy())
+        is_marked: Any = unknown[core].any(axis=1, keepdims=True) & (not self.decoding.fills_gaps)
+        return self.decoding.decided(outputs[core], is_marked)
 
     def _blended(self, inputs: Tensor, axes: Sequence[BlendedAxis], piece: Piece) -> Tensor:
         sides = zip(axes, piece.core[-self.dims :], piece.window[-self.dims :], strict=True)
@@ -66,6 +69,12 @@ class Predictor:
         return total / weights
 
     def _forward(self, inputs: Tensor) -> Tensor:
+        total = self._once(inputs.clone() if self.decoding.mirrored else inputs)
+        for axes in (flips := self.decoding.flips)[1:]:
+            total = total + self._once(inputs.flip(axes)).flip(axes)
+        return total / len(flips) if flips[1:] else total
+
+    def _once(self, inputs: Tensor) -> Tensor:
         weights = (each for each in self.network.parameters() if each.is_floating_point())
         shape = tuple(inputs.shape)
         try:
@@ -82,7 +91,7 @@ class Predictor:
                 f"predict needs a model that keeps its input's size, but {shape} became {found}. "
                 "Call this model directly instead."
             )
-        return outputs.to("cpu", torch.float32)
+        return self.decoding.to_average(outputs).to("cpu", torch.float32)
 
 
 def read_window(sections: Sections, piece: Piece) -> Values:

@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -16,14 +17,16 @@ from torch import nn
 from livefit.arrays.destination import Destination
 from livefit.arrays.lazy import Box
 from livefit.arrays.opening import open_array
+from livefit.arrays.result import Result
 from livefit.arrays.sections import Sections
 from livefit.arrays.summary import size_text
-from livefit.arrays.writers import Result
 from livefit.errors import DataError, OptionError
 from livefit.files import PathLike, absolute
+from livefit.hooks import call_hook
 from livefit.models.inference import evaluating
 from livefit.models.model_file import load_model
-from livefit.prediction.planning import plan
+from livefit.prediction.class_files import write_each_class
+from livefit.prediction.planning import Wishes, plan
 from livefit.prediction.predictor import Predictor, Values, read_window
 from livefit.prediction.tiling import Piece
 from livefit.progress_bar import progress_bar
@@ -41,13 +44,17 @@ def predict(
     *,
     overwrite: bool = False,
     progress: bool = True,
+    output: str | None = None,
+    mirror: bool = False,
+    fill_gaps: bool = False,
 ) -> Any:
     """Run a model over an array of any size, a tile at a time.
 
     Args:
         model: A torch module, the path of a model file, or a run, whose best weights are used.
         array: The input, as an array or a path.
-        out: A file to stream the result to: `.npy`, `.zarr`, `.h5`, or `.sgy` for a SEG-Y input.
+        out: A file to stream the result to: `.npy`, `.zarr`, `.h5` or `.sgy`, which gets the
+            input's headers.
         tile: The tile size, as one number or one per axis. A `UNet`'s tiles join without seams. Any
             other model sees whole sections by default, or else overlapping tiles of exactly this
             size, which are blended.
@@ -55,10 +62,17 @@ def predict(
             this process, on the model's device.
         overwrite: Whether to replace an existing `out`.
         progress: Whether to show a progress bar.
+        output: "raw", "classes", "probabilities" or "confidence", which is the highest
+            probability. By default it is "classes" for a model that was given classes.
+        mirror: Whether to average over mirror images. Time is never mirrored.
+        fill_gaps: Whether to also give the model's output at missing traces and NaN, and to add
+            those traces to a SEG-Y file.
 
     Returns:
         A NumPy array, or with `out` a lazy array of that file. It has the input's layout and the
         target's units. It is 0 at missing traces, and NaN where the input is not finite.
+        Classes are bytes, and 255 in both those places. Probabilities have a channel for each
+        class; as SEG-Y they are a list of arrays, from a file for each class.
 
     Example:
         >>> lf.predict(lf.UNet(width=2, depth=1), original).shape
@@ -70,19 +84,24 @@ def predict(
     if not isinstance(out, str | os.PathLike | None):
         raise OptionError(f"out must be a path, or None for an array, not a {type(out).__name__}.")
     destination = None if out is None else Destination(out, source, overwrite, _files(model, array))
+    wishes = Wishes(output, mirror, fill_gaps)
     if cluster is None:
         gpu = any(not weight.is_cpu for weight in network.parameters())
-        predictor, sections = plan(network, source, tile, gpu=gpu)
+        predictor, sections = plan(network, source, tile, gpu=gpu, wishes=wishes)
         cores = _predict_locally(predictor, sections)
     else:
         from livefit.prediction.spreading import find_placements, spread
 
         client, places = find_placements(cluster)
-        predictor, sections = plan(network, source, tile, gpu=bool(places[0].gpu))
+        predictor, sections = plan(network, source, tile, gpu=bool(places[0].gpu), wishes=wishes)
         cores = spread(predictor, sections, client, places)
     shown = _with_bar(cores, len(predictor.tiling), progress)
     with closing(cores), closing(shown):
-        result = _in_layout(shown, sections, predictor.tiling.block_shape)
+        result = _in_layout(shown, sections, predictor)
+        if predictor.decoding.output in ("classes", "probabilities"):
+            result = replace(result, classes=call_hook(network, "classes"))
+        if destination and destination.is_segy and predictor.decoding.output == "probabilities":
+            return write_each_class(result, destination.path, overwrite)
         return destination.write(result) if destination else _gathered(result)
 
 
@@ -129,13 +148,13 @@ def _with_bar(cores: Cores, count: int, progress: bool) -> Cores:
 
 
 def _in_layout(
-    cores: Iterator[tuple[Piece, Values]], sections: Sections, block_shape: tuple[int, ...]
+    cores: Iterator[tuple[Piece, Values]], sections: Sections, predictor: Predictor
 ) -> Result:
     """Arrange results like the input, dropping the channel and section axes that it lacks.
 
     A result of several channels keeps both.
     """
-    first = next(cores)
+    first, block_shape, decoding = next(cores), predictor.tiling.block_shape, predictor.decoding
     channels = first[1].shape[1]
     leading = 2 if channels > 1 else sections.leading
 
@@ -144,20 +163,25 @@ def _in_layout(
 
     def blocks() -> Iterable[tuple[Box, Values]]:
         for piece, core in chain([first], cores):
-            core = np.where(sections.gaps(piece.sections, piece.core), np.float32(0), core)
+            core = decoding.in_gaps(core, sections.gaps(piece.sections, piece.core))
             box = (piece.sections, slice(0, channels), *piece.core)
             yield kept(box), core.reshape(kept(core.shape))
 
     shape = kept((sections.count, channels, *sections.space))
     block = kept((block_shape[0], channels, *block_shape[1:]))
-    return Result(shape, block, blocks(), sections.array)
+    return Result(
+        shape, block, blocks(), sections.array, decoding.dtype, fills_gaps=decoding.fills_gaps
+    )
 
 
 def _gathered(result: Result) -> Values:
-    needed, available = 4 * math.prod(result.shape), psutil.virtual_memory().available
+    needed, available = (
+        result.dtype.itemsize * math.prod(result.shape),
+        psutil.virtual_memory().available,
+    )
     if needed > available:
         raise DataError(
             f"The prediction takes {size_text(needed)}, but {size_text(available)} of memory are "
             'free. Stream it to a file, with out="prediction.npy".'
         )
-    return result.fill(np.empty(result.shape, np.float32))
+    return result.fill(np.empty(result.shape, result.dtype))

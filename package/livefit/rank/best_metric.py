@@ -7,6 +7,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 
 from livefit.errors import OptionError
+from livefit.hooks import call_hook
 from livefit.rank.compat.lightning_internals import logged_in_training, logged_in_validation
 from livefit.runs import metric_names as metrics
 from livefit.runs.best import Basis, Criterion, Mode
@@ -43,7 +44,7 @@ class BestTracker:
         logged = logged_in_validation(trainer)
         self._validated |= logged
         if self._criterion is None:
-            self._adopt(trainer, self._told(trainer) if self._monitor else self._inferred())
+            self._adopt(trainer, self._told(trainer) if self._monitor else self._inferred(trainer))
         self._read(trainer, self._criterion is not None and self._criterion.name in logged)
 
     def validated_values(self, trainer: Trainer) -> dict[str, float]:
@@ -119,7 +120,9 @@ class BestTracker:
         mode = None if is_early else metrics.plain_mode(name)
         return Criterion(name, mode, "monitor", not metrics.losses([name])) if mode else None
 
-    def _inferred(self) -> Criterion | None:
+    def _inferred(self, trainer: Trainer) -> Criterion | None:
+        if (own := call_hook(trainer.lightning_module, "monitor")) and own[0] in self._validated:
+            return Criterion(own[0], own[1], "model")
         by_name = Criterion.from_names(list(self._validated))
         if by_name and by_name.basis == "loss":
             return by_name

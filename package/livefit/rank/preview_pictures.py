@@ -9,15 +9,20 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from livefit.hooks import call_hook
 from livefit.rank.preview_samples import Predicted
 from livefit.runs.previews import Preview
 
-_SIDE, _PIXELS = 256, 128 * 128
+_SIDE, _PIXELS, _THUMBNAIL = 256, 128 * 128, 64
+_MOST_CONFUSED = 32
 _SHORTEST_LINE, _MOST_LINE_CHANNELS = 16, 3
 
 
 def as_pictures(samples: Sequence[Predicted], module: nn.Module, time_is_last: bool) -> Preview:
     """Raise ValueError if the samples cannot be drawn."""
+    of_classes = _of_classes(samples[0], module)
+    if samples[0].has_labels and samples[0].target.numel() == 1:
+        return _classified(samples, time_is_last) | of_classes
     layers = {type(layer) for layer in module.modules()}
     has_lines = nn.Conv1d in layers and nn.Conv2d not in layers
     drawn = [_pictures(sample, has_lines) for sample in samples]
@@ -29,8 +34,35 @@ def as_pictures(samples: Sequence[Predicted], module: nn.Module, time_is_last: b
         for name, stack in zip(("input", "target", "prediction"), stacks, strict=True)
     }
     if samples[0].has_labels:
-        preview["classes"] = np.array(max(2, int(np.nan_to_num(preview["target"]).max()) + 1))
-    return preview
+        highest = max(np.nan_to_num(preview[name]).max() for name in ("target", "prediction"))
+        preview["classes"] = np.array(len(of_classes.get("names", ())) or max(2, int(highest) + 1))
+    return preview | of_classes
+
+
+def _of_classes(sample: Predicted, module: nn.Module) -> Preview:
+    names, matrix = call_hook(module, "classes"), sample.confusion
+    described = {"names": np.array(names)} if names else {}
+    is_shown = matrix is not None and len(matrix) <= _MOST_CONFUSED
+    return described | (
+        {"confusion": matrix.cpu().numpy()} if matrix is not None and is_shown else {}
+    )
+
+
+def _classified(samples: Sequence[Predicted], time_is_last: bool) -> Preview:
+    """Whole samples, each with one class. Three channels are taken as red, green and blue."""
+    alike = [each for each in samples if each.input.shape == samples[0].input.shape]
+    images = []
+    for given in (each.input for each in alike):
+        planes = list(given) if given.ndim == 3 and len(given) == 3 else [_plane(given, False)]
+        if planes[0].ndim != 2 or min(planes[0].shape) < 2:
+            raise ValueError("its samples are no pictures")
+        step = math.ceil(max(planes[0].shape) / _THUMBNAIL)
+        images.append(torch.stack(planes, -1)[::step, ::step].float().cpu().numpy())
+    labels = {
+        name: np.array([float(getattr(e, name)) for e in alike])
+        for name in ("target", "prediction")
+    }
+    return {"input": np.stack(images).swapaxes(1, 2 if time_is_last else 1), **labels}
 
 
 def _pictures(sample: Predicted, has_lines: bool) -> list[NDArray[Any]]:

@@ -24,6 +24,11 @@ class Predicted(NamedTuple):
     prediction: Tensor
     has_labels: bool = False
     """Whether the target and the prediction are class numbers."""
+    confusion: Tensor | None = None
+
+
+def is_classified_whole(batch: Any) -> bool:
+    return _pair(batch)[1].numel() == 1
 
 
 def liveliness(batch: Any) -> float:
@@ -41,7 +46,7 @@ def predict_sample(module: LightningModule, batch: Any) -> Predicted:
     batch = apply_to_collection(batch, Tensor, placed)
     if made := call_hook(module, "preview", batch):
         given, wanted, output = (made[name][0] for name in ("input", "target", "prediction"))
-        return Predicted(given, wanted, output, bool(made.get("labels")))
+        return Predicted(given, wanted, output, bool(made.get("labels")), made.get("confusion"))
     try:
         output = module(_pair(batch)[0])
     except (TypeError, KeyError, IndexError):  # its forward takes more than the input
@@ -53,6 +58,9 @@ def predict_sample(module: LightningModule, batch: Any) -> Predicted:
 def _read_output(module: nn.Module, given: Tensor, wanted: Tensor, output: Tensor) -> Predicted:
     if wanted.numel() == 1 and output.shape == given.shape:  # an autoencoder on labelled data
         wanted = given
+    is_a_class = wanted.numel() == 1 and not wanted.is_floating_point()
+    if is_a_class and output.ndim == 1 and 0 <= wanted < len(output) and len(output) > 1:
+        return Predicted(given, wanted.reshape(1).float(), output.argmax()[None], True)
     if output.ndim > 1 and len(output) > 1:
         space = output.shape[1:]
         if wanted.shape in (space, (1, *space)) and not wanted.is_floating_point():

@@ -21,11 +21,11 @@ from livefit.loading.loaders import source_of
 from livefit.loading.seeding import own_randomness
 from livefit.models.inference import evaluating
 from livefit.rank.preview_pictures import as_pictures
-from livefit.rank.preview_samples import liveliness, predict_sample
+from livefit.rank.preview_samples import is_classified_whole, liveliness, predict_sample
 from livefit.rank.step_metrics import count_in_batch
 from livefit.runs.previews import Previews
 
-_SAMPLES, _CANDIDATES = 3, 12
+_SAMPLES, _CLASSIFIED, _CANDIDATES = 3, 8, 12
 _CHOOSING_SECONDS = 2
 _INTERVAL_SECONDS, _LONGEST_IDLE_SECONDS = 1.0, 10.0
 _SHARE_OF_TIME = 0.01
@@ -92,7 +92,7 @@ class PreviewWriter(Callback):
         for index in indices.tolist():
             if len(batches) < _SAMPLES or time.monotonic() < deadline:
                 batches.append(default_collate([dataset[index]]))
-                batches = sorted(batches, key=liveliness, reverse=True)[:_SAMPLES]
+                batches = sorted(batches, key=liveliness, reverse=True)[: _wanted(batches[0])]
         return batches
 
 
@@ -128,7 +128,9 @@ class TracelessPreviewWriter(PreviewWriter):
         if self._batches is None:
             self._batches = []
             with suppress(Exception):  # not every batch can be cut into samples
-                count = min(_SAMPLES, count_in_batch(batch))
+                count = min(
+                    _wanted(apply_to_collection(batch, Tensor, _cut, 0)), count_in_batch(batch)
+                )
                 self._batches = [apply_to_collection(batch, Tensor, _cut, n) for n in range(count)]
 
     @contextmanager
@@ -148,6 +150,10 @@ class TracelessPreviewWriter(PreviewWriter):
                 own.update(before)
             for tensor, values in tensors:
                 tensor.data = values
+
+
+def _wanted(batch: Any) -> int:
+    return _CLASSIFIED if is_classified_whole(batch) else _SAMPLES
 
 
 def _cut(tensor: Tensor, number: int) -> Tensor:

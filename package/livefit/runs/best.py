@@ -8,7 +8,9 @@ from livefit.records import validated
 from livefit.runs import metric_names as metrics
 
 Mode = Literal["min", "max"]
-Basis = Literal["monitor", "ModelCheckpoint", "EarlyStopping", "loss", "torchmetrics", "name"]
+Basis = Literal[
+    "monitor", "ModelCheckpoint", "EarlyStopping", "model", "loss", "torchmetrics", "name"
+]
 _TOLD = ("monitor", "ModelCheckpoint", "EarlyStopping")
 # Format 1 stored no mode, and negated the scores of names like these.
 _NEGATED_IN_FORMAT_1 = re.compile(r"r2|acc|f1|iou|auc|auroc|dice|psnr|ssim|precision|recall|score")

@@ -14,7 +14,13 @@ _FALLING = {"mae", "mse", "rmse"}
 _TWISTS = {"err", "error", "gap", "drop", "diff", "delta", "std", "var", "neg", "negative", "minus"}
 _TWISTS |= {"inv", "inverse", "scale", "weight", "threshold", "distance", "count"}
 _BOOKKEEPING = re.compile(r"(lr(_\d+)?|epoch|samples_per_second|time_\w+|gpu\d+_\w+)$")
-_TITLES = {"r2": "R²", "mae": "MAE", "lr": "learning rate", "samples_per_second": "samples/s"}
+_TITLES = {
+    "r2": "R²",
+    "miou": "mean IoU",
+    "mae": "MAE",
+    "lr": "learning rate",
+    "samples_per_second": "samples/s",
+}
 
 
 def family(name: str) -> str:
@@ -75,4 +81,4 @@ def _words(name: str) -> set[str]:
 
 
 def title(name: str) -> str:
-    return _TITLES.get(family(name), family(name))
+    return _TITLES.get(family(name), re.sub("^iou/", "IoU of ", family(name)))

@@ -14,7 +14,9 @@ LIMIT = 40
 
 Preview = dict[str, NDArray[Any]]
 """`input`, `target` and `prediction`, each (sample, row, column) or (sample, position) as it is
-to be drawn. Where the last two are class numbers, `classes` says how many there are."""
+to be drawn. Where the last two are class numbers, `classes` says how many there are, and there
+may be their `names` and a `confusion` matrix. If whole samples are classified, `input` is
+(sample, row, column, channel), and the others have one number for each sample."""
 
 
 class Previews(StepFiles):

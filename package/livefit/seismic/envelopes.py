@@ -44,6 +44,8 @@ def envelope(array: Any, axis: int = -1) -> LazyArray:
 
 
 class Envelope(LazyArray):
+    name = "envelope"
+
     def __init__(self, source: LazyArray, axis: int) -> None:
         self.source, self.axis = source, axis
         self.shape = source.shape
@@ -75,24 +77,27 @@ class Envelope(LazyArray):
         return values
 
     def describe(self) -> str:
-        return f"envelope along axis {self.axis} of the array {self.source.describe()}"
+        return f"{self.name} along axis {self.axis} of the array {self.source.describe()}"
 
     def details(self) -> dict[str, str]:
         along = self.axes[self.axis] if self.axes else f"axis {self.axis}"
-        return {"Values": f"the envelope along {along}", **self.source.details()}
+        return {"Values": f"the {self.name} along {along}", **self.source.details()}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return envelope, (self.source, self.axis)
 
     def _compute(self, traces: Box) -> NDArray[Any]:
-        from scipy.signal import hilbert
-
         values = self.source.read_once(traces).astype(np.float64)
         unknown = ~np.isfinite(values)
         values[unknown] = 0
-        result = np.abs(hilbert(values, axis=self.axis))
+        result = self._of_traces(values)
         result[unknown] = np.nan
         return result
+
+    def _of_traces(self, values: NDArray[Any]) -> NDArray[Any]:
+        from scipy.signal import hilbert
+
+        return np.abs(hilbert(values, axis=self.axis))
 
     def _whole_traces(self, box: Box) -> Iterator[Box]:
         """Yield the whole traces that pass through `box`, a bounded number at a time."""

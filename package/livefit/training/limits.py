@@ -3,14 +3,10 @@
 import math
 from typing import Any
 
+from livefit.arrays.numbers import Unset
 from livefit.rank.compat.torch_internals import is_one_cycle
 from livefit.rank.resume_state import Position
 from livefit.runs.state import Status
-
-
-class Unset(int):
-    """A default that shows as a number in a signature, but can be told from a given one."""
-
 
 ONE_UNLESS_LIMITED = Unset(1)
 ZERO_UNLESS_SEEDED = Unset(0)

@@ -371,10 +371,10 @@ class Run(InsideRun, Housekeeping):
         return self._evaluate("predict", data, which, cluster)[1]
 
     def export(self, path: PathLike, which: Which = "best") -> Path:
-        """Write the model as one safetensors file, which `load_model` reads.
+        """Write the model as one safetensors file, which `load_model` reads, or as ONNX.
 
         Args:
-            path: The file to write. An existing one is replaced.
+            path: The file to write, as ONNX if it ends in ".onnx". An existing one is replaced.
             which: "best", "last", a step, or the name of a checkpoint.
 
         Returns:

@@ -10,8 +10,10 @@ from lightning.pytorch import Callback, LightningModule
 
 from livefit.arrays.numbers import plain
 from livefit.cluster.cluster import Cluster
+from livefit.datasets.wrappers import with_whole_traces
 from livefit.errors import OptionError
 from livefit.files import PathLike
+from livefit.hooks import call_hook
 from livefit.lightning_packages import overrides
 from livefit.rank.callback_states import take_back
 from livefit.rank.job import Job
@@ -257,6 +259,8 @@ class LightningTrainer(TrainerCore):
         return self._find_lr(*self._prepare(train_data, None), min_lr, max_lr, num_training)
 
     def _prepare(self, train: Any, val: Any = None) -> tuple[Job, Settings, UsersLoader | None]:
+        if (geometry := call_hook(self.model, "geometry")) and geometry.spans_traces:
+            train, val = with_whole_traces(train), with_whole_traces(val)
         check_data(train, val)
         return Job(self.model, train, val, self._options), *with_loaders_size(self._settings, train)
 

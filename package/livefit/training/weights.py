@@ -7,22 +7,25 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils.data import DataLoader
 
 from livefit.errors import OptionError, RunError
 from livefit.files import PathLike, absolute, appearing_whole
-from livefit.launch.job_file import load_job_model, read_runs_checkpoint
+from livefit.hooks import call_hook
+from livefit.launch.job_file import load_job, load_job_model, read_runs_checkpoint
 from livefit.lightning_packages import overrides
 from livefit.models.model_file import build_model, save_model
 from livefit.models.modes import ready_to_predict
+from livefit.models.onnx_file import check_onnx, save_onnx
 from livefit.models.stored_loss import MissingLoss
 from livefit.rank import checkpoint_file
 from livefit.rank.knobs import put_into
 from livefit.runs.directory import RunDirectory
 from livefit.training.choosing import Which, choose
 
-_ONNX, _SCRIPT = "torch.onnx.export(run.model(), ...)", "run.model().to_torchscript(path)"
+_SCRIPT = "run.model().to_torchscript(path)"
 _OTHER_FORMATS = {
-    **dict.fromkeys((".onnx", ".ort"), _ONNX),
+    ".ort": "onnxruntime's converter on a .onnx file",
     **dict.fromkeys((".torchscript", ".ts", ".jit"), _SCRIPT),
     ".pt2": "torch.export",
     **dict.fromkeys((".h5", ".hdf5", ".keras", ".pb", ".tflite", ".npz", ".npy", ".pkl"), ""),
@@ -55,9 +58,14 @@ def export_model(directory: RunDirectory, path: PathLike, which: Which) -> None:
     if (suffix := file.suffix.lower()) in _OTHER_FORMATS:
         other = _OTHER_FORMATS[suffix] or "that format's own tools on run.model()"
         raise OptionError(
-            f"export writes safetensors, and {file.name} names another format. End the name in "
-            f".safetensors, or use {other}."
+            f"export writes safetensors or ONNX, and {file.name} names another format. End the "
+            f"name in .safetensors or .onnx, or use {other}."
         )
+    if suffix == ".onnx":
+        check_onnx()
+        model = restore_model(directory, which)[1]
+        save_onnx(model, _sample_input(directory, model), file)
+        return
     if suffix in _TORCH_FILES:
         warnings.warn(
             f"{file.name} will hold safetensors, which load_model reads and torch.load does not. "
@@ -68,6 +76,25 @@ def export_model(directory: RunDirectory, path: PathLike, which: Which) -> None:
     manifest = directory.manifest
     details = {"axes": manifest.axes, "run": manifest.name, "step": step}
     save_model(model, file, details)
+
+
+def _sample_input(directory: RunDirectory, model: Any) -> torch.Tensor:
+    """The run's data is read only if the model does not say what it takes."""
+    if geometry := call_hook(model, "geometry"):
+        cells = geometry.alignment or [1] * geometry.dims
+        return torch.ones(geometry.channels or 1, *(4 * cell + 3 for cell in cells))
+    data = load_job(directory.job).train_data
+    try:
+        sample = next(iter(data)) if isinstance(data, DataLoader) else data[0]
+        inputs = torch.as_tensor(sample[0] if isinstance(sample, tuple | list) else sample)
+    except (TypeError, RuntimeError, NotImplementedError) as error:
+        raise OptionError(
+            "ONNX needs a sample input, and this run's data does not begin with one. Call "
+            "run.model().to_onnx(path, sample) instead."
+        ) from error
+    axis = directory.manifest.settings.unsqueeze_dim
+    inputs = inputs[0] if isinstance(data, DataLoader) else inputs
+    return inputs if axis is None else inputs.unsqueeze(axis)
 
 
 def lightning_file(directory: RunDirectory, which: Which) -> Path:

@@ -5,15 +5,18 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 
+from livefit.arrays.classes import class_names
 from livefit.arrays.lazy import LazyArray
 from livefit.errors import DataError
 from livefit.plots import colours
 from livefit.plots.axes import axes_of
+from livefit.plots.classes import legend, overlaid
 from livefit.plots.numbers import score
 from livefit.plots.panels import Panel
 from livefit.plots.prediction import open_alike
-from livefit.plots.slices import read_slices, survey_scales, thinned, within
+from livefit.plots.slices import describe_overlay, read_slices, survey_scales, thinned, within
 from livefit.plots.stills import plot_slices
+from livefit.tasks.class_options import Classes
 from livefit.widgets.card import Card, Message, Part
 from livefit.widgets.live import LiveWidget
 from livefit.widgets.still import Still
@@ -31,7 +34,14 @@ _MAPS = (
 _SHADES = 255  # odd, so that zero has the middle colour of a symmetric scale
 
 
-def browse(original: Any, prediction: Any = None, target: Any = None) -> "Browser":
+def browse(
+    original: Any,
+    prediction: Any = None,
+    target: Any = None,
+    *,
+    overlay: Any = None,
+    classes: Classes = None,
+) -> "Browser":
     """Step through the inlines, crosslines and time slices of a survey or a prediction.
 
     Only the slice on display is read. Time is the last axis, and arrays have 2 to 5 axes.
@@ -40,6 +50,10 @@ def browse(original: Any, prediction: Any = None, target: Any = None) -> "Browse
         original: A survey, or the model's input, as an array or a file that `open_array` reads.
         prediction: The model's output, in the same form.
         target: The true values. With a prediction, the error and each slice's R² are shown too.
+        overlay: Classes to draw over the survey, where 255 is none, or values such as a
+            confidence. It is taken as classes if it holds whole numbers from 0 to 255.
+        classes: The names of the overlay's classes. A file that `predict` wrote brings its own,
+            unless it is SEG-Y that you have opened again.
 
     Returns:
         A browser to display in a notebook. Its `widget` can go in a layout of your own.
@@ -55,20 +69,26 @@ def browse(original: Any, prediction: Any = None, target: Any = None) -> "Browse
             f"{arrays['Original'].shape}. plot_prediction draws a single trace."
         )
     keys = {title: name for name, title in _TITLES.items()}
-    return Browser({keys[title]: array for title, array in arrays.items()})
+    named = {keys[title]: array for title, array in arrays.items()}
+    if overlay is None:
+        return Browser(named)
+    named["overlay"] = open_alike(original, overlay, None)["Prediction"]
+    return Browser(named, named["overlay"].classes if classes is None else class_names(classes))
 
 
 class Browser(LiveWidget):
     """The widget that `browse` returns. Display it in a notebook to see it.
 
     Args:
-        arrays: The arrays to show, under "input" and optionally "prediction" and "target".
+        arrays: The arrays to show, under "input" and optionally "prediction", "target" and
+            "overlay".
+        classes: The names of the overlay's classes.
 
     Example:
         >>> browser = lf.browse(original, lf.envelope(original))
     """
 
-    def __init__(self, arrays: dict[str, LazyArray]) -> None:
+    def __init__(self, arrays: dict[str, LazyArray], classes: list[str] | None = None) -> None:
         super().__init__()
         self._arrays, self._axes = arrays, axes_of(list(arrays.values()))
         self._shape = shape = [len(axis.numbers) for axis in self._axes]
@@ -82,6 +102,11 @@ class Browser(LiveWidget):
         if axis is not None:
             self._index[axis] = position
         self._trace: list[int] | None = None
+        self._legend: list[tuple[str, str]] = []
+        if "overlay" in arrays:
+            found, self._scales["overlay"] = describe_overlay(arrays["overlay"], self._index, axis)
+            self._legend = legend([*(classes or ()), *found[len(classes or ()) :]]) if found else []
+            self._scales["input"] = ("gray", *self._scales["input"][1:])
 
     def __repr__(self) -> str:
         return f"<Browser of {' × '.join(map(str, self._shape))} samples>"
@@ -102,7 +127,7 @@ class Browser(LiveWidget):
             for axis in self._axes
         ]
         content = {"axes": axes, "directions": self._directions, "scales": self._scales}
-        self._part.send("survey", content | {"maps": _MAPS}, maps)
+        self._part.send("survey", content | {"maps": _MAPS, "legend": self._legend}, maps)
 
     def _hear(self, message: Message) -> None:
         if message["kind"] == "slice":
@@ -124,12 +149,16 @@ class Browser(LiveWidget):
         values = {name: slice_.T for name, slice_ in read_slices(self._arrays, index).items()}
         if {"target", "prediction"} <= values.keys():
             values["error"] = values["prediction"] - values["target"]
+        if "overlay" in values:  # it comes last, and has no panel
+            values["overlay"] = values.pop("overlay")
         self._values = values
         content = {
             "index": [
                 n if isinstance(n, int) else (n.start, n.stop, thinned(n).step) for n in index
             ],
-            "panels": [{"name": name, "title": _TITLES[name]} for name in values],
+            "panels": [
+                {"name": name, "title": _TITLES[name]} for name in values if name in _TITLES
+            ],
             "caption": _r_squared_text(values),
         }
         self._part.send(
@@ -139,7 +168,7 @@ class Browser(LiveWidget):
     def _send_trace(self, place: list[int]) -> None:
         """Send the whole trace at `place` of each array, and its amplitude spectrum."""
         buffers, time = [], self._axes[-1]
-        for array in self._arrays.values():
+        for array in (each for name, each in self._arrays.items() if name in _TITLES):
             key = tuple(within(array, [*place, slice(None)]))
             trace = np.asarray(array[key], np.float64)
             spectrum = amplitude_spectrum(np.nan_to_num(trace, posinf=0, neginf=0))
@@ -149,7 +178,7 @@ class Browser(LiveWidget):
         interval = time.spacing if time.unit.startswith("ms") else None
         content = {
             "index": place,
-            "names": [_TITLES[name] for name in self._arrays],
+            "names": [_TITLES[name] for name in self._arrays if name in _TITLES],
             "frequencyStep": (1000 / abs(interval) if interval else 1) / len(time.numbers),
             "frequencyLabel": f"Frequency ({'Hz' if interval else 'cycles per sample'})",
         }
@@ -164,8 +193,17 @@ class Browser(LiveWidget):
         shown = (
             a._replace(numbers=a.numbers[thinned(n)]) for a, n in pairs if isinstance(n, range)
         )
-        panels = {_TITLES[n]: Panel(values, self._scales[n]) for n, values in self._values.items()}
-        return Still(summary or repr(self).strip("<>"), plot_slices(panels, *shown))
+        titles, values = _TITLES | {"overlay": "Overlay"}, self._values
+        panels = {titles[name]: Panel(each, self._scales[name]) for name, each in values.items()}
+        if self._legend:
+            picture = overlaid(
+                values["input"], values["overlay"], [each for _, each in self._legend]
+            )
+            panels["Overlay"] = Panel(picture)
+        across, down = shown
+        return Still(
+            summary or repr(self).strip("<>"), plot_slices(panels, across, down, self._legend)
+        )
 
 
 def amplitude_spectrum(trace: Any) -> Any:

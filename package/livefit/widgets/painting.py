@@ -23,12 +23,14 @@ def ramp(cmap: str) -> list[str]:
 
 def png(panel: Panel) -> bytes:
     """Encode a panel as a PNG, in which missing values are transparent."""
-    cmap = panel.scale[0]
+    content, cmap = BytesIO(), panel.scale[0]
+    if panel.values.ndim == 3:
+        Image.fromarray(panel.values).quantize(255).save(content, "png")
+        return content.getvalue()
     levels = np.nan_to_num(_normalised(panel).clip(0, 1) * (_LEVELS - 1), nan=_LEVELS)
     picture = Image.fromarray(levels.round().astype(np.uint8))
     palette = colormaps[cmap](np.linspace(0, 1, _LEVELS), bytes=True)
     picture.putpalette(palette.tobytes() + bytes(4), "RGBA")
-    content = BytesIO()
     picture.save(content, "png")
     return content.getvalue()
 

@@ -124,10 +124,13 @@ class RunView:
             return Still(summary, None, self._reopening())
         from livefit.plots.stills import plot_run
 
-        panels, lines = (
-            (self.pictures.panels, self.pictures.are_lines) if self.pictures else ({}, False)
-        )
-        return Still(summary, plot_run(plots, run.marks(), panels, lines=lines), self._reopening())
+        if shown := self.pictures:
+            figure = plot_run(
+                plots, run.marks(), shown.panels, lines=shown.are_lines, legend=shown.legend
+            )
+        else:
+            figure = plot_run(plots, run.marks(), {})
+        return Still(summary, figure, self._reopening())
 
     def outdated(self) -> str:
         """Say how an earlier run that is shown differs from one that Start would begin."""

@@ -28,6 +28,14 @@ def predict(
     last: Annotated[
         bool, typer.Option("--last", help="A run's last weights, not its best.")
     ] = False,
+    kind: Annotated[
+        str | None,
+        typer.Option("--output", metavar="KIND", help="raw, classes, probabilities or confidence."),
+    ] = None,
+    mirror: Annotated[bool, typer.Option("--mirror", help="Average over mirror images.")] = False,
+    fill_gaps: Annotated[
+        bool, typer.Option("--fill-gaps", help="Write missing traces too.")
+    ] = False,
     **options: Any,
 ) -> None:
     """Stream a file through a trained model, on a GPU if there is one."""
@@ -43,11 +51,23 @@ def predict(
         if workers is None and torch.cuda.is_available():
             network.cuda()
         one_or_each = sizes[0] if sizes and len(sizes) == 1 else sizes
-        result = lf.predict(network, array, output, one_or_each, workers, overwrite=overwrite)
+        result = lf.predict(
+            network,
+            array,
+            output,
+            one_or_each,
+            workers,
+            overwrite=overwrite,
+            output=kind,
+            mirror=mirror,
+            fill_gaps=fill_gaps,
+        )
     finally:
         if isinstance(workers, lf.Cluster):
             workers.backend.shutdown_if_unshared()
-    print(f"Wrote {output}: {' × '.join(map(str, result.shape))}, {result.dtype}")
+    for each in result if isinstance(result, list) else [result]:
+        file = output if each is result else output.with_name(each.path.name)
+        print(f"Wrote {file}: {' × '.join(map(str, each.shape))}, {each.dtype}")
 
 
 def _load(path: Path, which: str) -> Any:

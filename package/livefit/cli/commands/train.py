@@ -35,6 +35,13 @@ def train(
     patch: Annotated[str | None, _flag("Data", "32,256", "Else whole sections.")] = None,
     val: Annotated[str | None, _flag("Data", "0.1", "The fraction to hold out.")] = None,
     model: Annotated[str | None, _flag("Model", "KIND", "unet or autoencoder.")] = None,
+    classes: Annotated[
+        str | None, _flag("Model", "N", "A count, or names such as shale,salt.")
+    ] = None,
+    ignore: Annotated[str | None, _flag("Model", "255", "The label that means none.")] = None,
+    position: Annotated[
+        bool | None, _flag("Model", "", "Tell it the time, for layers.", "--position")
+    ] = None,
     loss: Annotated[str | None, _flag("Model", "KIND", "mse, mae, huber, ...")] = None,
     optimizer: Annotated[str | None, _flag("Model", "KIND", "adam, adamw, sgd, ...")] = None,
     learning_rate: Annotated[
@@ -76,6 +83,9 @@ def train(
         "data.patch": None if patch is None else re.split(r"[,x×\s]+", patch.strip("[]() ")),
         "split.val": val,
         "model.kind": model,
+        "model.classes": classes and (int(classes) if classes.isdecimal() else classes.split(",")),
+        "model.ignore": ignore,
+        "model.position": position,
         "loss.kind": loss,
         "optimizer.kind": optimizer,
         "optimizer.learning_rate": learning_rate,

@@ -1,19 +1,24 @@
 """The `data` and `split` sections, checked against the files without torch."""
 
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 import livefit as lf
+from livefit.arrays.images import images_in
 from livefit.cli.config.checking import Checker, FilePath, Schema, Values
 from livefit.datasets import cuts, field_options, pairing, sequence_file
 from livefit.datasets.alignment import warn_if_apart
 from livefit.datasets.field_files import find_files, measure
+from livefit.datasets.image_pairs import describe_mapping, open_pairs
 from livefit.datasets.masking import Masking
+from livefit.datasets.patches import checked_patch
 
 ENVELOPE = "envelope"
 _TORCH_NORMS = ("asinh", "exp", "expm1", "log", "log1p")
@@ -45,8 +50,20 @@ class _Paired(Schema):
     input: Any = Field(description="Name the file there, or with --input.")
     target: Any = Field(description=f'Name the file there or with --target, or say "{ENVELOPE}".')
     time_axis: int = -1
-    patch: Annotated[list[PositiveInt], Field(min_length=1, max_length=3)] | None = None
+    patch: Annotated[list[PositiveInt | None], Field(min_length=1, max_length=3)] | None = None
     augment: bool = False
+    ignore: int | None = None
+    rare: bool = False
+
+
+class _Images(Schema):
+    input: FilePath = Field(description="Name the folder of images there, or with --input.")
+    target: FilePath = Field(description="Name the folder of masks there, or with --target.")
+    patch: Annotated[list[PositiveInt | None], Field(min_length=2, max_length=2)] | None = None
+    mapping: dict[int | str, NonNegativeInt | None] | None = None
+    time_axis: Literal[-1, -2] | None = -2
+    augment: bool = False
+    rare: bool = False
 
 
 class _Sequences(Schema):
@@ -96,18 +113,20 @@ def _paired(checker: Checker, given: Values) -> tuple[Values, Data | None]:
 
 
 def _pair(inputs: Any, targets: Any, values: Values) -> Data:
-    patch = values["patch"] and tuple(values["patch"])
+    patch = checked_patch(values["patch"])
     first, second = pairing.paired_sections(inputs, targets, patch)
     warn_if_apart(first, second)
     region = tuple((0, size) for size in (first.count, *first.space))
     grid, takes_traces = pairing.grid_of(region, patch)
     dims = len(grid.shape) - takes_traces
     pairing.check_augment(values["augment"], dims)
-    Masking(first, second, float("nan")).count()
+    Masking(first, second, float("nan"), values["ignore"]).count()
 
     def build() -> Any:
         with warnings.catch_warnings(action="ignore"):  # the lines above have given them
-            return lf.PairedDataset(inputs, targets, patch, augment=values["augment"])
+            return lf.PairedDataset(
+                inputs, targets, patch, **{e: values[e] for e in ("augment", "ignore", "rare")}
+            )
 
     def items(shuffle: bool) -> tuple[int, str]:
         if shuffle:
@@ -117,6 +136,35 @@ def _pair(inputs: Any, targets: Any, values: Values) -> Data:
 
     sizes = {"n_channels": first.channels, "out_channels": second.channels, "dims": dims}
     return Data(build, sizes, items)
+
+
+def names_images(checker: Checker, target: Any) -> bool:
+    folder = Path(checker.folder, target) if isinstance(target, str) else None
+    with checker.trying("data.target"):
+        return bool(folder and folder.is_dir() and images_in(folder))
+    return False
+
+
+def _images(checker: Checker, given: Values) -> tuple[Values, Data | None]:
+    values = checker.section("data", _Images, given)
+    with checker.trying("data"):
+        if {"input", "target"} <= values.keys():
+            options = dict(values)
+            folders = options.pop("input"), options.pop("target")
+            inputs, masks = open_pairs(*folders, None, values["mapping"])
+            if values["mapping"] is None:
+                print(
+                    describe_mapping(masks).replace("Pass mapping=", "Set data.mapping"),
+                    file=sys.stderr,
+                )
+            sizes = {"n_channels": inputs.shape[1] if inputs.ndim == 4 else 1, "dims": 2}
+            build = partial(_image_dataset, folders, options | {"mapping": masks.mapping})
+            return values, Data(build, sizes, lambda _: (len(inputs), "images"))
+    return values, None
+
+
+def _image_dataset(folders: tuple[str, str], options: Values) -> Any:
+    return lf.ImageDataset(*folders, **options)
 
 
 def _means_envelope(checker: Checker, target: Any) -> bool:
@@ -198,7 +246,7 @@ def _measured_fields(values: Values) -> Data:
     )
 
 
-KINDS = {"paired": _paired, "sequences": _sequences, "fields": _fields}
+KINDS = {"paired": _paired, "images": _images, "sequences": _sequences, "fields": _fields}
 
 
 def check_split(checker: Checker, given: Values, kind: str | None, data: Data | None) -> Values:

@@ -9,7 +9,7 @@ from lightning.pytorch import LightningModule
 
 import livefit as lf
 from livefit.cli.config.checking import Checker, Values
-from livefit.cli.config.model import KINDS, LOSSES, USUAL_LOSS
+from livefit.cli.config.model import KINDS, LOSSES, usual_loss
 from livefit.cli.config.plan import Plan
 from livefit.cli.config.reading import STORED_NAME
 from livefit.files import write_json
@@ -63,6 +63,6 @@ def _split(dataset: Any, split: Values, seed: int) -> tuple[Any, Any]:
 def _loss(config: Values) -> torch.nn.Module | None:
     """Return the loss, or None for the model's own."""
     options = dict(config["loss"])
-    if (kind := options.pop("kind")) == USUAL_LOSS[config["model"]["kind"]]:
+    if (kind := options.pop("kind")) == usual_loss(config["model"]):
         return None
     return getattr(torch.nn, LOSSES[kind][0])(**options)

@@ -10,7 +10,8 @@ from typing import Any, Literal
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from livefit.cli.config.checking import Checker, Schema, Values, schema_of
-from livefit.models.unet_config import UNetConfig, per_axis
+from livefit.models.unet_config import FOR_CLASSES, RATE_FOR_CLASSES, UNetConfig, per_axis
+from livefit.tasks.class_options import Classes, ClassWeights, class_options
 
 
 class _UNet(Schema):
@@ -27,6 +28,11 @@ class _UNet(Schema):
     dims: int = 2
     scaling: str | None = "rms"
     target_kind: Literal["labels", "values"] | None = None
+    classes: Classes = None
+    ignore: int | None = None
+    class_weights: ClassWeights = None
+    dice: float | None = None
+    position: bool = False
 
 
 class _Autoencoder(Schema):
@@ -78,20 +84,27 @@ _OPTIMIZERS = {
 }
 
 
-def check_loss(checker: Checker, given: Values, model: str) -> Values:
-    options = dict(given)
-    kind = checker.choice("loss", options.pop("kind", USUAL_LOSS[model]), LOSSES)
+def usual_loss(model: Values) -> str:
+    return "cross_entropy" if model.get("classes") else USUAL_LOSS[model["kind"]]
+
+
+def check_loss(checker: Checker, given: Values, model: Values) -> Values:
+    options, usual = dict(given), usual_loss(model)
+    kind = checker.choice("loss", options.pop("kind", usual), LOSSES)
     if kind is None:
         return given
-    if model == "unet" and kind in ("bce", "cross_entropy"):
-        checker.add("loss", f"{kind} is for the autoencoder. Choose mse, mae, huber or smooth_l1.")
+    if model.get("classes") and kind != usual:
+        checker.add("loss", f"classes are learnt by cross_entropy, not by {kind}. Leave it out.")
+    elif model["kind"] == "unet" and kind != usual and kind in ("bce", "cross_entropy"):
+        checker.add("loss", f"{kind} is for classes. Give their count or names, with --classes.")
     return {"kind": kind, **checker.section("loss", schema_of(**LOSSES[kind][1]), options)}
 
 
-def check_optimizer(checker: Checker, given: Values, model: str) -> Values:
+def check_optimizer(checker: Checker, given: Values, model: Values) -> Values:
     """Return the section without torch's defaults. With no `kind`, the model chooses."""
     options = dict(given)
-    known: Values = {"learning_rate": (PositiveFloat, _USUAL_RATE[model])}
+    rate = RATE_FOR_CLASSES if model.get("classes") else _USUAL_RATE[model["kind"]]
+    known: Values = {"learning_rate": (PositiveFloat, rate)}
     kind = options.pop("kind", None)
     if kind is not None or options.keys() - known.keys():
         kind = checker.choice("optimizer", kind or "adam", _OPTIMIZERS)
@@ -105,7 +118,10 @@ def check_optimizer(checker: Checker, given: Values, model: str) -> Values:
 
 def check_model(checker: Checker, given: Values, kind: str, sizes: dict[str, int]) -> Values:
     """Check the section, and complete it with the `sizes` that the data determines."""
-    values = checker.section("model", _SCHEMAS[kind], sizes | given)
+    usual: Values = {}
+    if kind == "unet" and given.get("classes"):  # the classes decide the outputs
+        usual, sizes = FOR_CLASSES, {name: e for name, e in sizes.items() if name != "out_channels"}
+    values = checker.section("model", _SCHEMAS[kind], usual | sizes | given)
     for name, size in sizes.items():
         if name in given and values[name] != size:
             checker.add(f"model.{name}", f"is {given[name]!r}, but the data needs {size}.")
@@ -114,4 +130,5 @@ def check_model(checker: Checker, given: Values, kind: str, sizes: dict[str, int
         shape |= {name: per_axis(values[name], values["dims"]) for name in ("kernel", "stride")}
         with checker.trying("model"):
             UNetConfig(**shape)
+            class_options(*(values[e] for e in ("classes", "ignore", "class_weights", "dice")))
     return {"kind": kind, **values}

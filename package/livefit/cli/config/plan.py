@@ -60,14 +60,17 @@ def check_config(given: Values, folder: Path, source: str) -> Plan:
         )
     data_kind, model_kind = _kinds(checker, config)
     found = None
+    if data_kind == "paired" and config["model"].get("ignore") is not None:
+        config["data"] = {"ignore": config["model"]["ignore"]} | config["data"]
     if data_kind:
         values, found = data.KINDS[data_kind](checker, config["data"])
         config["data"] = {"kind": data_kind, **values}
     config["split"] = data.check_split(checker, config["split"], data_kind, found)
 
     kind, sizes = model_kind or "unet", found.sizes if found else {}
-    config["loss"] = model.check_loss(checker, config["loss"], kind)
-    config["optimizer"] = model.check_optimizer(checker, config["optimizer"], kind)
+    chosen = {"kind": kind, "classes": config["model"].get("classes")}
+    config["loss"] = model.check_loss(checker, config["loss"], chosen)
+    config["optimizer"] = model.check_optimizer(checker, config["optimizer"], chosen)
     if (data_kind == "sequences") != (kind == "autoencoder"):
         if data_kind and model_kind:
             checker.add("model.kind", f"{kind} does not train on {data_kind} data. Leave it out.")
@@ -89,6 +92,10 @@ def _kinds(checker: Checker, config: Values) -> tuple[str | None, str | None]:
         model_kind = checker.choice("model.kind", model_kind, model.KINDS) or ""
     if data_kind is None:
         usual = "fields" if "in_patterns" in config["data"] else "paired"
+        if config["model"].get("classes") and data.names_images(
+            checker, config["data"].get("target")
+        ):
+            usual = "images"
         data_kind = "sequences" if model_kind == "autoencoder" else usual
     data_kind = checker.choice("data.kind", data_kind, data.KINDS)
     if model_kind is None:

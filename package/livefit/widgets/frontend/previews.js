@@ -1,7 +1,10 @@
 // The pictures of input, target, prediction and error, with a slider back through training.
 
-import { box, element, setText, span } from "./dom.js";
+import { box, element, setText, span, swatch, whenChanged } from "./dom.js";
 import { grouped } from "./numbers.js";
+
+export const classKeys = (classes) =>
+  classes.map(([name, colour]) => span("", swatch(colour), name));
 
 export class Previews {
   constructor() {
@@ -16,7 +19,9 @@ export class Previews {
       this.slider,
       this.moment,
     );
-    this.node = box("previews", heading, this.strip);
+    const legend = box("legend");
+    this.showLegend = whenChanged((classes) => legend.replaceChildren(...classKeys(classes)));
+    this.node = box("previews", heading, this.strip, legend);
     this.chosen = null;
   }
 
@@ -36,8 +41,13 @@ export class Previews {
     this.slider.max = steps.length - 1;
     this.slider.value = steps.findLastIndex((step) => step <= (this.chosen ?? Infinity));
     setText(this.moment, `step ${grouped(preview.step)}`);
+    if (this.strip.dataset.kind !== preview.kind) {
+      this.panels.clear();
+      this.strip.replaceChildren();
+    }
     this.strip.dataset.kind = preview.kind;
-    for (const { name, ramp, ends } of preview.panels) {
+    this.showLegend(preview.legend);
+    for (const { name, ramp, ends, caption } of preview.panels) {
       const panel = this.panels.get(name) ?? this.addPanel(name);
       if (panel.blob !== part.images[name]) {
         URL.revokeObjectURL(panel.image.src);
@@ -46,13 +56,22 @@ export class Previews {
       }
       panel.ramp.style.background = `linear-gradient(90deg, ${ramp.join()})`;
       for (const side of [0, 1]) setText(panel.limits.children[side], ends[side]);
+      if (caption) this.showCaption(panel, ...caption);
     }
+  }
+
+  showCaption({ image, limits }, truth, predicted) {
+    const node = image.parentNode;
+    setText(node.firstChild, predicted);
+    setText(limits.firstChild, truth === predicted ? "✓" : `✗ ${truth}`);
+    node.dataset.isRight = truth === predicted;
+    node.title = image.alt = `Predicted ${predicted}, truly ${truth}`;
   }
 
   addPanel(name) {
     const title = name[0].toUpperCase() + name.slice(1);
     const panel = {
-      image: element("img", name, { alt: title }),
+      image: element("img", name.split(" ")[0], { alt: title }),
       ramp: box("ramp"),
       limits: box("limits", span(""), span("")),
     };

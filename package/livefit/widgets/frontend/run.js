@@ -1,6 +1,7 @@
 // The card of one run.
 
 import { Charts } from "./charts.js";
+import { Confusion } from "./confusion.js";
 import { Controls } from "./controls.js";
 import {
   arrange,
@@ -44,6 +45,8 @@ export class RunCard {
     this.search = new RateSearch((text) => this.controls.edit("learning_rate", text));
     this.previews = new Previews();
     this.charts.stage.insertBefore(this.previews.node, this.charts.grid);
+    this.confusion = new Confusion();
+    this.charts.stage.insertBefore(this.confusion.node, this.charts.grid);
     this.back = button("back", "← All runs", "", () => {
       const address = location.pathname + location.search;
       if (this.node.closest(".livefit-page")) history.pushState(null, "", address);
@@ -103,6 +106,7 @@ export class RunCard {
     this.search.show(state.rateSearch);
     this.panes.show(part);
     this.previews.show(part);
+    this.confusion.show(part);
     this.charts.show(part, isLive);
     for (const node of this.notices.querySelectorAll(".livefit-resume_new")) {
       setEnabled(node, this.controls.valid.includes("resume_new"));

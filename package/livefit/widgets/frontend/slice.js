@@ -117,13 +117,14 @@ export class SlicePanel {
     pen.fillRect(x.from, 0, x.to - x.from, y.to);
     const isEnlarged = x.to - x.from > across.count && y.to > down.count;
     pen.imageSmoothingEnabled = !isEnlarged;
-    pen.drawImage(
-      coloured(values, across.count, palette, ...limits),
-      x.from,
-      0,
-      x.to - x.from,
-      y.to,
-    );
+    const area = [x.from, 0, x.to - x.from, y.to];
+    pen.drawImage(coloured(values, across.count, palette, ...limits), ...area);
+    if (this.overlay) {
+      const { values, palette, limits, opacity } = this.overlay;
+      pen.globalAlpha = opacity.value / 100;
+      pen.drawImage(coloured(values, across.count, palette, ...limits), ...area);
+      pen.globalAlpha = 1;
+    }
     drawAxes(canvas, x, y, ticksOf(across, (x.to - x.from) / 36), rows, false);
     if (picked && picked[0] >= x.low && picked[0] <= x.high) {
       pen.fillStyle = "#f97316";
@@ -162,7 +163,11 @@ export class SlicePanel {
       const pixel = this.scales[side](sides[side].start + sides[side].step * cell[side]);
       line.style[side ? "top" : "left"] = `${pixel}px`;
     });
-    const value = cell && this.values[cell[1] * sides[0].count + cell[0]];
-    setText(this.value, !cell ? "" : Number.isNaN(value) ? "no data" : readable(value, 5));
+    const place = cell && cell[1] * sides[0].count + cell[0];
+    const value = Number.isNaN(this.values[place]) ? "no data" : readable(this.values[place], 5);
+    setText(
+      this.value,
+      cell ? [this.overlay?.textAt(place), value].filter(Boolean).join(" · ") : "",
+    );
   }
 }

@@ -1,6 +1,7 @@
 // The browser of a survey: which slice is shown, where it is zoomed, and what the pointer is on.
 
 import { box, button, choice, element, onCommit, oncePerFrame, setText, span } from "./dom.js";
+import { Overlay } from "./overlay.js";
 import { SlicePanel } from "./slice.js";
 import { coordinateText, nearestPosition, placeName } from "./survey-axes.js";
 import { TracePanel } from "./trace.js";
@@ -22,7 +23,7 @@ export class SurveyBrowser {
     return 2 ** (this.clip.value / 8);
   }
 
-  build({ axes, directions, scales, maps, buffers }, { index, panels }) {
+  build({ axes, directions, scales, maps, legend, buffers }, { index, panels }) {
     this.axes = axes;
     this.palettes = new Map(maps.map((name, n) => [name, new Uint32Array(buffers[n])]));
     this.positions = index.map((item, n) => (Array.isArray(item) ? axes[n].size >> 1 : item));
@@ -47,6 +48,7 @@ export class SurveyBrowser {
     for (const [name, [map, ...limits]] of Object.entries(scales)) colours[name] = { map, limits };
     colours.prediction = colours.target;
     this.panels = panels.map(({ name, title }) => new SlicePanel(this, title, colours[name]));
+    this.panels[0].overlay = scales.overlay && new Overlay(this, legend, scales.overlay);
     this.place = span("place");
     this.caption = element("b");
     this.trace = new TracePanel();
@@ -61,6 +63,7 @@ export class SurveyBrowser {
         clip,
       ),
       strip,
+      this.panels[0].overlay?.node ?? "",
       box("tools readout", this.place, this.caption, this.whole),
       this.trace.node,
     );
@@ -181,6 +184,8 @@ export class SurveyBrowser {
     this.steppers.forEach(({ node }, n) => {
       node.hidden = Array.isArray(index[n]) || this.axes[n].size < 2;
     });
+    const { overlay } = this.panels[0];
+    if (overlay) overlay.values = new Float32Array(buffers.at(-1));
     this.panels.forEach((panel, n) => {
       panel.paint(new Float32Array(buffers[n]), marked);
     });

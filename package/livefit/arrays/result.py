@@ -1,0 +1,53 @@
+"""An array that arrives in blocks, to be written or gathered."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from livefit.arrays.lazy import CLASSES, COORDINATES, INTERVAL, Box, LazyArray
+
+
+@dataclass(frozen=True)
+class Result:
+    shape: tuple[int, ...]
+    block_shape: tuple[int, ...]
+    blocks: Iterable[tuple[Box, NDArray[Any]]]
+    """They may come in any order."""
+    source: LazyArray
+    """The array that provides the result's headers and axes."""
+    dtype: np.dtype[Any] = field(default=np.dtype(np.float32))
+    classes: list[str] | None = None
+    fills_gaps: bool = False
+    """Whether it has values where the source has no trace."""
+    key: str = "prediction"
+
+    def fill(self, array: Any) -> Any:
+        for box, block in self.blocks:
+            array[box] = block
+        return array
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        axes = self.source.axes
+        if (
+            len(self.shape) == len(axes) + 1
+            and self.shape[:1] + self.shape[2:] == self.source.shape
+        ):
+            return (axes[0], "channel", *axes[1:])
+        return axes if len(self.shape) == self.source.ndim else ()
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        source = self.source
+        numbers = {
+            n: e.tolist()
+            for n, e in source.coordinates.items()
+            if n in self.axes and e.dtype.kind in "iuf"
+        }
+        listed = {CLASSES: self.classes, COORDINATES: numbers}
+        interval = {INTERVAL: source.interval_ms} if source.interval_ms else {}
+        return interval | {name: json.dumps(each) for name, each in listed.items() if each}

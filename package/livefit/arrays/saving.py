@@ -1,0 +1,50 @@
+"""`save`: any array to any format that livefit writes."""
+
+from typing import Any
+
+import numpy as np
+
+from livefit.arrays.destination import Destination
+from livefit.arrays.lazy import LazyArray
+from livefit.arrays.opening import open_array
+from livefit.arrays.result import Result
+from livefit.arrays.slabs import slabs
+from livefit.errors import DataError
+from livefit.files import PathLike
+
+_SLAB_VALUES = 2**20
+
+
+def save(array: Any, path: PathLike, like: Any = None, *, overwrite: bool = False) -> LazyArray:
+    """Write an array of any size to a file, a part at a time.
+
+    Args:
+        array: The values, as an array or a path.
+        path: The file to write: `.npy`, `.zarr`, `.h5` or `.sgy`. SEG-Y holds float32, and the
+            others keep the array's dtype.
+        like: An array or a path of the same shape, whose SEG-Y headers, axes and line numbers the
+            file gets. By default they are those of `array`, or of what it is computed from.
+        overwrite: Whether to replace an existing file. An input is never replaced.
+
+    Returns:
+        A lazy array of the file.
+
+    Example:
+        >>> lf.save(lf.envelope(original), "envelope.sgy", like=original).shape
+        (10, 16, 32)
+    """
+    values = open_array(array)
+    model = values if like is None else open_array(like)
+    if model.shape != values.shape or not values.size:
+        raise DataError(
+            f"The array has shape {values.shape}, and like has {model.shape}. They must be equal, "
+            "and not empty. Crop or transpose the array, or leave like out."
+        )
+    destination = Destination(path, model, overwrite, filter(None, [values.path]))
+    first = next(slabs(values.shape, _SLAB_VALUES))
+    blocks = ((box, values.read_once(box)) for box in slabs(values.shape, _SLAB_VALUES))
+    block_shape = tuple(side.stop for side in first)
+    dtype = np.dtype(values.dtype).newbyteorder("=")
+    return destination.write(
+        Result(values.shape, block_shape, blocks, model, dtype, values.classes, key="data")
+    )

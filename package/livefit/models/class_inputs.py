@@ -1,0 +1,90 @@
+"""What is done to a model's inputs before its network: their scale, their place and their size."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from livefit.models.inference import evaluating
+from livefit.models.scaling import Scaling
+from livefit.models.unet_network import cropped_to, padded_to
+
+_USUAL_SAMPLES = 512
+_MULTIPLES = (1, 2, 4, 8, 16, 32, 64)
+
+
+class ClassScaling(Scaling):
+    """Once it has met surveys of different amplitudes, it scales each sample by itself."""
+
+    each_sample: Tensor
+
+    def __init__(self, channels: int, dims: int) -> None:
+        super().__init__(channels, dims)
+        self.register_buffer("each_sample", torch.tensor(False))
+
+    def forward(self, raw: Tensor) -> Tensor:
+        if not raw.is_floating_point() and self.scale.ndim == 1 and raw.dtype != torch.uint8:
+            return raw  # indices, for an embedding
+        raw = raw.to(self.scale.dtype)
+        axes = tuple(range(1 + (self.scale.ndim > 1), raw.ndim))
+        peak = raw.abs().amax(axes, keepdim=True).clamp(min=1e-30)  # squares of 1e-25 would be 0
+        centred = raw / peak - (raw / peak).mean(axes, keepdim=True)
+        own = centred / centred.square().mean(axes, keepdim=True).sqrt().clamp(min=1e-6)
+        return torch.where(self.each_sample, own, super().forward(raw))
+
+
+class TimeAxis(nn.Module):
+    """Which axis is time, and how long a trace was in training."""
+
+    steps: Tensor
+    is_fitted: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("steps", torch.tensor([0, 0, 1 / _USUAL_SAMPLES]))
+        """For each of the last three axes, 1 / samples if it is time, and otherwise 0."""
+        self.register_buffer("is_fitted", torch.tensor(False))
+
+    @property
+    def axis(self) -> int | None:
+        return int(self.steps.argmax()) - 3 if self.steps.any() else None
+
+    def fit(self, axis: int | None, samples: int) -> None:
+        self.is_fitted.fill_(True)
+        self.steps.zero_()
+        if axis is not None:
+            self.steps[axis] = 1 / samples
+
+    def with_position(self, inputs: Tensor) -> Tensor:
+        """Add a channel that counts samples from the top, from -2 to 2 over a training trace."""
+        place = torch.zeros_like(inputs[:, :1])
+        for axis in range(2 - inputs.ndim, 0):
+            counted = torch.arange(inputs.shape[axis], device=inputs.device) * self.steps[axis]
+            place = place + counted.view(-1, *[1] * (-1 - axis)).to(inputs.dtype)
+        return torch.cat([inputs, 4 * place - 2], 1)
+
+
+def find_multiple(model: nn.Module, logits: Callable[[Tensor], Tensor], inputs: Tensor) -> int:
+    """Find what a network's input sizes must be multiples of, as 32 for most U-Nets."""
+
+    def trial(sizes: Sequence[int]) -> Any:
+        with suppress(RuntimeError, ValueError, AssertionError), evaluating(model):
+            return logits(inputs.new_zeros(1, inputs.shape[1], *sizes)).shape[2:]
+        return None
+
+    if inputs.ndim < 3 or not inputs.is_floating_point() or trial(inputs.shape[2:]) == ():
+        return 1  # it classifies whole samples
+    for multiple in _MULTIPLES:
+        sizes = tuple((-(-size // multiple) | 1) * multiple for size in inputs.shape[2:])
+        if trial(sizes) == sizes:
+            return multiple
+    return 1
+
+
+def at_any_size(logits: Callable[[Tensor], Tensor], inputs: Tensor, multiple: int) -> Tensor:
+    if multiple == 1:
+        return logits(inputs)
+    padded = padded_to(inputs, [multiple] * (inputs.ndim - 2))
+    return cropped_to(logits(padded), inputs)

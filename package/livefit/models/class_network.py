@@ -1,0 +1,81 @@
+"""The U-Net's layers for classes, which need a wide view more than they need fine detail."""
+
+import math
+from itertools import pairwise
+
+from torch import Tensor, nn
+
+from livefit.models.unet_config import UNetConfig
+from livefit.models.unet_network import cropped_to, layer_class
+
+
+class ClassNetwork(nn.Module):
+    """It downsamples at once, and only its last layer comes back to the full resolution."""
+
+    def __init__(self, config: UNetConfig, inputs: int) -> None:
+        super().__init__()
+        self.config, widths, stride = config, config.widths, config.stride
+        self.encoders = nn.ModuleList(
+            nn.Sequential(_down(narrow, wide, config), ResidualBlock(wide, config))
+            for narrow, wide in pairwise([inputs, *widths])
+        )
+        self.whole = nn.Linear(widths[-1], widths[-1])
+        up = layer_class("ConvTranspose", config)
+        self.ups = nn.ModuleList(
+            up(wide, narrow, stride, stride, bias=False) for narrow, wide in pairwise(widths)
+        )
+        self.decoders = nn.ModuleList(_normed(width, width, config) for width in widths[:-1])
+        self.head = layer_class("Conv", config)(
+            widths[0], config.out_channels * math.prod(stride), 1
+        )
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        features, skips = inputs, []
+        for encoder in self.encoders:
+            skips.append(features := encoder(features))
+        # What the whole sample looks like, such as whether it holds any salt at all.
+        whole = self.whole(features.mean(tuple(range(2, features.ndim))))
+        features = features + whole.view(*whole.shape, *[1] * self.config.dims)
+        for level in reversed(range(self.config.depth)):
+            skip = skips[level]
+            features = self.decoders[level](skip + cropped_to(self.ups[level](features), skip))
+        return cropped_to(self._unfolded(self.head(features)), inputs)
+
+    def _unfolded(self, cells: Tensor) -> Tensor:
+        """Each cell has its own logits for each sample in it, so a thin fault stays thin."""
+        stride, dims = self.config.stride, self.config.dims
+        parts = cells.unflatten(1, (self.config.out_channels, *stride))
+        order = [axis for n in range(dims) for axis in (2 + dims + n, 2 + n)]
+        sizes = [size * step for size, step in zip(cells.shape[2:], stride, strict=True)]
+        return parts.permute(0, 1, *order).reshape(cells.shape[0], self.config.out_channels, *sizes)
+
+
+class ResidualBlock(nn.Module):
+    def __init__(self, width: int, config: UNetConfig) -> None:
+        super().__init__()
+        self.layers = _normed(width, width, config)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features + self.layers(features)
+
+
+def _down(inputs: int, outputs: int, config: UNetConfig) -> nn.Sequential:
+    kernel = tuple(max(k, 2 * s - 1) for k, s in zip(config.kernel, config.stride, strict=True))
+    return _normed(inputs, outputs, config, kernel, config.stride)
+
+
+def _normed(
+    inputs: int,
+    outputs: int,
+    config: UNetConfig,
+    kernel: tuple[int, ...] | None = None,
+    stride: tuple[int, ...] | int = 1,
+) -> nn.Sequential:
+    kernel = kernel or config.kernel
+    padding = tuple(size // 2 for size in kernel)
+    conv = layer_class("Conv", config)(inputs, outputs, kernel, stride, padding, bias=False)
+    if config.norm == "group":
+        norm: nn.Module = nn.GroupNorm(math.gcd(8, outputs), outputs)
+    else:
+        norm = layer_class(f"{(config.norm or 'batch').title()}Norm", config)(outputs, affine=True)
+    return nn.Sequential(conv, norm, nn.ReLU(inplace=True))

@@ -1,0 +1,94 @@
+"""What a model of classes, or with positions, learns from the data before its first step."""
+
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import IterableDataset
+
+from livefit.errors import DataError
+from livefit.hooks import Source
+from livefit.models.target_finding import Pairs, Supervised, sample_pairs
+from livefit.tasks.classes import NO_LABEL
+from livefit.tasks.surveys import all_axes, survey_numbers
+
+_STREAM_SAMPLES, _OF_EACH_SURVEY, _MOST_SURVEYS = 64, 8, 64
+_DIFFERENT_AMPLITUDES = 2
+_FEW_LABELLED = 0.5
+
+
+def set_up_classes(model: Supervised, train: Source | None) -> dict[str, Any]:
+    """Every rank calls this. Return the `remarks`, which checkpoints store."""
+    if train is None or (dataset := train.samples) is None:
+        return {}
+    if isinstance(dataset, IterableDataset):
+        dataset = list(islice(dataset, _STREAM_SAMPLES))
+    if not (isinstance(first := dataset[0], tuple | list) and len(first) == 2):
+        return {}  # a collate_fn makes the pairs
+    pairs, task, remarks = sample_pairs(dataset), model.task, {}
+    labelled = [bool((task.labels(target) != NO_LABEL).any()) for _, target in pairs]
+    if (share := sum(labelled) / len(pairs)) < _FEW_LABELLED:
+        remarks["labels"] = (
+            f"Only {share:.0%} of the training samples have a label. A PairedDataset that is "
+            "given ignore= draws its patches where the labels are."
+        )
+    if task.options.class_weights == "balanced":
+        task.balance([target for _, target in pairs])
+    if model.input_scaling.is_settled:
+        remarks["scaling"] = "The model keeps the scaling of its inputs that it came with."
+    elif model._scaling:
+        remarks["scaling"] = fit_inputs(model, dataset, pairs)
+    set_up_time(model, dataset)
+    if model.trainer.world_size > 1:  # ranks with their own files have seen different samples
+        for each in (task.weights, model.input_scaling.scale, model.input_scaling.offset):
+            torch.distributed.broadcast(each, 0)
+    return {"remarks": remarks}
+
+
+def fit_inputs(model: Supervised, dataset: Any, pairs: Pairs) -> str:
+    """Return a remark if surveys of different amplitudes were joined."""
+    scaling = model.input_scaling
+    scaling.fit([inputs for inputs, _ in pairs], centre=model._scaling != "rms")
+    spreads = _spreads(dataset)
+    differs = len(spreads) > 1 and max(spreads) > _DIFFERENT_AMPLITUDES * min(spreads)
+    scaling.each_sample.fill_(differs or model._scaling == "sample")
+    if not differs:
+        return ""
+    return (
+        f"The joined surveys have amplitudes from {min(spreads):.3g} to {max(spreads):.3g}, so "
+        "the model scales each patch and tile by its own."
+    )
+
+
+def set_up_time(model: Supervised, dataset: Any) -> None:
+    """A trained model keeps its measure of position, which its weights depend on."""
+    described = all_axes(dataset)
+    if model._has_position and (short := [e for e in described if not e.get("whole_traces", True)]):
+        raise DataError(
+            f"position=True needs patches that span whole traces, but these are {short[0]['patch']}"
+            ". Pass None as the patch's size along time, as in patch=(32, None)."
+        )
+    if model._has_position and bool(model.time.is_fitted):
+        return
+    names = described[0]["names"] if described else ["time"]
+    axis = names.index("time") - len(names) if "time" in names else None
+    if axis is None and model._has_position:
+        raise DataError(
+            "position=True needs a time axis, and the dataset was given time_axis=None."
+        )
+    shape = torch.as_tensor(dataset[0][0]).shape
+    model.time.fit(axis, shape[axis or -1] if shape else 1)
+
+
+def _spreads(dataset: Any) -> list[float]:
+    if (numbers := survey_numbers(dataset)) is None:
+        return []
+    surveys, counts = np.unique(numbers, return_counts=True)
+    spreads = []
+    for survey in surveys[:_MOST_SURVEYS] if counts.max() > 1 else ():
+        indices = np.flatnonzero(numbers == survey)
+        chosen = indices[np.linspace(0, len(indices) - 1, _OF_EACH_SURVEY).astype(int)].tolist()
+        values = torch.cat([torch.as_tensor(dataset[n][0]).flatten().double() for n in chosen])
+        spreads.append(float(values.std()))
+    return [each for each in spreads if each > 0]

@@ -1,0 +1,1 @@
+"""What a model is trained for: each task's loss, scores and decisions."""

@@ -1,0 +1,57 @@
+"""The options that declare a task of classes. Checking them needs no torch."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from livefit.arrays.classes import MOST_CLASSES, class_names
+from livefit.arrays.numbers import is_whole, plain
+from livefit.errors import OptionError
+
+Classes = int | Sequence[str] | None
+ClassWeights = str | Sequence[float] | None
+
+
+@dataclass(frozen=True)
+class ClassOptions:
+    classes: list[str]
+    ignore: int | None
+    class_weights: str | list[float] | None
+    dice: float | None
+    """The weight of the Dice loss. None is 1 in segmentation, and 0 for whole samples."""
+
+
+def class_options(classes: Any, ignore: Any, weights: Any, dice: Any) -> ClassOptions | None:
+    ignore, weights, dice = plain([ignore, weights, dice])
+    if classes is None:
+        if (ignore, weights, dice) != (None, None, None):
+            raise OptionError("ignore, class_weights and dice need classes=, a count or names.")
+        return None
+    names = class_names(classes)
+    if not 2 <= len(names) <= 100 * MOST_CLASSES:
+        raise OptionError(
+            f"classes counts 2 or more, with the background, but is {classes!r:.60}. For salt "
+            'and the rest, pass classes=["sediment", "salt"].'
+        )
+    if not (ignore is None or is_whole(ignore, least=-(2**31))):
+        raise OptionError(
+            f"ignore is the label of unlabelled samples, such as 255, not {ignore!r}."
+        )
+    if not (dice is None or _is_weight(dice)):
+        raise OptionError(f"dice is the weight of the Dice loss, 0 or more, but is {dice!r}.")
+    weights = weights.tolist() if hasattr(weights, "tolist") else weights
+    is_listed = isinstance(weights, list | tuple) and len(weights) == len(names)
+    if not (
+        weights in (None, "balanced")
+        or (is_listed and all(map(_is_weight, weights)) and any(weights))
+    ):
+        raise OptionError(
+            f"class_weights is 'balanced', or a number for each of the {len(names)} classes, but "
+            f"is {weights!r:.60}."
+        )
+    return ClassOptions(names, ignore, list(weights) if is_listed else weights, dice)
+
+
+def _is_weight(value: Any) -> bool:
+    return isinstance(value, int | float) and 0 <= value < math.inf

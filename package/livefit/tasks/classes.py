@@ -1,0 +1,135 @@
+"""Segmentation and classification, which differ only in whether a sample has space."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torchmetrics.classification import MulticlassConfusionMatrix
+
+from livefit.errors import DataError
+from livefit.tasks.class_options import ClassOptions
+
+NO_LABEL = -100  # what torch's losses leave out
+_MOST_SCORED_APART = 32
+
+
+class ClassTask(nn.Module):
+    """It reads labels, and holds the loss and the scores."""
+
+    weights: Tensor
+
+    def __init__(self, options: ClassOptions) -> None:
+        super().__init__()
+        self.options, count = options, len(options.classes)
+        given = options.class_weights if isinstance(options.class_weights, list) else [1.0] * count
+        self.register_buffer("weights", torch.tensor(given, dtype=torch.float32))
+        self.confusion = MulticlassConfusionMatrix(count, NO_LABEL, validate_args=False)
+        self.last_confusion: Tensor | None = None
+        self.has_space = True
+
+    def logits(self, output: Any) -> Tensor:
+        """Take the main output of any network. One channel for two classes is the second's odds."""
+        if isinstance(output, Mapping):
+            output = next((output[k] for k in ("out", "logits") if k in output), output)
+        logits = output[0] if isinstance(output, list | tuple) and output else output
+        count = len(self.options.classes)
+        if not isinstance(logits, Tensor) or logits.ndim < 2:
+            raise DataError(f"The network must give a batch of logits, but gave {logits!r:.60}.")
+        if logits.shape[1] == 1 and count == 2:
+            return torch.cat([torch.zeros_like(logits), logits], 1)
+        if logits.shape[1] != count:
+            raise DataError(
+                f"The network gives {logits.shape[1]} channels, but there are {count} classes. "
+                "Give it one output for each."
+            )
+        return logits
+
+    def labels(self, target: Tensor, shape: Sequence[int] | None = None) -> Tensor:
+        """Return class numbers, with `NO_LABEL` where there is none. `shape` is the logits'."""
+        count, ignore = len(self.options.classes), self.options.ignore
+        if shape is not None:
+            wanted = (shape[0], *shape[2:])
+            if target.shape not in (wanted, (shape[0], 1, *shape[2:])):
+                advice = " For one-hot targets, pass their argmax." * (target.shape == shape)
+                raise DataError(
+                    f"The targets must hold one class number for each place, in the shape "
+                    f"{wanted}, but have the shape {tuple(target.shape)}.{advice}"
+                )
+            target = target.reshape(wanted)
+        values = target.float()
+        known = ~values.isnan() & (values != (NO_LABEL if ignore is None else ignore))
+        labels = values.where(known, 0).long()
+        if (wrong := known & ((labels != values) | (labels < 0) | (labels >= count))).any():
+            raise DataError(_about_label(float(values[wrong][0]), count))
+        return labels.where(known, NO_LABEL)
+
+    def loss(self, logits: Tensor, labels: Tensor, own: Callable[..., Tensor] | None) -> Tensor:
+        known = labels != NO_LABEL
+        if own is not None:
+            return (
+                own(logits, labels)
+                if known.all()
+                else own(logits.movedim(1, -1)[known], labels[known])
+            )
+        dtype = torch.promote_types(logits.dtype, torch.float32)
+        logs, numbers = functional.log_softmax(logits, 1, dtype=dtype), labels.clamp(min=0)
+        right = logs.gather(1, numbers[:, None])[:, 0]
+        weights = self.weights[numbers] * known
+        loss = -(right * weights).sum() / weights.sum().clamp(min=1e-12)
+        dice = float(logits.ndim > 2) if self.options.dice is None else self.options.dice
+        return loss + dice * _dice_loss(logs, right, numbers, known) if dice else loss
+
+    def balance(self, targets: Sequence[Tensor]) -> None:
+        """Weigh each class by the inverse square root of its share, which keeps training stable."""
+        labels = torch.cat([self.labels(each).flatten() for each in targets])
+        counts = labels[labels != NO_LABEL].bincount(minlength=len(self.weights)).double()
+        if counts.any():
+            weights = counts.clamp(min=float(counts[counts > 0].min())).rsqrt()
+            self.weights.copy_(weights * counts.sum() / (weights * counts).sum())
+
+    def count(self, logits: Tensor, labels: Tensor) -> None:
+        self.has_space = logits.ndim > 2
+        self.confusion.update(logits.max(1).indices, labels)
+
+    def scores(self) -> dict[str, Tensor]:
+        """Classes that are neither labelled nor predicted have no IoU, and are not in the mean."""
+        matrix = self.last_confusion = self.confusion.compute().cpu()
+        self.confusion.reset()
+        if not matrix.any():
+            raise DataError(
+                "No sample of the validation data has a label. Give the PairedDataset ignore=, so "
+                "that split() puts labels in both parts."
+            )
+        right = matrix.diagonal().double()
+        unions = matrix.sum(0) + matrix.sum(1) - right
+        ious = {
+            name: a / b for name, a, b in zip(self.options.classes, right, unions, strict=True) if b
+        }
+        scores = {
+            "miou": torch.stack([*ious.values()]).mean(),
+            "accuracy": right.sum() / matrix.sum(),
+        }
+        is_apart = self.has_space and len(right) <= _MOST_SCORED_APART
+        return scores | {f"iou/{name}": iou for name, iou in ious.items() if is_apart}
+
+
+def _dice_loss(logs: Tensor, right: Tensor, numbers: Tensor, known: Tensor) -> Tensor:
+    """The batch counts as one sample, and only the classes that it holds are averaged."""
+    count, flat = logs.shape[1], numbers.flatten()
+    predicted = (logs.exp() * known[:, None]).sum([0, *range(2, logs.ndim)])
+    shared = logs.new_zeros(count).index_add(0, flat, (right.exp() * known).flatten())
+    labelled = logs.new_zeros(count).index_add(0, flat, known.flatten().to(logs.dtype))
+    misses = (1 - 2 * shared / (predicted + labelled).clamp(min=1e-6)) * (labelled > 0)
+    return misses.sum() / (labelled > 0).sum().clamp(min=1)
+
+
+def _about_label(label: float, count: int) -> str:
+    said = f"A target is {label:g}, but the {count} classes are numbered from 0 to {count - 1}."
+    if not label.is_integer():
+        return f"{said} If the labels were resized, do that to the nearest sample."
+    binary = " If it means class 1, convert the masks with `mask > 0`." * (
+        label == 255 and count == 2
+    )
+    return f"{said} Raise classes, or if it means unlabelled, pass ignore={label:g}.{binary}"

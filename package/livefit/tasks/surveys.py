@@ -1,0 +1,41 @@
+"""Telling which of several joined datasets each sample comes from."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch.utils.data import ConcatDataset, Subset
+
+from livefit.hooks import call_hook
+
+
+def selection_of(dataset: Any) -> tuple[Any, Any] | None:
+    """If the dataset only picks samples of another, return that one and the indices."""
+    if isinstance(dataset, Subset):
+        return dataset.dataset, dataset.indices
+    return call_hook(dataset, "selection")
+
+
+def survey_numbers(dataset: Any) -> NDArray[np.intp] | None:
+    """Return the index at which each sample's survey begins, or None if nothing was joined."""
+    if selection := selection_of(dataset):
+        numbers = survey_numbers(selection[0])
+        return None if numbers is None else numbers[np.asarray(selection[1], np.intp)]
+    if not isinstance(dataset, ConcatDataset) or len(dataset) != dataset.cumulative_sizes[-1]:
+        return None
+    parts, ends = [], [0, *dataset.cumulative_sizes]
+    for part, (start, stop) in zip(dataset.datasets, pairwise(ends), strict=True):
+        numbers = survey_numbers(part)
+        parts.append(start + (np.zeros(stop - start, np.intp) if numbers is None else numbers))
+    return np.concatenate(parts)
+
+
+def all_axes(dataset: Any) -> list[dict[str, Any]]:
+    """Return what `livefit_axes` says of the dataset, or of each that it is made of."""
+    if (axes := call_hook(dataset, "axes")) is not None:
+        return [axes]
+    if selection := selection_of(dataset):
+        return all_axes(selection[0])
+    parts = dataset.datasets if isinstance(dataset, ConcatDataset) else []
+    return [axes for part in parts for axes in all_axes(part)]
