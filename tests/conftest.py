@@ -69,6 +69,13 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def widgets_closed_afterwards():
+    yield
+    for each in list(getattr(sys.modules.get("livefit.widgets.live"), "_open", ())):
+        each._close()
+
+
+@pytest.fixture(autouse=True)
 def no_seed_from_earlier_tests():
     yield
     for name in ("PL_GLOBAL_SEED", "PL_SEED_WORKERS"):

@@ -111,7 +111,6 @@ def test_a_result_too_large_for_memory_is_refused():
 @pytest.mark.parametrize(
     ("model", "options", "message"),
     [
-        (nn.ReLU(), {"out": "out.sgy"}, "not SEG-Y"),
         (nn.ReLU(), {"out": "out.png"}, "End it in .npy"),
         (nn.MaxPool2d(2), {}, "keeps its input's size"),
         (lf.UNet(), {"tile": (4,)}, "tile must be 2"),

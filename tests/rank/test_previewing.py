@@ -101,6 +101,7 @@ def test_classes_are_shown_by_number_and_errors_as_wrong(preview_of, is_one_hot)
     preview = preview_of(Calls(lambda x: guess[None]), one_hot if is_one_hot else (guess, labels))
     np.testing.assert_array_equal(preview["target"][0], labels)
     wrong = preview_panels(preview)["error"].values[::4, ::4]  # small pictures are enlarged
+    wrong = wrong if is_one_hot else wrong[..., 0] != wrong[..., 1]  # red, over a grey input
     assert (wrong[0, 0], wrong.sum()) == (1, 1)
 
 
@@ -114,7 +115,7 @@ def test_samples_with_missing_targets_come_last_and_spoil_no_scale(preview_of):
 
 @pytest.mark.parametrize(
     ("sample", "output"),
-    [((noise(3, 8, 8), 1), noise(1, 10)), ((noise(30), noise(1)), noise(1, 1)), ("text", None)],
+    [((noise(30), 1), noise(1, 10)), ((noise(30), noise(1)), noise(1, 1)), ("text", None)],
 )
 def test_what_is_no_picture_has_no_preview(preview_of, sample, output):
     assert preview_of(Calls(lambda x: output), sample) is None

@@ -35,9 +35,8 @@ class MaskFiles(ImageFiles):
 
     def _class_of(self, key: Key, file: Path) -> int | None:
         if file.suffix.lower() in _JPEG:  # it has blurred the edges
-            key = min(
-                self.mapping, key=lambda known: np.abs(np.subtract(known, key) * [1, 1, 1]).sum()
-            )
+            colour = np.broadcast_to(key, 3)
+            key = min(self.mapping, key=lambda known: np.abs(colour - known).sum())
         if key not in self.mapping:
             raise DataError(
                 f"{file} holds {key}, which the mapping lacks. Add it, perhaps as None."

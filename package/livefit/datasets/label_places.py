@@ -63,6 +63,8 @@ def find_places(
         found.append(np.column_stack([rows, values[is_first].clip(0, 2**15)]).astype(np.int32))
         if sum(map(len, found)) > _MOST_ANCHORS:
             found, cell = _coarser(np.concatenate(found), cell)
+    if not labelled and mark is not None and math.isnan(mark):
+        raise DataError("All the targets are NaN, or lie on missing traces. Check them.")
     if not labelled:
         raise DataError(
             "No sample of the targets has a label. Check them, and the value of ignore."

@@ -206,12 +206,14 @@ def _labelled_lines(dataset: Any) -> tuple[int, str, NDArray[Any]]:
 
 
 def _on_grid(dataset: PairedDataset, cut: Cut) -> list[Any]:
-    if dataset._places and len(_sections_with_labels(dataset)) > 1:
-        return _labelled_sections(dataset, cut)
+    if dataset._places:
+        first, *others = _sections_with_labels(dataset).tolist()
+        if others:
+            return _labelled_sections(dataset, cut)
+        dataset = dataset.within(((first, first + 1), *dataset.region[1:]))
     groups = dataset._grid.independent_groups()
     parts = [np.isin(groups, part) for part in cut(int(groups.max()) + 1, "independent samples")]
-    # Whole sections allow random positions, but patches around labels could land anywhere.
-    if dataset.region[0][1] - dataset.region[0][0] > 1 and not dataset._places:
+    if dataset.region[0][1] - dataset.region[0][0] > 1:  # whole sections allow random positions
         return [Subset(dataset, part) for part in parts]
     return [dataset.get_subset(part) for part in parts]
 
