@@ -92,6 +92,8 @@ def test_its_example_runs(name, cluster):
     )
     test = doctest.DocTest(examples, {}, name, None, None, None)
     test.globs = given
+    for used in {"trainer", "train"} & set(re.findall(r"\w+", EXAMPLES[name].partition(">>>")[2])):
+        assert given[used] is not None  # a function that is pickled takes only those that exist
     for example in examples:
         example.want = example.want or "..."  # it need not show what it prints
     assert runner.run(test).failed == 0

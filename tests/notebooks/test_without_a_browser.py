@@ -27,7 +27,9 @@ def ended_run():
     return logged.end()
 
 def count():
-    while "livefit-still" in str(threading.enumerate()):
+    early = lambda end=time.time() + 30: time.time() < end
+    # The thread of a closed widget ends a moment later.
+    while "-still" in (all := str(threading.enumerate())) or all.count("-refresh") > 6 and early():
         time.sleep(0.01)
     return len(_instances), threading.active_count()
 """

@@ -22,6 +22,13 @@ const FIELDS = {
 };
 const TAKES_ALL_FIELDS = ["start", "resume", "resume_new", "fork"];
 
+/** A selection stays, since the user is about to type over it. */
+function replaceText(field, text) {
+  const wasSelected = field.matches(":focus") && field.selectionStart < field.selectionEnd;
+  field.value = text;
+  if (wasSelected) field.select();
+}
+
 export class Controls {
   constructor() {
     this.buttons = {};
@@ -95,7 +102,7 @@ export class Controls {
       field.disabled = !state.editable.includes(name);
       if (field.disabled) this.edited.delete(name);
       const isStale = !this.edited.has(name) && field.value.trim() !== state.fields[name];
-      if (isStale) field.value = state.fields[name];
+      if (isStale) replaceText(field, state.fields[name]);
       field.classList.toggle("livefit-edited", this.edited.has(name));
     }
     const valid = [state.valid, [...this.edited].map((name) => state.validIfEdited[name])].flat(2);
