@@ -19,6 +19,7 @@ programs += [["large_surveys", "train"], ["large_surveys", "predict"], ["busy", 
 facies = here.parents[1] / "shared/data/facies/f3_sections.npz"
 labelled = ["--facies", facies] * facies.exists() + (["--salt", *given.salt] if given.salt else [])
 programs += [["sweeps"], ["segmentation", *labelled]]
+programs += [["painting", facies]] * facies.exists()
 if given.gpu:
     programs = [["gpu"]]
 elif surveys:

@@ -99,3 +99,14 @@ def stock_cluster(own_home, tmp_path_factory):
     with StockCluster(tmp_path_factory.mktemp("stock")) as stock:
         stock.add_worker()
         yield stock.address
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", disk]
+    if subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("filling a disk needs the right to mount a small one")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)

@@ -1,4 +1,6 @@
 from . import norms as norms
+from .annotation.annotator import Annotator as Annotator
+from .annotation.annotator import annotate as annotate
 from .arrays.opening import open_array as open_array
 from .arrays.saving import save as save
 from .cluster.cluster import Cluster as Cluster
@@ -15,6 +17,7 @@ from .datasets.preloaded import AsyncDataset as AsyncDataset
 from .datasets.sequences import SequenceDataset as SequenceDataset
 from .datasets.splits import split as split
 from .errors import LivefitError as LivefitError
+from .labels.volume import Labels as Labels
 from .models.autoencoder import Autoencoder as Autoencoder
 from .models.model_file import load_model as load_model
 from .models.supervised import Supervised as Supervised

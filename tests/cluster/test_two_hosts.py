@@ -11,6 +11,7 @@ from lightning.pytorch import Callback
 import livefit as lf
 from livefit.cluster.home import private_folder
 from support.here import fit_here
+from support.painted import agreement, tiny, two_layers
 from support.toys import Paced, Regressor, assert_same_weights, points
 from support.waiting import until
 
@@ -93,3 +94,17 @@ def test_the_run_trains_on_while_the_laptop_is_cut_off_and_catches_up(site, monk
     assert "stopped" in subprocess.check_output(stop, text=True)
     assert not list(Path(run.path).rglob("*.part"))
     finish(run)
+
+
+def test_strokes_reach_a_worker_that_sees_neither_the_survey_nor_the_labels(site):
+    survey, truth = two_layers()
+    stored = lf.save(survey, site.private / "survey.npy")
+    options = {"cluster": site.cluster, "root": site.private}
+    annotator = lf.annotate(stored, site.private / "labels.zarr", tiny(), **options)
+    annotator.labels[0] = 1 - truth[0]
+    run = annotator.start()
+    until(lambda: agreement(annotator, survey, 1 - truth) > 0.9)
+    annotator.labels[0], annotator.labels[3] = 255, truth[3]
+    until(lambda: agreement(annotator, survey, truth) > 0.9)
+    assert run._directory.mirror.exists()
+    run.stop(timeout=60)

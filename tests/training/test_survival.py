@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 from pathlib import Path
 
 import psutil
@@ -166,17 +165,6 @@ def test_a_lost_rank_restarts_by_itself_even_if_its_worker_died(cluster):
     os.kill(run.ranks[0].pid, signal.SIGKILL)  # no restart is left
     with pytest.raises(lf.LivefitError, match="was lost"):
         run.wait(timeout=60)
-
-
-@pytest.fixture
-def small_disk(tmp_path):
-    disk = tmp_path / "disk"
-    disk.mkdir()
-    mount = ["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", disk]
-    if subprocess.run(mount, capture_output=True).returncode:
-        pytest.skip("filling a disk needs the right to mount a small one")
-    yield disk
-    subprocess.run(["umount", "--lazy", disk], check=True)
 
 
 @pytest.mark.parametrize("rows", [10, 10**6])

@@ -16,6 +16,7 @@ from livefit.arrays.source import ArraySource
 from livefit.arrays.summary import as_html
 
 INTERVAL, CLASSES, COORDINATES = "interval_ms", "classes", "livefit_coordinates"
+MAIN, NO_LABEL = "livefit_main", "livefit_unlabelled"
 
 
 class LazyArray(ArraySource):
@@ -88,6 +89,8 @@ def label(array: LazyArray, names: Sequence[Any] | None, attributes: Mapping[str
         array.axes = tuple(map(str, names))
     if isinstance(interval := attributes.get(INTERVAL), Real) and float(interval) > 0:
         array.interval_ms = float(interval)
+    if isinstance(mark := attributes.get(NO_LABEL), int):
+        array.unlabelled = mark
     with suppress(KeyError, TypeError, ValueError):
         array.classes = list(map(str, json.loads(attributes[CLASSES])))
     with suppress(KeyError, TypeError, ValueError, AttributeError):

@@ -35,7 +35,7 @@ def add_coordinates(array: LazyArray, group: Any, key: str) -> None:
             unit = (attributes.get("unitsV1") or {}).get("time") or attributes.get("units")
             factor = _MS_IN.get(unit) if unit else 1 if main_array(group) else None
     sizes = dict(zip(array.axes, array.shape, strict=False))
-    array.coordinates = {
+    array.coordinates = dict(array.coordinates) | {
         name: each * (factor or 1) if name == "time" else each
         for name, each in found.items()
         if each.shape == (sizes[name],) and each.dtype.kind in "iuf"

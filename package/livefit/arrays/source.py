@@ -30,6 +30,8 @@ class ArraySource(ABC):
     """True at missing and dead traces, if there are any. It broadcasts against the array."""
     classes: list[str] | None = None
     """If the array holds classes, or their probabilities, their names."""
+    unlabelled: int | None = None
+    """The value of samples that have no label, if the array says so."""
     is_computed = False
     """Whether reading runs the user's code, and so has an unknown cost."""
 

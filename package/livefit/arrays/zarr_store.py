@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from livefit.arrays import mdio
 from livefit.arrays.keys import choose_key
-from livefit.arrays.lazy import Box, StoredArray, label
+from livefit.arrays.lazy import MAIN, Box, StoredArray, label
 from livefit.errors import DataError
 
 MARKERS = ("zarr.json", ".zarray", ".zgroup")
@@ -42,8 +42,9 @@ class ZarrArray(StoredArray):
         import zarr
 
         root = _open(path)
+        shared: Any = root.attrs if MAIN in root.attrs else {}  # the folder of a `Labels`
         if isinstance(root, zarr.Group):
-            key = find_array(root, key or mdio.main_array(root), str(path))
+            key = find_array(root, key or shared.get(MAIN) or mdio.main_array(root), str(path))
         elif key and str(key).strip("/"):
             raise DataError(f"{path} is one array, with no {key!r} inside. Leave key out.")
         else:
@@ -53,7 +54,7 @@ class ZarrArray(StoredArray):
         self.shape, self.dtype = self._array.shape, np.dtype(self._array.dtype)
         if self.dtype.kind in "biuf":
             self.dtype = self.dtype.newbyteorder("=")
-        label(self, _axis_names(self._array), self._array.attrs)
+        label(self, _axis_names(self._array), {**shared, **self._array.attrs})
         if key:
             mdio.add_coordinates(self, root, key)
 

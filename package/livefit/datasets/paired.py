@@ -77,6 +77,7 @@ class PairedDataset(IndexedDataset[Pair]):
         self.inputs, self.targets = open_array(inputs), open_array(targets)
         self.patch, self.fill = checked_patch(patch), float(fill)
         self.augment = augment if callable(augment) else bool(augment)
+        ignore = self.targets.unlabelled if ignore is None else ignore
         self.ignore, self.rare, self.transform, self.pad = plain(ignore), rare, transform, pad
         self.random_positions = self._stays_on_grid = False
         sections, target_sections = paired_sections(self.inputs, self.targets, self.patch)

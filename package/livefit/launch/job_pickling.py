@@ -31,6 +31,8 @@ _PARTS = {
     "ClassOptions": "livefit.tasks.class_options",
     "ClassScaling": "livefit.models.class_inputs",
     "ClassTask": "livefit.tasks.classes",
+    "PaintedPatches": "livefit.annotation.patches",
+    "WeightPublisher": "livefit.annotation.publishing",
     "ResidualBlock": "livefit.models.class_network",
     "TimeAxis": "livefit.models.class_inputs",
     "RegressionScores": "livefit.tasks.regression",

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from livefit.plots.colours import class_colours
+from livefit.colours import class_colours
 
 OPACITY = 0.5
 _GREYS = 16  # few, so that the picture compresses well

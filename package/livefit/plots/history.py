@@ -4,11 +4,11 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from livefit.plots import colours
+from livefit.colours import TRAINING, VALIDATION
 from livefit.plots.figures import InlineFigure
 
-_TRAINING: dict[str, Any] = {"color": colours.TRAINING, "linewidth": 0.7, "alpha": 0.7}
-_VALIDATION: dict[str, Any] = {"color": colours.VALIDATION, "marker": "."}
+_TRAINING: dict[str, Any] = {"color": TRAINING, "linewidth": 0.7, "alpha": 0.7}
+_VALIDATION: dict[str, Any] = {"color": VALIDATION, "marker": "."}
 
 
 def plot_history(history: Any, title: str) -> Figure:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from livefit.colours import class_colours
 from livefit.plots import classes, colours
 
 Scale = tuple[str, float, float]
@@ -60,7 +61,7 @@ def preview_panels(preview: Mapping[str, NDArray[Any]]) -> dict[str, Panel]:
         scales["error"] = (cmap, 4 * low, 4 * high)
     panels = {name: Panel(values[name], scales[name]) for name in values}
     if is_overlaid(preview):
-        given, table = values["input"], colours.class_colours(len(classes.names_in(preview)))
+        given, table = values["input"], class_colours(len(classes.names_in(preview)))
         panels["input"] = Panel(classes.overlaid(given, np.full_like(given, -1), table))
         for name in ("target", "prediction"):
             panels[name] = Panel(classes.overlaid(given, values[name], table))

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from livefit.arrays.lazy import LazyArray
 from livefit.arrays.opening import open_array
 from livefit.arrays.scores import r_squared
+from livefit.colours import TRAINING, VALIDATION
 from livefit.errors import DataError, OptionError
 from livefit.plots import colours
 from livefit.plots.axes import Axis, axes_of
@@ -71,7 +72,7 @@ def plot_prediction(
     bar: dict[str, Any] = {"location": "bottom", "pad": 0.02}
     upper.colorbar(image, ax=axes[0], ticks=MaxNLocator(3, symmetric=True), **bar)
     number_axis(axes[0].yaxis, time, 8)
-    axes[0].axvline(trace, color=colours.VALIDATION, linewidth=0.9, linestyle="--")
+    axes[0].axvline(trace, color=VALIDATION, linewidth=0.9, linestyle="--")
 
     names = list(panels)[1:]
     scale = colours.target_colours(panels[names[0]])
@@ -166,8 +167,8 @@ def _draw_trace(axis: Axes, traces: dict[str, NDArray[np.float64]], time: Axis) 
     window = slice(int(energy.argmax()), int(energy.argmax()) + length)
     styles: dict[str, dict[str, Any]] = {
         "Original": {"color": "0.55", "linewidth": 0.9},
-        "Target": {"color": colours.TRAINING, "linewidth": 2.6, "alpha": 0.6},
-        "Prediction": {"color": colours.VALIDATION, "linewidth": 1.2},
+        "Target": {"color": TRAINING, "linewidth": 2.6, "alpha": 0.6},
+        "Prediction": {"color": VALIDATION, "linewidth": 1.2},
     }
     for name, values in traces.items():
         axis.plot(time.numbers[window], values[window], label=name, **styles[name])

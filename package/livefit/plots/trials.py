@@ -8,7 +8,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from livefit.plots.colours import TRAINING, VALIDATION
+from livefit.colours import TRAINING, VALIDATION
 from livefit.plots.stills import new_figure, style_axes
 
 _PRUNED, _MOST_SHARES = "#b4b8bf", 6

@@ -3,7 +3,7 @@
 import math
 import os
 import threading
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain
@@ -15,7 +15,7 @@ import psutil
 from torch import nn
 
 from livefit.arrays.destination import Destination
-from livefit.arrays.lazy import Box
+from livefit.arrays.lazy import Box, LazyArray
 from livefit.arrays.opening import open_array
 from livefit.arrays.result import Result
 from livefit.arrays.sections import Sections
@@ -103,6 +103,26 @@ def predict(
         if destination and destination.is_segy and predictor.decoding.output == "probabilities":
             return write_each_class(result, destination.path, overwrite)
         return destination.write(result) if destination else _gathered(result)
+
+
+def write_classes(
+    network: nn.Module,
+    source: LazyArray,
+    destination: Destination,
+    names: list[str],
+    report: Callable[[float], None],
+) -> LazyArray:
+    """Predict in this process. `report` gets the share that is done, and may raise to end it."""
+    predictor, sections = plan(network, source, None, gpu=False, wishes=Wishes("classes"))
+
+    def reported() -> Cores:
+        for number, core in enumerate(cores, 1):
+            report(number / len(predictor.tiling))
+            yield core
+
+    with closing(cores := _predict_locally(predictor, sections)):
+        result = _in_layout(reported(), sections, predictor)
+        return destination.write(replace(result, classes=names))
 
 
 def _network(model: Any) -> nn.Module:

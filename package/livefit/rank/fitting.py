@@ -8,6 +8,7 @@ from typing import Any
 from lightning.pytorch import Callback
 
 from livefit.errors import DataError
+from livefit.hooks import call_hook
 from livefit.loading.seeding import seed_all
 from livefit.rank.callback_states import CallbackStates
 from livefit.rank.clock import Clock
@@ -161,6 +162,7 @@ def _fit(session: Session) -> tuple[State, str]:
     loop = commands.loop = ResumingEpochLoop(trainer, start, hooks, replays=job.is_like_lightning)
     recorder.batches_done = loop.batches_done
 
+    call_hook(job.train_data, "inbox", directory.inbox)
     data = session.loader(job.train_data, loop.place), session.loader(job.val_data)
     arguments: dict[str, Any] = job.arguments | ({"ckpt_path": restorer.path} if resumes else {})
     hand_back = session.take_callers_place(trainer, resumes=resumes)

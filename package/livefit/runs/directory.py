@@ -23,7 +23,7 @@ from livefit.runs.replies import Replies
 from livefit.runs.tags import Tags
 
 FORMAT_VERSION = 2
-MANIFEST, SWEEP_MANIFEST = "run.json", "sweep.json"
+MANIFEST, SWEEP_MANIFEST, INBOX = "run.json", "sweep.json", "inbox"
 _FOLDERS = ("job", "commands", "replies", "checkpoints", "previews", "rewinds", "logs", "attempts")
 
 
@@ -31,6 +31,8 @@ class RunDirectory:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.job = path / "job"
+        self.inbox = path / INBOX
+        """Files that the caller may go on writing for the training data, while it trains."""
         self.events = path / "events.jsonl"
         self.mirror = path / ".mirror.json"
         """This file exists while the run trains in a replica, on workers that cannot see the run.

@@ -159,6 +159,9 @@ def fork(parent: RunDirectory, step: int, changes: dict[str, Any]) -> RunDirecto
         child.write_tags(tags)
         for file in parent.job.iterdir():
             link_or_copy(file, child.job / file.name)
+        for file in parent.inbox.glob("[!.]*"):
+            child.inbox.mkdir(exist_ok=True)
+            link_or_copy(file, child.inbox / file.name)
         if changed.code.refitted:
             changed.code.write_refitted(child.checkpoints.file(step))
         else:

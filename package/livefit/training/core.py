@@ -179,6 +179,7 @@ class TrainerCore:
             warn_of_stale_objects(
                 used, read_code(directory.job), 4 if runs_here else 7, runs_here=runs_here
             )
+        call_hook(job.train_data, "inbox", directory.inbox)
         directory.write_tags(self._tags)
         directory.publish(
             name=name,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from livefit.plots import colours
+from livefit.colours import nth_colour
 from livefit.runs import metric_names as metrics
 from livefit.runs.series import Series
 from livefit.watching.groups import EDGES, MeanRun
@@ -61,7 +61,7 @@ def lines_of_run(run: WatchedRun) -> list[Line]:
             number = max(taken | {1}) + 1 if usual in taken else usual
             taken.add(number)
             label = name.removeprefix("time_") if chart == _STEP_TIME else name
-            lines.append(Line(chart, name, label, colours.nth_colour(number), _is_noisy(name)))
+            lines.append(Line(chart, name, label, nth_colour(number), _is_noisy(name)))
     return lines
 
 

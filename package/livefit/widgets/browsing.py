@@ -9,7 +9,7 @@ from livefit.arrays.classes import class_names
 from livefit.arrays.lazy import LazyArray
 from livefit.errors import DataError
 from livefit.plots import colours
-from livefit.plots.axes import axes_of
+from livefit.plots.axes import Axis, axes_of
 from livefit.plots.classes import legend, overlaid
 from livefit.plots.numbers import score
 from livefit.plots.panels import Panel
@@ -116,16 +116,7 @@ class Browser(LiveWidget):
         self._sent_trace: list[int] | None = None
         shades = np.linspace(0, 1, _SHADES)
         maps = [colormaps[name](shades, bytes=True).tobytes() for name in _MAPS]
-        axes = [
-            {"name": axis.name, "label": axis.label, "unit": axis.unit, "size": len(axis.numbers)}
-            | (
-                {"first": float(axis.numbers[0])}
-                if axis.spacing
-                else {"all": axis.numbers.tolist()}
-            )
-            | {"spacing": axis.spacing}
-            for axis in self._axes
-        ]
+        axes = described_axes(self._axes)
         content = {"axes": axes, "directions": self._directions, "scales": self._scales}
         self._part.send("survey", content | {"maps": _MAPS, "legend": self._legend}, maps)
 
@@ -204,6 +195,15 @@ class Browser(LiveWidget):
         return Still(
             summary or repr(self).strip("<>"), plot_slices(panels, across, down, self._legend)
         )
+
+
+def described_axes(axes: list[Axis]) -> list[dict[str, Any]]:
+    return [
+        {"name": axis.name, "label": axis.label, "unit": axis.unit, "size": len(axis.numbers)}
+        | ({"first": float(axis.numbers[0])} if axis.spacing else {"all": axis.numbers.tolist()})
+        | {"spacing": axis.spacing}
+        for axis in axes
+    ]
 
 
 def amplitude_spectrum(trace: Any) -> Any:

@@ -8,8 +8,8 @@ from pathlib import Path
 from textwrap import shorten
 from typing import Any, Self
 
+from livefit.colours import nth_colour
 from livefit.errors import LivefitError
-from livefit.plots.colours import nth_colour
 from livefit.plots.numbers import score
 from livefit.watching.awaiting import wait_until
 from livefit.watching.charts import lines_in_comparison

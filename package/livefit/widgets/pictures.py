@@ -48,16 +48,16 @@ class Pictures:
 
     def _send(self, step: int, panels: dict[str, Panel], confusion: Any) -> int:
         """Return the number of bytes sent. An image that has not changed is sent as none."""
-        from livefit.widgets import painting  # slow to import, and not every run has pictures
+        from livefit.widgets import panel_files  # slow to import, and not every run has pictures
 
         described: list[dict[str, Any]] = []
         images = []
         for name, panel in panels.items():
-            image = painting.svg(name, panels) if self.are_lines else painting.png(panel)
+            image = panel_files.svg(name, panels) if self.are_lines else panel_files.png(panel)
             images.append(b"" if image == self._sent.get(name) else image)
             self._sent[name] = image
             is_picture = panel.values.ndim == 3
-            ramp = [] if is_picture else painting.ramp(panel.scale[0])
+            ramp = [] if is_picture else panel_files.ramp(panel.scale[0])
             ends = ("", "") if is_picture else _ends(panel.scale)
             shown = {"name": name, "ramp": ramp, "ends": ends, "caption": panel.caption}
             described.append(shown | {"isNew": bool(images[-1])})

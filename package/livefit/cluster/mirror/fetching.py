@@ -20,7 +20,7 @@ from livefit.errors import FormatError
 from livefit.runs.attempt_records import Placement
 from livefit.runs.checkpoints import UNSYNCED
 from livefit.runs.commands import Command
-from livefit.runs.directory import MANIFEST, RunDirectory
+from livefit.runs.directory import INBOX, MANIFEST, RunDirectory
 from livefit.runs.mirror_link import MirrorLink
 from livefit.runs.state import State, Status
 from livefit.runs.status import SILENT_SECONDS, read_status
@@ -29,7 +29,7 @@ _POLL_SECONDS = 0.15
 _RETRY_SECONDS = 2
 _ANSWER_SECONDS = 8
 _GIVE_UP_SECONDS = 300
-_UPLOAD_ONLY = (MANIFEST, "job/", "commands/")  # these only ever travel to the workers
+_UPLOAD_ONLY = (MANIFEST, "job/", "commands/", f"{INBOX}/")  # these only ever travel to the workers
 
 _lock = threading.Lock()
 _fetchers: dict[Path, "_Fetcher"] = {}
@@ -135,6 +135,10 @@ class _Fetcher(threading.Thread):
         status, theirs = ask(_poll_replica, link.path, obeyed, commands, seconds=_ANSWER_SECONDS)
         ours = copying.list_files(root)
         read = partial(ask, copying.read_pieces, link.path)
+        if (inbox := _in_inbox(shared_files(ours))) and not status.state.has_ended:
+            there = _in_inbox(ask(copying.list_files, link.path))
+            send = partial(ask, copying.write_pieces, link.path)
+            copying.copy(inbox, there, partial(copying.read_pieces, root), send, seconds=1)
 
         def write(pieces: list[copying.Piece]) -> None:
             if self._is_gone():
@@ -185,6 +189,10 @@ def _with_trouble(link: MirrorLink, error: Exception) -> MirrorLink:
     lost = now - since > (SILENT_SECONDS if is_gone else _GIVE_UP_SECONDS)
     trouble = str(error) or "no answer"
     return link.changed(trouble=trouble, trouble_since=since, is_gone=is_gone, lost=lost)
+
+
+def _in_inbox(files: copying.Listing) -> copying.Listing:
+    return {name: stamp for name, stamp in files.items() if name.startswith(f"{INBOX}/")}
 
 
 def _has_replica(path: str) -> bool:

@@ -2,12 +2,19 @@
 
 import { box, element, oncePerFrame, setText, whenChanged } from "./dom.js";
 import { Link } from "./link.js";
+import { Painting } from "./painting.js";
 import { RunCard } from "./run.js";
 import { RunTable } from "./runs.js";
 import { SurveyBrowser } from "./survey.js";
 import { SweepCard } from "./sweep.js";
 
-const VIEWS = { runs: RunTable, run: RunCard, slices: SurveyBrowser, sweep: SweepCard };
+const VIEWS = {
+  runs: RunTable,
+  run: RunCard,
+  slices: SurveyBrowser,
+  sweep: SweepCard,
+  painting: Painting,
+};
 const SILENT_MS = 7000;
 const UNANSWERED_MS = 3000;
 
@@ -21,9 +28,9 @@ function silence(link) {
   return isUnanswered ? "The kernel has not answered yet. It will once it is free." : "";
 }
 
-function chosenView({ runs, sweep, run, slices }) {
+function chosenView({ runs, sweep, run, slices, painting }) {
   const list = runs ?? sweep;
-  const parts = [(!list || list.state.isOpened) && run, list, slices];
+  const parts = [(!list || list.state.isOpened) && run, list, slices, painting];
   return parts.find((part) => part?.isReady);
 }
 

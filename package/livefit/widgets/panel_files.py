@@ -8,7 +8,7 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex
 from PIL import Image
 
-from livefit.plots.colours import TRAINING, VALIDATION
+from livefit.colours import TRAINING, VALIDATION
 from livefit.plots.panels import Panel
 
 _LEVELS = 63  # odd, so that zero has the middle colour of a symmetric scale

@@ -1,0 +1,1 @@
+"""Painting labels while a model trains on them."""

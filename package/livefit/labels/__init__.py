@@ -1,0 +1,1 @@
+"""Label volumes on disk, and reading labels from other programs."""

@@ -1,0 +1,167 @@
+"""The chunks of a Zarr array of class numbers.
+
+They are written here, since zarr neither syncs a chunk nor replaces several together.
+"""
+
+import gzip
+import secrets
+import zlib
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from livefit.arrays.classes import UNLABELLED
+from livefit.arrays.lazy import Box
+from livefit.errors import FormatError
+from livefit.files import sync_to_disk
+
+Key = tuple[int, ...]
+Points = tuple[NDArray[np.intp], ...]
+"""For each axis, the positions of some samples."""
+Bytes = NDArray[np.uint8]
+
+_IN_MEMORY = 256
+
+
+class Chunks:
+    def __init__(self, path: Path, shape: Sequence[int], size: Sequence[int]) -> None:
+        self.path, self.shape, self.size = path, tuple(shape), tuple(size)
+
+    def metadata(self) -> dict[str, Any]:
+        return {
+            "zarr_format": 3,
+            "node_type": "array",
+            "shape": self.shape,
+            "data_type": "uint8",
+            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": self.size}},
+            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+            "fill_value": UNLABELLED,
+            "codecs": [{"name": "bytes"}, {"name": "gzip", "configuration": {"level": 1}}],
+        }
+
+    def file(self, key: Key) -> Path:
+        return self.path / ".".join(map(str, ("c", *key)))
+
+    def box(self, key: Key) -> Box:
+        sides = zip(key, self.size, self.shape, strict=True)
+        return tuple(slice(n * size, min((n + 1) * size, end)) for n, size, end in sides)
+
+    def parts(self, box: Box) -> Iterator[tuple[Key, Box, Box]]:
+        """Yield each chunk that `box` meets, with their overlap in the chunk and in the box."""
+        sides = zip(box, self.size, strict=True)
+        for key in product(*(range(e.start // n, -(-e.stop // n)) for e, n in sides)):
+            whole = self.box(key)
+            ends = [
+                (max(a.start, b.start), min(a.stop, b.stop))
+                for a, b in zip(whole, box, strict=True)
+            ]
+            yield key, _within(ends, whole), _within(ends, box)
+
+    def load(self, file: Path) -> Bytes | None:
+        """Return a read-only chunk, or None if it has no label."""
+        try:
+            return _decoded(file.read_bytes(), self.size)
+        except FileNotFoundError:
+            if self.path.is_dir():
+                return None
+            raise FormatError(f"{self.path} is gone. Put the labels' folder back.") from None
+        except (gzip.BadGzipFile, EOFError, zlib.error, ValueError) as error:
+            raise FormatError(
+                f"{file} is damaged. Restore it from a copy, or delete it to go on without the "
+                "labels that it held."
+            ) from error
+
+    def read(self, box: Box) -> Bytes:
+        values = np.full([side.stop - side.start for side in box], UNLABELLED, np.uint8)
+        for key, in_chunk, in_box in self.parts(box):
+            if (chunk := self.load(self.file(key))) is not None:
+                values[in_box] = chunk[in_chunk]
+        return values
+
+    def checksums(self) -> dict[Key, int]:
+        """Return a number for each chunk that has labels, which changes when they do."""
+        files = ((file.name.split(".")[1:], file) for file in self.path.glob("c.*"))
+        return {
+            tuple(map(int, parts)): zlib.crc32(file.read_bytes())
+            for parts, file in files
+            if len(parts) == len(self.shape) and all(map(str.isdecimal, parts))
+        }
+
+
+class Changes:
+    """Changed chunks are all written as drafts before any replaces its file."""
+
+    def __init__(self) -> None:
+        self._open: dict[tuple[Chunks, Key], Bytes] = {}
+        self._drafts: dict[Path, Path | None] = {}
+        """By the file that each will replace. None stands for a chunk that has no label left."""
+
+    def chunk(self, chunks: Chunks, key: Key) -> Bytes:
+        """Return a chunk to change, before the next call."""
+        if (chunks, key) not in self._open:
+            if len(self._open) >= _IN_MEMORY:
+                self._write_drafts()
+            file = self._drafts.get(chunks.file(key), chunks.file(key))
+            old = chunks.load(file) if file else None
+            self._open[chunks, key] = (
+                np.full(chunks.size, UNLABELLED, np.uint8) if old is None else old.copy()
+            )
+        return self._open[chunks, key]
+
+    def put(
+        self, chunks: Chunks, points: Points, values: Bytes, expected: Bytes | None = None
+    ) -> Bytes:
+        """Set samples, or only those that hold `expected`. Return what they all held."""
+        before = np.empty_like(values)
+        grid = [-(-end // size) for end, size in zip(chunks.shape, chunks.size, strict=True)]
+        cells, offsets = zip(*map(np.divmod, points, chunks.size), strict=True)
+        numbers = np.ravel_multi_index(cells, grid)
+        order = np.argsort(numbers, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
+            if len(rows):
+                chunk = self.chunk(chunks, tuple(int(each[rows[0]]) for each in cells))
+                old = before[rows] = chunk[at := tuple(each[rows] for each in offsets)]
+                is_due = True if expected is None else old == expected[rows]
+                chunk[at] = np.where(is_due, values[rows], old)
+        return before
+
+    def commit(self) -> None:
+        self._write_drafts()
+        for draft in filter(None, self._drafts.values()):
+            sync_to_disk(draft)
+        for file, each in self._drafts.items():
+            each.replace(file) if each else file.unlink(missing_ok=True)
+        for folder in {file.parent for file in self._drafts}:
+            sync_to_disk(folder)
+        self._drafts = {}
+
+    def discard(self) -> None:
+        for draft in filter(None, self._drafts.values()):
+            draft.unlink(missing_ok=True)
+
+    def _write_drafts(self) -> None:
+        for (chunks, key), values in self._open.items():
+            if earlier := self._drafts.pop(file := chunks.file(key), None):
+                earlier.unlink()
+            if values.min() == UNLABELLED:
+                self._drafts[file] = None
+            else:
+                draft = self._drafts[file] = file.with_name(f".{secrets.token_hex(6)}.draft")
+                draft.write_bytes(gzip.compress(values.tobytes(), 1, mtime=0))
+        self._open = {}
+
+
+@lru_cache(_IN_MEMORY)
+def _decoded(content: bytes, size: Key) -> Bytes:
+    """It is cached by content, since a file's time is too coarse to show another's write."""
+    return np.frombuffer(gzip.decompress(content), np.uint8).reshape(size)
+
+
+def _within(ends: Sequence[tuple[int, int]], box: Box) -> Box:
+    pairs = zip(ends, box, strict=True)
+    return tuple(slice(low - side.start, high - side.start) for (low, high), side in pairs)

@@ -1,0 +1,84 @@
+"""The painted and the accepted labels as arrays."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from livefit.arrays.classes import UNLABELLED
+from livefit.arrays.lazy import Box, LazyArray, label
+from livefit.arrays.slabs import slabs
+from livefit.errors import DataError
+from livefit.labels.chunks import Bytes
+from livefit.labels.folder import ACCEPTED, PAINTED, LabelFolder
+
+_AT_ONCE = 2**21
+
+
+class LabelArray(LazyArray):
+    """Painted labels, with accepted ones where there are none."""
+
+    path: Any
+
+    def __init__(self, folder: LabelFolder, name: str, owner: Any = None) -> None:
+        self._folder, self._name, self._owner = folder, name, owner
+        described = folder.description
+        self.path, self.shape, self.dtype = folder.path, tuple(described.shape), np.dtype(np.uint8)
+        label(self, described.axes, {n: e for n, e in folder.attributes.items() if n != "classes"})
+
+    @property
+    def classes(self) -> list[str]:  # type: ignore[override]
+        """The names of the classes, in the order of their numbers."""
+        return self._folder.description.classes
+
+    def read(self, box: Box) -> NDArray[Any]:
+        painted, accepted = (self._folder.layers[name].read(box) for name in (PAINTED, ACCEPTED))
+        return np.where(painted == UNLABELLED, accepted, painted)
+
+    def describe(self) -> str:
+        return f"{self._name} labels in {self.path.name}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self._owner, self._name)
+
+
+class Layer(LabelArray):
+    """One kind of labels, which can be written."""
+
+    def read(self, box: Box) -> NDArray[Any]:
+        return self._folder.layers[self._name].read(box)
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        grid = np.indices(self.shape, sparse=True)
+        positions = [np.atleast_1d(np.broadcast_to(each, self.shape)[index]) for each in grid]
+        given, wanted = np.asarray(values), positions[0].shape
+        try:
+            given = np.broadcast_to(given, wanted)
+        except ValueError:
+            raise DataError(
+                f"The values have shape {given.shape}, but the index selects {wanted}."
+            ) from None
+        with self._folder.changing() as changes:
+            count, chunks = len(self.classes), self._folder.layers[self._name]
+            for box in slabs(wanted, _AT_ONCE):
+                points = tuple(each[box].ravel() for each in positions)
+                changes.put(chunks, points, as_labels(given[box].ravel(), count))
+
+
+def as_labels(values: NDArray[Any], count: int) -> Bytes:
+    """Check class numbers, and make NaN unlabelled."""
+    if values.dtype.kind not in "biuf":
+        raise DataError(
+            f"Labels are class numbers, not {values.dtype}. labels.classes.index(name) gives one."
+        )
+    if values.dtype.kind == "f":
+        values = np.where(np.isnan(values), UNLABELLED, values)
+    is_class = (values >= 0) & (values < count)
+    is_class &= values == np.floor(values) if values.dtype.kind == "f" else True
+    if len(wrong := values[~is_class & (values != UNLABELLED)]):
+        raise DataError(
+            f"A label is {wrong[0]:g}, but there are {count} classes, numbered from 0, and "
+            f"{UNLABELLED} is unlabelled. Add a class, or in an import pass ignore={wrong[0]:g}. "
+            "Nothing was written."
+        )
+    return values.astype(np.uint8)

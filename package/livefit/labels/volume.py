@@ -1,0 +1,237 @@
+"""`Labels`: a sparse label volume on disk."""
+
+import re
+import secrets
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from livefit.arrays.classes import MOST_CLASSES, UNLABELLED, class_names
+from livefit.arrays.lazy import Box, LazyArray
+from livefit.arrays.opening import open_array
+from livefit.arrays.result import Result
+from livefit.colours import class_colours
+from livefit.errors import DataError, MissingFileError, OptionError
+from livefit.files import PathLike, absolute
+from livefit.labels.chunks import Bytes
+from livefit.labels.folder import ACCEPTED, FORMAT_VERSION, PAINTED, Description, LabelFolder
+from livefit.labels.horizon_files import read_horizons
+from livefit.labels.horizons import Layering
+from livefit.labels.layers import LabelArray, Layer, as_labels
+from livefit.labels.placing import check_same_grid, label_axes, place_of
+
+_CUBE_CHUNK, _FLAT_CHUNK = 64, 256
+
+
+class Labels(Layer):
+    """A stored label volume, which takes space only where there are labels.
+
+    It reads as an array of class numbers in which 255 is unlabelled, and `labels[index] = values`
+    writes to it. A write is on disk when it returns, and leaves other writers' samples alone.
+
+    Args:
+        path: A folder, such as "facies.zarr". It is opened if it exists, and made otherwise.
+        like: The survey or the images to label, as an array or a path. New labels need it.
+        classes: A count or names. Existing labels keep the names that they have been given since.
+
+    Attributes:
+        accepted: Predictions that were accepted as labels. They are no part of this array.
+        merged: The painted labels, with the accepted ones where there are none.
+
+    Example:
+        >>> labels = lf.Labels("facies.zarr", like=original, classes=["sand", "shale"])
+        >>> labels[3, :, :10] = 1
+        >>> int(labels[3, 0, 0]), int(labels[4, 0, 0])
+        (1, 255)
+    """
+
+    def __init__(self, path: PathLike, like: Any = None, classes: Any = None) -> None:
+        folder, survey = absolute(path), None if like is None else open_array(like)
+        names = [] if classes is None else _checked(class_names(classes))
+        if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+            if survey is None:
+                raise MissingFileError(f"There are no labels at {folder}. Pass like= to make them.")
+            LabelFolder.create(folder, *_described(survey, names))
+        super().__init__(LabelFolder(folder), PAINTED)
+        self.accepted = Layer(self._folder, ACCEPTED, self)
+        self.merged = LabelArray(self._folder, "merged", self)
+        if survey is not None:
+            check_same_grid(self, survey)
+        self._take_classes(names)
+
+    @property
+    def colours(self) -> list[str]:
+        """Each class's colour, as in "#2f7fe0"."""
+        return self._folder.description.colours
+
+    def add_class(self, name: str, colour: str | None = None) -> int:
+        """Add a class after the others.
+
+        Args:
+            name: Its name.
+            colour: Its colour, as in "#2f7fe0".
+
+        Returns:
+            Its number.
+
+        Example:
+            >>> lf.Labels("salt.zarr", like=original, classes=["rock"]).add_class("salt")
+            1
+        """
+        with self._folder.changing():
+            names = _checked([*self.classes, name])
+            chosen = _checked_colour(colour or class_colours(len(names))[-1])
+            self._folder.describe(classes=names, colours=[*self.colours, chosen])
+        return len(names) - 1
+
+    def change_class(
+        self, which: int | str, name: str | None = None, colour: str | None = None
+    ) -> None:
+        """Rename a class, or give it another colour. Its labels stay.
+
+        Args:
+            which: Its number or its name.
+            name: The new name.
+            colour: The new colour, as in "#2f7fe0".
+
+        Example:
+            >>> lf.Labels("two.zarr", like=original, classes=2).change_class(1, "salt")
+        """
+        with self._folder.changing():
+            names, colours = self.classes, self.colours
+            if which not in (*names, *range(len(names))):
+                raise OptionError(f"There is no class {which!r}. The classes are {names}.")
+            number = names.index(which) if isinstance(which, str) else which
+            names[number] = names[number] if name is None else name
+            colours[number] = _checked_colour(colour or colours[number])
+            self._folder.describe(classes=_checked(names), colours=colours)
+
+    def import_array(
+        self, source: Any, ignore: float | None = None, *, overwrite: bool = False
+    ) -> None:
+        """Take labels from an array or a file of any size, such as SEG-Y. It is all or nothing.
+
+        Args:
+            source: Class numbers. 255, NaN and missing traces are unlabelled. If it has line
+                numbers and times, it may be a part of the survey.
+            ignore: Another value that means unlabelled, such as -1 or 0.
+            overwrite: Whether to replace labels that are already there.
+
+        Example:
+            >>> lf.Labels("signs.zarr", like=original).import_array(original > 0)
+        """
+        array = open_array(source)
+        whole = place_of(array, self)
+
+        def read(box: Box, count: int) -> Bytes:
+            values = np.asarray(array.read_once(box))
+            is_blank = array.gaps_in(box) | (values == ignore)
+            return as_labels(np.where(is_blank, np.int16(UNLABELLED), values), count)
+
+        self._import(whole, read, array.classes or [], overwrite)
+
+    def import_horizons(
+        self,
+        files: PathLike | Sequence[PathLike],
+        *,
+        columns: Sequence[int] | None = None,
+        unit: str = "ms",
+        overwrite: bool = False,
+    ) -> None:
+        """Label the layers between horizons, as classes 0, 1, 2 and so on from the top.
+
+        Args:
+            files: Text files of inline, crossline and time, as OpendTect and Petrel export them.
+            columns: Where those three stand in a line, counted from 0, if that is not clear.
+            unit: "ms" or "s".
+            overwrite: Whether to replace labels that are already there.
+
+        Example:
+            >>> np.savetxt("top.txt", [(0, 0, 12), (0, 1, 13)])
+            >>> lf.Labels("layers.zarr", like=original).import_horizons("top.txt")
+        """
+        layering = Layering(read_horizons(files, columns), self, unit)
+        whole = tuple(slice(0, size) for size in self.shape)
+        if 0 < len(self.classes) < len(layering.names):
+            raise OptionError(
+                f"These horizons part {len(layering.names)} layers, but there are only "
+                f"{len(self.classes)} classes. Add classes, or make Labels without any."
+            )
+        self._import(whole, lambda box, _: layering.read(box), layering.names, overwrite)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Labels, (str(self.path),)
+
+    def _import(
+        self, whole: Box, read: Callable[[Box, int], Bytes], names: list[str], overwrite: bool
+    ) -> None:
+        chunks, kept, highest = self._folder.layers[PAINTED], 0, -1
+        with self._folder.changing() as changes:
+            count = len(self.classes)
+            for key, in_chunk, in_source in chunks.parts(whole):
+                new = read(in_source, count or len(names) or MOST_CLASSES)
+                if (is_new := new != UNLABELLED).any():
+                    old = changes.chunk(chunks, key)[in_chunk]
+                    is_kept = (old != UNLABELLED) & (not overwrite)
+                    kept += int(np.count_nonzero(is_kept & is_new & (old != new)))
+                    np.copyto(old, new, where=is_new & ~is_kept)
+                    highest = max(highest, int(new[is_new].max()))
+            if highest < 0:
+                raise DataError("There is no label to import. Check the source, and ignore.")
+            if not count:
+                names = _checked(names or class_names(highest + 1))
+                self._folder.describe(classes=names, colours=class_colours(len(names)))
+        if kept:
+            warnings.warn(
+                f"{kept:,} samples had another label already, and keep it. overwrite=True "
+                "replaces those.",
+                stacklevel=3,
+            )
+
+    def _take_classes(self, names: list[str]) -> None:
+        """Classes may be added to a call, but never silently given other numbers."""
+        described = self._folder.description
+        first, now = described.first_classes, described.classes
+        for number, name in enumerate(names):
+            if number >= len(now):
+                self.add_class(name)
+            elif name not in (now[number], *first[number : number + 1], str(number)):
+                raise OptionError(
+                    f"{self.path.name} has the classes {now}, where number {number} is not "
+                    f"{name!r}. Leave classes out, and use change_class to rename one."
+                )
+
+
+def _described(survey: LazyArray, names: list[str]) -> tuple[Description, dict[str, Any]]:
+    kept = label_axes(survey)
+    shape, axes = [survey.shape[n] for n in kept], [survey.axes[n] for n in kept if survey.axes]
+    is_cube = len(shape) == 3 and "row" not in axes
+    chunk = [_CUBE_CHUNK] * 3 if is_cube else [1, _FLAT_CHUNK, _FLAT_CHUNK][-len(shape) :]
+    description = Description(
+        format=FORMAT_VERSION,
+        id=secrets.token_hex(8),
+        shape=shape,
+        chunk=list(map(min, chunk, shape)),
+        axes=axes,
+        classes=names,
+        colours=class_colours(len(names)),
+        first_classes=names,
+    )
+    return description, Result(survey.shape, (), (), survey).attributes
+
+
+def _checked(names: list[str]) -> list[str]:
+    if len(names) > MOST_CLASSES:
+        raise OptionError(f"Labels hold {MOST_CLASSES} classes at most, and not {len(names)}.")
+    names = [str(name).strip() for name in names]
+    if not all(names) or len(set(names)) < len(names):
+        raise OptionError("Each class needs a name, and one that no other class has.")
+    return names
+
+
+def _checked_colour(colour: str) -> str:
+    if not re.fullmatch("#[0-9a-f]{6}", str(colour).lower()):
+        raise OptionError(f'A colour is written like "#2f7fe0", and not like {colour!r}.')
+    return colour.lower()

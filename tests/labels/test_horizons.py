@@ -1,0 +1,76 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import livefit as lf
+from support.segy import write_segy
+
+LINES = [(inline, crossline) for inline in (100, 102) for crossline in (7, 8, 9)]
+TOP = [(i, x, 100 + 10 * (x - 7)) for i, x in LINES]
+BASE = [(i, x, 200.5) for i, x in LINES[:-1]]
+
+
+@pytest.fixture
+def labels():
+    return lf.Labels("a.zarr", write_segy("a.sgy", np.ones((6, 80)), LINES))
+
+
+def written(name, picks, form="{} {} {}", heading="", encoding="utf-8"):
+    text = heading + "".join(f"{form.format(*pick, s=pick[2] / 1000)}\n" for pick in picks)
+    Path(name).write_text(text, encoding)
+    return name
+
+
+@pytest.mark.parametrize(
+    ("form", "heading", "encoding", "options"),
+    [
+        ("{}\t{}\t{}", '"Inline"\t"Crossline"\t"Z (ms)"\n', "utf-8", {}),
+        ("{}  {}  {}\r", "# 1: Inline\n# 2: Crossline\n# - - - - -\n\n", "utf-8-sig", {}),
+        ("{}, {}, {}", "il,xl,twt\n# Nordsjø\n", "cp1252", {}),
+        ("INLINE : {} XLINE : {} 605835.5 6073556.3 -{}", "", "utf-8", {}),
+        ("605835.5 6073556.3 {} {} {}", "", "utf-8", {}),
+        ("{};{};605835.5;6073556.3;{}", "", "utf-8", {}),
+        ("{} {} {s}", "", "utf-8", {"unit": "s"}),
+        ("{2} 0.9 {1} {0}", "", "utf-8", {"columns": (3, 2, 0)}),
+    ],
+)
+def test_the_layers_lie_between_the_horizons(labels, form, heading, encoding, options):
+    nulls = [(102, 9, 1e30)] * ("{s}" not in form)
+    files = [
+        written(name, picks, form, heading, encoding)
+        for name, picks in (("base.txt", BASE + nulls), ("top.txt", TOP))
+    ]
+    labels.import_horizons(files, **options)
+    assert labels.classes == ["above top", "top to base", "below base"]
+    assert labels[0, 1].tolist() == [0] * 28 + [1] * 23 + [2] * 29
+    assert labels[1, 2].tolist() == [0] * 30 + [255] * 50  # the base is not picked there
+
+
+def test_a_file_may_name_several_and_where_they_cross_is_unlabelled(labels):
+    rows = [(*pick, "Top A") for pick in TOP] + [(100, 7, 80, "B"), (100, 8, 300, "B")]
+    labels.import_horizons(written("all.txt", rows, '"{3}" {0} {1} {2}'))
+    assert labels.classes == ["above Top A", "Top A to B", "below B"]
+    assert labels[0, 0].tolist() == [0] * 20 + [255] * 5 + [2] * 55
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("100 7 120\n100 8 n/a\n", r"Line 2 of .*h.txt is no pick: '100 8 n/a'"),
+        ("l00 7 120\n100 8 120\n", "Line 1 of"),
+        ("100 7 120\n100 8\n", "Line 2 of .* has 2 numbers"),
+        ("100 7 120,5\n", "decimal points"),
+        ("100 7 120\n100 7 160\n", "Line 1 of .* a later line"),
+        ("605835.5 6073556.3 120\n", "inlines 100 to 102"),
+        ("100 7 0.12\n", 'unit="s"'),
+        ("100 7 1200\n", "survey from 0 to 316"),
+        ("100 7 102 8 120\n", "both pairs"),
+        ("# nothing\n", "holds no pick"),
+    ],
+)
+def test_what_cannot_be_read_is_named_and_nothing_is_written(labels, text, words):
+    Path("h.txt").write_text(text)
+    with pytest.raises(lf.LivefitError, match=words):
+        labels.import_horizons([written("top.txt", TOP), "h.txt"])
+    assert (labels[...].min(), labels.classes) == (255, [])
