@@ -164,7 +164,7 @@ def in_browser(file: Path, facies: Any) -> None:
             page.mouse.down()
             frames = paper.evaluate(BRUSHES)
             page.mouse.up()
-            assert len(np.unique(np.nonzero(labels[15] != 255)[0])) > 200, "the brush drew nothing"
+            until(lambda: (labels[15] != 255).any(1).sum() > 200)  # the brush did draw
             lf.list_runs()[0].stop(timeout=60)
     print(f"\nThe overlay takes up a stroke in {spread(strokes)} s; target 3.")
     print(f"It follows a change of slice in {spread(slices)} s; target 1.")

@@ -71,6 +71,10 @@ class Given(dict):
             model = lf.UNet(width=2, depth=1)
             trainer = lf.LightningTrainer(model, max_epochs=-1, callbacks=[Paced()])
             self[name] = trainer.start(self["train"], self["val"])
+        elif name == "trained_annotator":
+            self[name] = lf.annotate(self["original"], "a.zarr", idle_seconds=0.1)
+            self[name].labels[0] = self["original"][0] > 0
+            self[name].start().wait()
         elif name == "make":
             self[name] = by_level
         elif name == "search":

@@ -108,3 +108,29 @@ def test_the_command_line_goes_from_folders_or_labels_to_classes(cluster):
     assert lf.open_run("b").best.name == "val_miou"
     assert "p-1-shale.sgy" in run("predict b in.sgy p.sgy --output probabilities")
     run("train runs/b --check")
+
+
+def test_masks_in_the_alpha_channel_and_of_two_conventions():
+    for name in "ab":
+        save(f"images/{name}.png", GREY)
+        save(f"masks/{name}.png", np.dstack([*[0 * GREY] * 3, (255 * (LABELS > 1)).astype("u1")]))
+    for mapping in (None, {"transparent": 0, 0: 1}):
+        assert np.array_equal(
+            lf.ImageDataset("images", "masks", mapping=mapping)[0][1][0], LABELS > 1
+        )
+    for name, value in (("a", 1), ("b", 255)):
+        save(f"masks/{name}.png", (value * (LABELS > 1)).astype("u1"))
+    with pytest.raises(lf.LivefitError, match="Say what 255 means"):
+        lf.ImageDataset("images", "masks")
+
+
+def test_predicted_masks_have_their_images_names_and_sizes():
+    save("images/a.png", GREY)
+    save("images/b.jpg", GREY[:4, :5])
+    model = lf.UNet(classes=3, width=2, depth=1)
+    written, expected = lf.predict(model, "images", "out"), lf.predict(model, "images")
+    assert np.array_equal(Image.open("out/b.png"), expected[1, :4, :5])
+    assert np.array_equal(written[0], expected[0])
+    for taken in ("out", "images"):
+        with pytest.raises(lf.LivefitError, match="Choose another"):
+            lf.predict(model, "images", taken, overwrite=taken == "images")

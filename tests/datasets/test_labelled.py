@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import livefit as lf
+from support.segy import write_segy
 
 
 def sparse(where, shape=(12, 20, 40), **options):
@@ -97,3 +98,10 @@ def test_augment_never_flips_the_axis_that_is_time(time_axis, kinds):
     torch.manual_seed(0)
     data = lf.PairedDataset(values, values, augment=True, time_axis=time_axis)
     assert {int(data[0][0][0, 0, 0]) for _ in range(60)} == kinds
+
+
+def test_a_segy_file_of_the_labelled_lines_alone_is_sparse():
+    lines = [(inline, crossline) for inline in (0, 1, 7) for crossline in range(8)]
+    write_segy("labels.sgy", np.tile(np.arange(20) // 10, (24, 1)), lines)
+    data = lf.PairedDataset(np.ones((8, 8, 20)), "labels.sgy")
+    assert len(data) == 3

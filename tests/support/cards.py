@@ -81,7 +81,7 @@ def assert_readable(card, *, dark):
     """Its text and its charts' labels stand out from the theme's paper, and nothing is cut off."""
     expected = [not dark, dark, dark]
     until(lambda: [shade > 128 for shade in card.evaluate(_LIGHTNESS)] == expected)
-    assert card.evaluate(_CUT_OFF) == []
+    assert (cut_off := card.evaluate(_CUT_OFF)) == [], cut_off
 
 
 def assert_fits_600_pixels(card, *, dark):

@@ -9,6 +9,7 @@ from torchmetrics.functional.classification import multiclass_jaccard_index
 
 import livefit as lf
 from support.here import fit_here
+from support.segy import write_segy
 from support.toys import StopAt, assert_same_weights
 from support.views import answers, card_of, shown
 
@@ -140,7 +141,7 @@ def test_it_takes_any_size_in_any_dimension(shape, position):
 def test_the_loss_is_torchs_cross_entropy_and_a_dice_over_what_is_labelled(seed, weights):
     torch.manual_seed(seed)
     logits, labels = torch.randn(2, 3, 7), torch.randint(3, (2, 7))
-    labels[0, :3] = 255
+    labels.view(-1)[: 3 + seed % 10] = 255
     known = labels != 255
     odds, hot = logits.softmax(1).movedim(1, -1)[known], nn.functional.one_hot(labels[known], 3)
     dice = (1 - 2 * (odds * hot).sum(0) / (odds + hot).sum(0))[hot.any(0)].mean()
@@ -241,3 +242,51 @@ def test_a_classifier_is_ranked_by_accuracy_and_shows_samples_with_their_classes
 def test_mistakes_are_named(mistake, words):
     with pytest.raises(lf.LivefitError, match=words):
         mistake()
+
+
+def test_a_network_that_gives_probabilities_or_a_loss_of_other_shapes_is_explained():
+    network = nn.Sequential(nn.Conv2d(1, 1, 1), nn.Sigmoid())
+    with pytest.raises(lf.LivefitError, match="ends in a sigmoid"):
+        lf.Supervised(network, classes=2)(torch.ones(1, 1, 4, 4))
+    with pytest.raises(lf.LivefitError, match="4 channels"):
+        lf.Supervised(nn.Sequential(nn.Conv2d(1, 4, 8)), classes=2)(torch.ones(1, 1, 9, 9))
+    model = lf.Supervised(network[0], nn.BCEWithLogitsLoss(), classes=2)
+    with pytest.raises(ValueError, match="y.float()"):
+        model.loss(model(torch.ones(1, 1, 4, 4)), torch.ones(1, 4, 4))
+
+
+def test_a_survey_unlike_the_training_data_is_named_and_gaps_have_no_class():
+    inputs, labels = thresholds((3, 4, 41))
+    lines = list(np.ndindex(3, 4))[1:]
+
+    def survey(name, values, **options):
+        return write_segy(name, values.reshape(12, 41)[1:], lines, **options)
+
+    data = lf.PairedDataset(survey("a.sgy", inputs), labels)
+    model = fit_here(small(position=True), data, batch_size=3).model()
+    written = lf.predict(model, "a.sgy", "classes.sgy")
+    assert written[0, 0].min() == lf.save(written, "classes.zarr")[0, 0].min() == 255
+    for copy in ("copy.zarr", "copy.h5"):
+        assert lf.predict(model, lf.save("a.sgy", copy))[0, 0].min() == 255
+    assert lf.save("copy.zarr", "copy.sgy").gaps.sum() == 1
+    with pytest.warns(UserWarning, match="1 missing traces read as data"):
+        lf.save("a.sgy", "copy.npy")
+    for other, words in [
+        (survey("b.sgy", inputs, interval=2000), "every 4 ms, and these begin at 0 ms .* 2 ms"),
+        (inputs[..., 9:], "41 samples, and these have 32"),
+        (1000 * inputs, "amplitudes of"),
+    ]:
+        with pytest.warns(UserWarning, match=words):
+            lf.predict(model, other)
+
+
+def test_another_network_is_fine_tuned_for_other_classes():
+    def built(classes):
+        network = nn.Sequential(nn.Conv2d(1, 5, 1), nn.Conv2d(5, classes, 1))
+        return lf.Supervised(network, classes=classes)
+
+    run = fit_here(built(3), lf.PairedDataset(*thresholds((2, 4, 9))))
+    with pytest.raises(lf.LivefitError, match="pass those as classes= too"):
+        lf.load_model(run.export("m.safetensors"), into=built(4))
+    model = lf.load_model("m.safetensors", into=built(4), classes=4)
+    assert_same_weights(model.network[0], run.model().network[0])

@@ -128,7 +128,7 @@ class Annotator(LiveWidget):
             For each place an index into the labels, the most doubtful first.
 
         Example:
-            >>> places = annotator.suggest(3)
+            >>> places = trained_annotator.suggest(3)
         """
         if not is_whole(count):
             raise OptionError(f"count must be a whole number above 0, but is {count!r}.")
@@ -149,7 +149,7 @@ class Annotator(LiveWidget):
             A lazy array of the file.
 
         Example:
-            >>> annotator.predict("predicted.zarr", overwrite=True).shape
+            >>> trained_annotator.predict("predicted.zarr").shape
             (10, 16, 32)
         """
         with progress_bar(total=100, desc="Predicting", unit="%") as bar:

@@ -35,6 +35,7 @@ from livefit.training.run import Run
 from livefit.training.trainer import LightningTrainer
 
 _TRACES, _SQUARE = 32, 96
+_QUICK = {"growth": 1.5, "learning_rate": 0.03}  # a stroke shows sooner than with the usual ones
 _STOP_SECONDS = 60
 _OWN_OPTIONS = ("devices", "num_nodes", "max_epochs")
 
@@ -141,7 +142,7 @@ class Learner:
             return copy.deepcopy(self._given)
         names = self._labels.classes[:classes]
         arguments = {"n_channels": self._slices.channels, "position": not self._slices.are_images}
-        return build_blank(UNet, arguments | {"classes": names})
+        return build_blank(UNet, arguments | _QUICK | {"classes": names})
 
     def _take_weights(self, file: Path) -> None:
         with suppress(FileNotFoundError, SafetensorError):  # the next ones will be whole

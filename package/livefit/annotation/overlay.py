@@ -12,7 +12,7 @@ from torch import nn
 from livefit.annotation.slices import Slice, Slices
 from livefit.arrays.classes import UNLABELLED
 from livefit.labels.chunks import Bytes
-from livefit.prediction.streaming import predict
+from livefit.prediction.streaming import probabilities_of
 
 DOUBT_LEVELS = 15
 _TURN_SECONDS = 0.4
@@ -27,7 +27,7 @@ class Guess:
 
 def guess(network: nn.Module, slices: Slices, amplitudes: NDArray[Any]) -> Guess:
     section = slices.turned(amplitudes)[None]
-    odds = predict(network, section, output="probabilities", progress=False)[0]
+    odds = probabilities_of(network, section)[0]
     best, classes = (slices.turned(each.numpy()) for each in torch.from_numpy(odds).max(0))
     return Guess(
         np.where(np.isnan(best), UNLABELLED, classes).astype(np.uint8),

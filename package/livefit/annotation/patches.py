@@ -18,7 +18,7 @@ _EPOCH, _POLL_SECONDS = 2000, 0.1
 _PLACES = 512
 _FRESH_DRAWS, _FRESH_SHARE = 160, 0.5
 # How far a patch is distorted: its height and width by factors, its traces by samples.
-_SHIFT, _DIP, _FOLD, _TALLER, _WIDER = 0.03, 0.3, 4, 1.1, 1.5
+_SHIFT, _DIP, _FOLD, _TALLER, _WIDER = 0.04, 0.3, 4, 1.15, 1.5
 
 Stamp = tuple[int, int, int]
 

@@ -1,7 +1,7 @@
 """The figures and the notices of the painting widget."""
 
 from livefit.annotation.learner import Learner
-from livefit.annotation.scores import FEWEST_SAMPLES, FEWEST_STROKES, Foresight, Score
+from livefit.annotation.scores import FEWEST_STROKES, Foresight, Score
 from livefit.labels.volume import Labels
 from livefit.runs.state import State, Status
 
@@ -10,7 +10,7 @@ def facts(status: Status | None, score: Score | None, foresight: Foresight) -> l
     """Each has a heading, a value and a remark."""
     held = [
         "–",
-        f"too few: hold a new slice out, and paint {FEWEST_SAMPLES} samples of two classes",
+        "too few labels: hold a new slice out, and paint it",
     ]
     if score:
         held = [f"{score.mean_iou:.3f}", f"on {score.samples:,} samples"]

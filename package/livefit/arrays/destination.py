@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from livefit.arrays.classes import UNLABELLED
 from livefit.arrays.lazy import LazyArray
 from livefit.arrays.opening import open_array
 from livefit.arrays.result import Result
@@ -65,6 +66,8 @@ class Destination:
             self.path, **{k: v for k, v in options.items() if k != "sample_format"}
         )
         written.classes = result.classes
+        if result.has_class_numbers:
+            written.unlabelled = UNLABELLED
         return written
 
     def _check_path_is_free(self) -> None:

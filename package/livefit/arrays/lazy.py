@@ -1,6 +1,7 @@
 """NumPy's indexing and a notebook's display, on top of any format."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from numbers import Real
@@ -16,7 +17,7 @@ from livefit.arrays.source import ArraySource
 from livefit.arrays.summary import as_html
 
 INTERVAL, CLASSES, COORDINATES = "interval_ms", "classes", "livefit_coordinates"
-MAIN, NO_LABEL = "livefit_main", "livefit_unlabelled"
+MAIN, NO_LABEL, GAPS = "livefit_main", "livefit_unlabelled", "livefit_gaps"
 
 
 class LazyArray(ArraySource):
@@ -91,6 +92,11 @@ def label(array: LazyArray, names: Sequence[Any] | None, attributes: Mapping[str
         array.interval_ms = float(interval)
     if isinstance(mark := attributes.get(NO_LABEL), int):
         array.unlabelled = mark
+    with suppress(KeyError, TypeError, ValueError, IndexError):
+        changes = json.loads(attributes[GAPS])  # the traces at which a gap begins or has ended
+        edges = np.zeros(math.prod(array.shape[:-1]) + 1, bool)
+        edges[changes] = True
+        array.gaps = np.logical_xor.accumulate(edges[:-1]).reshape(*array.shape[:-1], 1)
     with suppress(KeyError, TypeError, ValueError):
         array.classes = list(map(str, json.loads(attributes[CLASSES])))
     with suppress(KeyError, TypeError, ValueError, AttributeError):

@@ -15,6 +15,8 @@ from livefit.errors import DataError, OptionError
 Key = int | tuple[int, int, int]
 _MOST_NUMBERED = 64
 _WHITES = (255, 65535)
+TRANSPARENT = -1
+_BLANKS = {UNLABELLED, TRANSPARENT}
 _JPEG = (".jpg", ".jpeg")
 
 
@@ -29,7 +31,7 @@ class MaskFiles(ImageFiles):
         super().__init__(path, options)
 
     def decode(self, file: Path) -> NDArray[Any]:
-        keys, places = _keys_in(read_image(file, indices=self._by_index))
+        keys, places = _keys_of(file, self._by_index)
         classes = [self._class_of(key, file) for key in keys]
         return np.array([UNLABELLED if e is None else e for e in classes], np.uint8)[places][None]
 
@@ -39,7 +41,7 @@ class MaskFiles(ImageFiles):
             key = min(self.mapping, key=lambda known: np.abs(colour - known).sum())
         if key not in self.mapping:
             raise DataError(
-                f"{file} holds {key}, which the mapping lacks. Add it, perhaps as None."
+                f"{file} holds {key_name(key)}, which the mapping lacks. Add it, perhaps as None."
             )
         return self.mapping[key]
 
@@ -61,6 +63,23 @@ def reopen_masks(path: Path, names: Any, mapping: Any, by_index: bool, layout: A
     return MaskFiles(
         path, {"names": names, "mapping": mapping, "by_index": by_index, "layout": layout}
     )
+
+
+def key_name(key: Key) -> str:
+    return "transparent" if key == TRANSPARENT else str(key)
+
+
+def _keys_of(file: Path, by_index: bool) -> tuple[list[Key], NDArray[np.intp]]:
+    """What is more than half transparent is a value of its own, whatever colour it hides."""
+    from PIL import Image, ImageOps
+
+    keys, places = _keys_in(read_image(file, indices=by_index))
+    with Image.open(file) as image:
+        if "A" not in image.getbands():
+            return keys, places
+        is_clear = np.asarray(ImageOps.exif_transpose(image).getchannel("A")) < 128
+    used, places = np.unique(np.where(is_clear, len(keys), places), return_inverse=True)
+    return [[*keys, TRANSPARENT][n] for n in used], places.reshape(is_clear.shape)
 
 
 def _keys_in(image: NDArray[Any]) -> tuple[list[Key], NDArray[np.intp]]:
@@ -98,18 +117,25 @@ def _share_a_palette(files: Sequence[Path]) -> bool:
 
 def _find_mapping(files: Sequence[Path], by_index: bool) -> dict[Key, int | None]:
     found: set[Key] = set()
+    has_both = False
     for file in files:
-        found.update(_keys_in(read_image(file, indices=by_index))[0])
+        found.update(keys := _keys_of(file, by_index)[0])
+        has_both |= {1, UNLABELLED} <= set(keys)
         if len(found) > (2 if file.suffix.lower() in _JPEG else _MOST_NUMBERED):
             raise DataError(
                 f"{file} brings the masks to {len(found)} different values, as JPEG or smoothing "
                 "would. Save them as PNG with one value for each class, or give a mapping such as "
                 "{0: 0, 255: 1}. In a JPEG, each value then goes to the nearest one there."
             )
+    if found == {0, 1, UNLABELLED} and not has_both:
+        raise DataError(
+            "Some masks hold 0 and 1, and others 0 and 255. Say what 255 means, with "
+            "mapping={0: 0, 1: 1, 255: 1}, or with 255: None if it is unlabelled."
+        )
     numbers = sorted(key for key in found if not isinstance(key, tuple))
     small = [number for number in numbers if number in range(_MOST_NUMBERED)]
-    if len(numbers) == len(found) and len(small) > 1 and set(numbers) - set(small) <= {UNLABELLED}:
-        return {number: None if number == UNLABELLED else int(number) for number in numbers}
+    if len(numbers) == len(found) and len(small) > 1 and set(numbers) - set(small) <= _BLANKS:
+        return {number: None if number in _BLANKS else int(number) for number in numbers}
     ordered = sorted(
         found | ({0} if found <= set(_WHITES) else set()),
         key=lambda k: k if isinstance(k, tuple) else (k,) * 3,
@@ -123,7 +149,9 @@ def _checked(mapping: Mapping[Any, Any]) -> dict[Key, int | None]:
     checked: dict[Key, int | None] = {}
     try:
         for key, number in mapping.items():
-            if isinstance(key, str):
+            if key == "transparent":
+                key = (TRANSPARENT,) * 3
+            elif isinstance(key, str):
                 key = int(key) if key.isdecimal() else ImageColor.getrgb(key)[:3]
             if not (number is None or (is_whole(number, 0) and number < MOST_CLASSES)):
                 raise ValueError(f"{number!r} is no class number")

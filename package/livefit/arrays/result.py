@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from livefit.arrays.lazy import CLASSES, COORDINATES, INTERVAL, Box, LazyArray
+from livefit.arrays.lazy import CLASSES, COORDINATES, GAPS, INTERVAL, Box, LazyArray
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,12 @@ class Result:
     fills_gaps: bool = False
     """Whether it has values where the source has no trace."""
     key: str = "prediction"
+    gaps: NDArray[np.bool_] | None = None
+    """Missing traces to record, by every axis but the last."""
+
+    @property
+    def has_class_numbers(self) -> bool:
+        return bool(self.classes) and self.dtype == np.uint8
 
     def fill(self, array: Any) -> Any:
         for box, block in self.blocks:
@@ -48,6 +54,8 @@ class Result:
             for n, e in source.coordinates.items()
             if n in self.axes and e.dtype.kind in "iuf"
         }
-        listed = {CLASSES: self.classes, COORDINATES: numbers}
+        listed: dict[str, Any] = {CLASSES: self.classes, COORDINATES: numbers}
+        if self.gaps is not None:
+            listed[GAPS] = np.flatnonzero(np.diff(self.gaps.ravel(), prepend=False)).tolist()
         interval = {INTERVAL: source.interval_ms} if source.interval_ms else {}
         return interval | {name: json.dumps(each) for name, each in listed.items() if each}

@@ -1,5 +1,6 @@
 """`save`: any array to any format that livefit writes."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,16 @@ def save(array: Any, path: PathLike, like: Any = None, *, overwrite: bool = Fals
     blocks = ((box, values.read_once(box)) for box in slabs(values.shape, _SLAB_VALUES))
     block_shape = tuple(side.stop for side in first)
     dtype = np.dtype(values.dtype).newbyteorder("=")
-    return destination.write(
-        Result(values.shape, block_shape, blocks, model, dtype, values.classes, key="data")
+    gaps = None if values.gaps is None else np.broadcast_to(values.gaps.all(-1), values.shape[:-1])
+    written = destination.write(
+        Result(
+            values.shape, block_shape, blocks, model, dtype, values.classes, key="data", gaps=gaps
+        )
     )
+    if gaps is not None and gaps.any() and written.gaps is None:
+        warnings.warn(
+            f"In {destination.path.name}, the {gaps.sum():,} missing traces read as data. "
+            "A .zarr file keeps them marked.",
+            stacklevel=2,
+        )
+    return written

@@ -83,7 +83,7 @@ class SegyArray(StoredArray):
         else:
             numbers = self.grid[box[:-1]]
             values = self._samples[numbers, box[-1]]
-            values[numbers == MISSING] = 0
+            values[numbers == MISSING] = self.unlabelled or 0
         return ibm.to_float(values) if self._is_ibm else values
 
     def read_once(self, box: Box) -> NDArray[Any]:

@@ -20,7 +20,7 @@ from livefit.arrays.segy_headers import (
 from livefit.errors import DataError
 
 _BYTES_AT_ONCE = 2**22
-_KIND_BYTE, _LIVE = 29, 1
+_KIND_BYTE, _LIVE, _DEAD = 29, 1, 2
 _POSITION_BYTES = (73, 77, 81, 85, 181, 185)  # x and y of the source, the receiver and the CDP
 _TRACE_COUNT_OFFSET = 3512
 _MOST_SHORT = 2**16 - 1
@@ -164,6 +164,8 @@ def _new_headers(result: Result, file: IO[bytes]) -> NDArray[Any]:
         _field(headers, 109, ">i2")[:] = 0 if known[-1] is None else round(float(known[-1][0]))
         for byte, value in ((_KIND_BYTE, _LIVE), (115, samples), (117, interval)):
             _field(headers, byte, ">u2")[:] = value
+        if result.gaps is not None:
+            _field(headers, _KIND_BYTE, ">u2")[result.gaps.ravel()[traces]] = _DEAD
         file.write(headers.data)
     return np.arange(count).reshape(lines)
 

@@ -64,6 +64,14 @@ class ArraySource(ABC):
         return None
 
     @property
+    def time_base(self) -> tuple[float, float] | None:
+        """The first time and the interval, in ms, if both are known."""
+        times = self.coordinates.get("time")
+        return (
+            (float(times[0]), self.interval_ms) if times is not None and self.interval_ms else None
+        )
+
+    @property
     def ndim(self) -> int:
         return len(self.shape)
 

@@ -70,7 +70,8 @@ class ZarrArray(StoredArray):
             values = self._array[box]
         except (RuntimeError, ValueError, EOFError) as error:
             raise DataError(f"{self.path} has a damaged chunk ({error}). Copy it again.") from error
-        return values if self.gaps is None else np.where(self.gaps_in(box), 0, values)
+        is_plain = self.gaps is None or self.classes  # MDIO has NaN in gaps, and classes have 255
+        return values if is_plain else np.where(self.gaps_in(box), 0, values)
 
 
 def find_array(group: Any, key: str | None, container: str) -> str:

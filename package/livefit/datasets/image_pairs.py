@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from livefit.arrays.images import ImageFiles, images_in, open_images
-from livefit.arrays.masks import MaskFiles, open_masks
+from livefit.arrays.masks import MaskFiles, key_name, open_masks
 from livefit.errors import DataError, MissingFileError
 from livefit.files import PathLike, absolute
 
@@ -40,7 +40,7 @@ def open_pairs(
 
 def describe_mapping(masks: MaskFiles) -> str:
     pairs = (
-        f"{key} is {'unlabelled' if n is None else f'class {n}'}"
+        f"{key_name(key)} is {'unlabelled' if n is None else f'class {n}'}"
         for key, n in masks.mapping.items()
     )
     return f"In the masks, {', '.join(pairs)}. Pass mapping= to change that."

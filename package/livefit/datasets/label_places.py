@@ -31,6 +31,9 @@ def assumed_mark(targets: Sections) -> float | None:
     seen = np.concatenate(
         [array.read_once(box).ravel()[::7] for box in slabs(array.shape, 2**16, _SAMPLED_VALUES)]
     )
+    if array.gaps is not None and array.gaps.mean() > _SPARSE:  # only the labelled lines are stored
+        found = np.unique(seen)
+        return math.nan if len(found) > 1 and np.isin(found, np.arange(64)).all() else None
     if array.dtype.kind == "f" and np.isnan(seen).mean() > _SPARSE:
         return math.nan
     for mark in _MARKS:

@@ -175,6 +175,9 @@ class PairedDataset(IndexedDataset[Pair]):
         is_whole = self._grid.shape[self.time_axis] == self._inputs.space[self.time_axis]
         return axes if is_whole else axes | {"whole_traces": False}
 
+    def livefit_times(self) -> tuple[float, float] | None:
+        return self.inputs.time_base
+
     def livefit_with_whole_traces(self) -> Self:
         if self.patch is None or self.patch[self.time_axis] >= self._inputs.space[self.time_axis]:
             return self

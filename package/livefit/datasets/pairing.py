@@ -24,6 +24,8 @@ def paired_sections(
             f"The inputs have shape {inputs.shape}, but the targets have shape "
             f"{targets.shape}. They may differ only in their number of channels: "
             "check that the two belong together, and crop or transpose one of them."
+            + " For one class for each sample, use torch's TensorDataset."
+            * (targets.ndim == 1)
         )
     if inputs.size == 0 or targets.size == 0:
         raise DataError(

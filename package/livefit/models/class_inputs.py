@@ -1,12 +1,12 @@
 """What is done to a model's inputs before its network: their scale, their place and their size."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from livefit.errors import DataError
 from livefit.models.inference import evaluating
 from livefit.models.scaling import Scaling
 from livefit.models.unet_network import cropped_to, padded_to
@@ -40,12 +40,15 @@ class TimeAxis(nn.Module):
 
     steps: Tensor
     is_fitted: Tensor
+    times: Tensor
 
     def __init__(self) -> None:
         super().__init__()
         self.register_buffer("steps", torch.tensor([0, 0, 1 / _USUAL_SAMPLES]))
         """For each of the last three axes, 1 / samples if it is time, and otherwise 0."""
         self.register_buffer("is_fitted", torch.tensor(False))
+        self.register_buffer("times", torch.zeros(2))
+        """The first time and the interval in training, in ms. Zeros if they are unknown."""
 
     @property
     def axis(self) -> int | None:
@@ -70,9 +73,13 @@ def find_multiple(model: nn.Module, logits: Callable[[Tensor], Tensor], inputs: 
     """Find what a network's input sizes must be multiples of, as 32 for most U-Nets."""
 
     def trial(sizes: Sequence[int]) -> Any:
-        with suppress(RuntimeError, ValueError, AssertionError), evaluating(model):
-            return logits(inputs.new_zeros(1, inputs.shape[1], *sizes)).shape[2:]
-        return None
+        try:
+            with evaluating(model):
+                return logits(inputs.new_zeros(1, inputs.shape[1], *sizes)).shape[2:]
+        except DataError:
+            raise
+        except (RuntimeError, ValueError, AssertionError):
+            return None
 
     if inputs.ndim < 3 or not inputs.is_floating_point() or trial(inputs.shape[2:]) == ():
         return 1  # it classifies whole samples

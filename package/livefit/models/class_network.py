@@ -39,15 +39,25 @@ class ClassNetwork(nn.Module):
         for level in reversed(range(self.config.depth)):
             skip = skips[level]
             features = self.decoders[level](skip + cropped_to(self.ups[level](features), skip))
-        return cropped_to(self._unfolded(self.head(features)), inputs)
+        logits = self._logits(features)
+        is_whole = self.training and logits.shape[2:] == inputs.shape[2:]  # a crop's gradient costs
+        return logits if is_whole else cropped_to(logits, inputs)
 
-    def _unfolded(self, cells: Tensor) -> Tensor:
-        """Each cell has its own logits for each sample in it, so a thin fault stays thin."""
-        stride, dims = self.config.stride, self.config.dims
-        parts = cells.unflatten(1, (self.config.out_channels, *stride))
-        order = [axis for n in range(dims) for axis in (2 + dims + n, 2 + n)]
-        sizes = [size * step for size, step in zip(cells.shape[2:], stride, strict=True)]
-        return parts.permute(0, 1, *order).reshape(cells.shape[0], self.config.out_channels, *sizes)
+    def _logits(self, features: Tensor) -> Tensor:
+        """Each cell has its own logits for each sample in it, so a thin fault stays thin.
+
+        The head is applied with the classes last, since unfolding it is slow in any other order.
+        """
+        stride, dims, count = self.config.stride, self.config.dims, self.config.out_channels
+        weight, bias = (
+            self.head.get_parameter(name).reshape(count, math.prod(stride), -1).transpose(0, 1)
+            for name in ("weight", "bias")
+        )
+        cells = nn.functional.linear(features.movedim(1, -1), weight.flatten(0, 1), bias.flatten())
+        order = [axis for n in range(dims) for axis in (1 + n, 1 + dims + n)]
+        parts = cells.unflatten(-1, (*stride, count)).permute(0, *order, 1 + 2 * dims)
+        sizes = [size * step for size, step in zip(features.shape[2:], stride, strict=True)]
+        return parts.reshape(features.shape[0], *sizes, count).movedim(-1, 1)
 
 
 class ResidualBlock(nn.Module):

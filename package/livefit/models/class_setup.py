@@ -11,7 +11,7 @@ from livefit.errors import DataError
 from livefit.hooks import Source
 from livefit.models.target_finding import Pairs, Supervised, sample_pairs
 from livefit.tasks.classes import NO_LABEL
-from livefit.tasks.surveys import all_axes, survey_numbers
+from livefit.tasks.surveys import all_answers, survey_numbers
 
 _STREAM_SAMPLES, _OF_EACH_SURVEY, _MOST_SURVEYS = 64, 8, 64
 _DIFFERENT_AMPLITUDES = 2
@@ -40,6 +40,11 @@ def set_up_classes(model: Supervised, train: Source | None) -> dict[str, Any]:
     elif model._scaling:
         remarks["scaling"] = fit_inputs(model, dataset, pairs)
     set_up_time(model, dataset)
+    if model._has_position and len(times := {*map(tuple, _times_of(dataset))}) > 1:
+        remarks["times"] = (
+            f"The joined surveys have the start times and intervals {sorted(times)}, but "
+            "position=True counts samples from the first. Crop or resample them to one time axis."
+        )
     if model.trainer.world_size > 1:  # ranks with their own files have seen different samples
         for each in (task.weights, model.input_scaling.scale, model.input_scaling.offset):
             torch.distributed.broadcast(each, 0)
@@ -63,7 +68,7 @@ def fit_inputs(model: Supervised, dataset: Any, pairs: Pairs) -> str:
 
 def set_up_time(model: Supervised, dataset: Any) -> None:
     """A trained model keeps its measure of position, which its weights depend on."""
-    described = all_axes(dataset)
+    described = all_answers(dataset, "axes")
     if model._has_position and (short := [e for e in described if not e.get("whole_traces", True)]):
         raise DataError(
             f"position=True needs patches that span whole traces, but these are {short[0]['patch']}"
@@ -79,6 +84,11 @@ def set_up_time(model: Supervised, dataset: Any) -> None:
         )
     shape = torch.as_tensor(dataset[0][0]).shape
     model.time.fit(axis, shape[axis or -1] if shape else 1)
+    model.time.times.copy_(torch.tensor(next(iter(_times_of(dataset)), (0, 0))))
+
+
+def _times_of(dataset: Any) -> list[Any]:
+    return all_answers(dataset, "times")
 
 
 def _spreads(dataset: Any) -> list[float]:

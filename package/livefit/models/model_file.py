@@ -9,6 +9,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
+from livefit.arrays.classes import class_names
 from livefit.arrays.numbers import plain
 from livefit.errors import FormatError, MissingFileError, OptionError
 from livefit.files import PathLike, absolute, appearing_whole
@@ -64,7 +65,7 @@ def load_model(path: PathLike, *, into: nn.Module | None = None, classes: Classe
         path: The model file.
         into: A model to load the weights into. The file holds no code, so a model of your own class
             needs this.
-        classes: Other classes to fine-tune a `UNet` for. Its last layer then starts anew.
+        classes: Other classes to fine-tune for, which `into` must have. The last layer starts anew.
 
     Returns:
         The model in eval mode, ready to predict.
@@ -81,13 +82,17 @@ def load_model(path: PathLike, *, into: nn.Module | None = None, classes: Classe
             "by itself. Build it, and call load_model(path, into=model)."
         )
     theirs, ours = description.get("classes"), call_hook(into, "classes")
-    if into is not None and (classes is not None or (theirs and ours and theirs != ours)):
-        raise OptionError(f"{file} holds the classes {theirs}. Give into= a model with just those.")
+    if into is not None and ours != (theirs or ours if classes is None else class_names(classes)):
+        raise OptionError(
+            f"{file} holds the classes {theirs}, and into= has {ours}. Give it the same ones. To "
+            "fine-tune it for others, pass those as classes= too."
+        )
     try:
         if into is None:
             model = build_model(description, load_file(file))
             return model if classes is None else _with_classes(model, classes)
-        return _loaded(into, load_file(file))
+        weights = load_file(file)
+        return _loaded(into, weights if classes is None else _for_other_classes(into, weights))
     except _Misfit as error:
         raise FormatError(
             f"The weights in {file} do not fit the {description['class']} that it describes: "
@@ -111,6 +116,20 @@ def _with_classes(model: Any, classes: Classes) -> nn.Module:
     }
     other.load_state_dict(kept, strict=False)
     return ready_to_predict(other)
+
+
+def _for_other_classes(model: nn.Module, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Layers whose shape follows the number of classes keep the model's own weights."""
+    own = model.state_dict()
+    counts = len(weights["task.weights"]), len(own["task.weights"])
+
+    def is_anew(name: str) -> bool:
+        sizes = set(zip(weights[name].shape, own[name].shape, strict=False))
+        changed = [(old, new) for old, new in sizes if old != new]
+        fits = all(old in (1, counts[0]) and new in (1, counts[1]) for old, new in changed)
+        return name.startswith("task.") or (bool(changed) and fits)
+
+    return {name: own[name] if is_anew(name) else each for name, each in weights.items()}
 
 
 def _read_description(file: Path) -> dict[str, Any]:

@@ -21,6 +21,8 @@ def check_onnx() -> None:
 
 def save_onnx(model: nn.Module, sample: Tensor, path: Path) -> None:
     """An axis of `sample` stays fixed only if the model takes no other size along it."""
+    if sample.dtype == torch.uint8 and call_hook(model, "classes"):
+        sample = sample.float()
     batch = torch.stack([sample, sample])  # the exporter would take a size of 1 as fixed
     with torch.no_grad():
         model(batch)

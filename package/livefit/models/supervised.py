@@ -33,6 +33,7 @@ from livefit.models.targets import (
     masked_loss,
     masked_mse,
 )
+from livefit.models.unfamiliar import about_amplitudes, about_times
 from livefit.tasks.class_options import Classes, ClassWeights, class_options
 from livefit.tasks.classes import NO_LABEL, ClassTask
 from livefit.tasks.regression import RegressionScores
@@ -245,6 +246,13 @@ class Supervised(LightningModule):
     def livefit_time_axis(self) -> int | None:
         return self.time.axis if hasattr(self, "time") else -1
 
+    def livefit_doubts(self, array: Any) -> list[str]:
+        doubts = [self._has_position and about_times(self.time, array)]
+        doubts += [
+            bool(self.classes and self._scaling) and about_amplitudes(self.input_scaling, array)
+        ]
+        return [each for each in doubts if each]
+
     def livefit_preview(self, batch: Any) -> dict[str, Any] | None:
         if not self.classes:
             return None
@@ -299,7 +307,9 @@ class Supervised(LightningModule):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def _logits(self, inputs: Tensor) -> Tensor:
-        return self.task.logits(self.network(inputs))
+        output = self.network(inputs)
+        is_stacked = isinstance(output, Tensor) and output.ndim == inputs.ndim + 1 > 4
+        return self.task.logits(output[:, 0] if is_stacked else output)  # deep supervision
 
     def _pair(self, batch: Any) -> Any:
         if not isinstance(batch, list | tuple) or len(batch) != 2:

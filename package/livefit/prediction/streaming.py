@@ -3,6 +3,7 @@
 import math
 import os
 import threading
+import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -25,7 +26,7 @@ from livefit.files import PathLike, absolute
 from livefit.hooks import call_hook
 from livefit.models.inference import evaluating
 from livefit.models.model_file import load_model
-from livefit.prediction.class_files import write_each_class
+from livefit.prediction.class_files import mask_folder, write_each_class, write_masks
 from livefit.prediction.planning import Wishes, plan
 from livefit.prediction.predictor import Predictor, Values, read_window
 from livefit.prediction.tiling import Piece
@@ -54,7 +55,7 @@ def predict(
         model: A torch module, the path of a model file, or a run, whose best weights are used.
         array: The input, as an array or a path.
         out: A file to stream the result to: `.npy`, `.zarr`, `.h5` or `.sgy`, which gets the
-            input's headers.
+            input's headers. For the classes of images, a name without a suffix is a folder of PNG.
         tile: The tile size, as one number or one per axis. A `UNet`'s tiles join without seams. Any
             other model sees whole sections by default, or else overlapping tiles of exactly this
             size, which are blended.
@@ -83,7 +84,13 @@ def predict(
         raise DataError(f"There is nothing to predict: the array has shape {source.shape}.")
     if not isinstance(out, str | os.PathLike | None):
         raise OptionError(f"out must be a path, or None for an array, not a {type(out).__name__}.")
-    destination = None if out is None else Destination(out, source, overwrite, _files(model, array))
+    folder = mask_folder(
+        out, source, overwrite, output or (call_hook(network, "classes") and "classes")
+    )
+    inputs = _files(model, array)
+    destination = None if folder or out is None else Destination(out, source, overwrite, inputs)
+    for doubt in call_hook(network, "doubts", source, default=()):
+        warnings.warn(doubt, stacklevel=2)
     wishes = Wishes(output, mirror, fill_gaps)
     if cluster is None:
         gpu = any(not weight.is_cpu for weight in network.parameters())
@@ -102,7 +109,17 @@ def predict(
             result = replace(result, classes=call_hook(network, "classes"))
         if destination and destination.is_segy and predictor.decoding.output == "probabilities":
             return write_each_class(result, destination.path, overwrite)
+        if folder:
+            return write_masks(_gathered(result), source, folder)
         return destination.write(result) if destination else _gathered(result)
+
+
+def probabilities_of(network: nn.Module, values: Any) -> Values:
+    """Predict an array in memory, with no bar and no warning."""
+    wishes = Wishes("probabilities")
+    predictor, sections = plan(network, open_array(values), None, gpu=False, wishes=wishes)
+    with closing(cores := _predict_locally(predictor, sections)):
+        return _gathered(_in_layout(cores, sections, predictor))
 
 
 def write_classes(

@@ -65,4 +65,6 @@ class StartRemarks(Callback):
 
 
 def _depends_on_mode(layer: nn.Module) -> bool:
-    return isinstance(layer, _DROPOUTS) or hasattr(layer, "track_running_stats")
+    """A norm whose weights are frozen too is in eval mode on purpose."""
+    is_frozen = (weights := list(layer.parameters())) and not any(e.requires_grad for e in weights)
+    return isinstance(layer, _DROPOUTS) or (hasattr(layer, "track_running_stats") and not is_frozen)

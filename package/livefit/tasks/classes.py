@@ -13,6 +13,8 @@ from livefit.tasks.class_options import ClassOptions
 
 NO_LABEL = -100  # what torch's losses leave out
 _MOST_SCORED_APART = 32
+_SPARSE = 0.25
+_REARRANGING = ("Alias", "Clone", "View", "Slice", "Select", "Permute", "Unsqueeze", "Upsample")
 
 
 class ClassTask(nn.Module):
@@ -37,6 +39,7 @@ class ClassTask(nn.Module):
         count = len(self.options.classes)
         if not isinstance(logits, Tensor) or logits.ndim < 2:
             raise DataError(f"The network must give a batch of logits, but gave {logits!r:.60}.")
+        _refuse_probabilities(logits)
         if logits.shape[1] == 1 and count == 2:
             return torch.cat([torch.zeros_like(logits), logits], 1)
         if logits.shape[1] != count:
@@ -68,17 +71,27 @@ class ClassTask(nn.Module):
     def loss(self, logits: Tensor, labels: Tensor, own: Callable[..., Tensor] | None) -> Tensor:
         known = labels != NO_LABEL
         if own is not None:
-            return (
-                own(logits, labels)
-                if known.all()
-                else own(logits.movedim(1, -1)[known], labels[known])
+            given = (
+                (logits, labels) if known.all() else (logits.movedim(1, -1)[known], labels[known])
             )
+            try:
+                return own(given[0].contiguous(), given[1])
+            except Exception as error:
+                error.add_note(
+                    f"loss_fn got logits of shape {tuple(given[0].shape)} and class numbers of "
+                    f"shape {tuple(given[1].shape)}. Leave it out for cross-entropy and Dice, or "
+                    "adapt it, as in `lambda x, y: loss(x, y[:, None])` for MONAI's losses, and "
+                    "`lambda x, y: loss(x[:, 1], y.float())` for binary ones."
+                )
+                raise
+        dice = float(logits.ndim > 2) if self.options.dice is None else self.options.dice
+        if logits.is_cpu and known.count_nonzero() < _SPARSE * known.numel():
+            logits, labels, known = logits.movedim(1, -1)[known], labels[known], known[known]
         dtype = torch.promote_types(logits.dtype, torch.float32)
         logs, numbers = functional.log_softmax(logits, 1, dtype=dtype), labels.clamp(min=0)
         right = logs.gather(1, numbers[:, None])[:, 0]
         weights = self.weights[numbers] * known
         loss = -(right * weights).sum() / weights.sum().clamp(min=1e-12)
-        dice = float(logits.ndim > 2) if self.options.dice is None else self.options.dice
         return loss + dice * _dice_loss(logs, right, numbers, known) if dice else loss
 
     def balance(self, targets: Sequence[Tensor]) -> None:
@@ -113,6 +126,18 @@ class ClassTask(nn.Module):
         }
         is_apart = self.has_space and len(right) <= _MOST_SCORED_APART
         return scores | {f"iou/{name}": iou for name, iou in ious.items() if is_apart}
+
+
+def _refuse_probabilities(output: Tensor) -> None:
+    """In training, autograd knows the last operation, behind any that only rearrange."""
+    node: Any = output.grad_fn
+    while node is not None and node.name().startswith(_REARRANGING):
+        node = node.next_functions[0][0]
+    if node is not None and node.name().startswith(("Sigmoid", "Softmax")):
+        raise DataError(
+            "The network ends in a sigmoid or a softmax, but must give logits. Take that layer "
+            "off, as with activation=None."
+        )
 
 
 def _dice_loss(logs: Tensor, right: Tensor, numbers: Tensor, known: Tensor) -> Tensor:

@@ -31,11 +31,11 @@ def survey_numbers(dataset: Any) -> NDArray[np.intp] | None:
     return np.concatenate(parts)
 
 
-def all_axes(dataset: Any) -> list[dict[str, Any]]:
-    """Return what `livefit_axes` says of the dataset, or of each that it is made of."""
-    if (axes := call_hook(dataset, "axes")) is not None:
-        return [axes]
+def all_answers(dataset: Any, hook: str) -> list[Any]:
+    """Return what a hook says of the dataset, or of each that it is made of."""
+    if (answer := call_hook(dataset, hook)) is not None:
+        return [answer]
     if selection := selection_of(dataset):
-        return all_axes(selection[0])
+        return all_answers(selection[0], hook)
     parts = dataset.datasets if isinstance(dataset, ConcatDataset) else []
-    return [axes for part in parts for axes in all_axes(part)]
+    return [answer for part in parts for answer in all_answers(part, hook)]
