@@ -10,6 +10,7 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 import livefit as lf
+from livefit.arrays.lazy import LazyArray
 from support.toys import Paced
 from support.trials import by_level, held
 
@@ -25,7 +26,8 @@ def public_names():
                     for base in (LightningModule, Callback)
                 )
                 is_code = callable(getattr(item, member, None)) or inspect.isdatadescriptor(value)
-                if member[0] != "_" and is_code and not is_hook:
+                is_of_any_array = hasattr(LazyArray, member) and issubclass(item, LazyArray)
+                if member[0] != "_" and is_code and not (is_hook or is_of_any_array):
                     yield f"{name}.{member}", getattr(item, member)
 
 

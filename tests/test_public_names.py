@@ -8,6 +8,7 @@ import pytest
 import typer
 
 import livefit as lf
+from livefit.arrays.lazy import LazyArray
 from livefit.cli.app import app
 from support.places import PROJECT
 
@@ -29,6 +30,7 @@ def python_api():
         is_made_by_users = name not in ("Cluster", "Run", "Sweep", "LivefitError")
         yield signature(name, item) if is_made_by_users else name
         ours = [each for each in item.__mro__ if each.__module__.startswith("livefit")]
+        ours = [each for each in ours if each not in LazyArray.__mro__]
         for member in sorted(
             {member for each in ours for member in vars(each) if member[0] != "_"}
         ):

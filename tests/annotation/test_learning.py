@@ -21,10 +21,10 @@ def hold(annotator, position):
 def test_new_labels_reach_the_run_and_the_same_call_brings_it_back(cluster):
     annotator = lf.annotate(SURVEY, "a.zarr", tiny())
     labels = annotator.labels
-    labels[0, 3] = 1 - TRUTH[0, 3]
+    labels[0] = 1 - TRUTH[0]
     run = annotator.start()
     until(lambda: agreement(annotator, SURVEY, 1 - TRUTH) > 0.9)
-    labels[0, 3], labels[1, :9] = 255, TRUTH[1, :9]
+    labels[0], labels[1] = 255, TRUTH[1]
     until(lambda: agreement(annotator, SURVEY, TRUTH) > 0.95)
     run.stop(timeout=60)
     assert len(run._directory.attempts()) == 1
@@ -51,7 +51,7 @@ def test_new_labels_reach_the_run_and_the_same_call_brings_it_back(cluster):
         for n in (0, 1)
     ]
     assert again.score == pytest.approx(np.mean(ious))
-    step, labels[0, 3] = run.step, TRUTH[0, 3]
+    step, labels[0] = run.step, TRUTH[0]
     assert again.start() == run
     until(lambda: run.step > step)
     assert [file.stem for file in sorted(run.path.glob("inbox/*.npy"))] == [
@@ -118,3 +118,14 @@ def test_a_distorted_patch_keeps_each_label_on_its_sample(tmp_path, time_is_last
         assert inputs.shape == ((1, 40, 20) if time_is_last else (1, 20, 40))
         assert (known := ~target.isnan()).any()
         assert target[known].tolist() == labels.ravel()[inputs[known].long()].tolist()
+
+
+def test_a_plain_network_keeps_its_number_of_classes(cluster):
+    annotator = lf.annotate(SURVEY, "a.zarr", Sign(), idle_seconds=0.1)
+    annotator.labels[0] = TRUTH[0]
+    run = annotator.start().wait(60)
+    annotator.labels[1] = annotator.labels.add_class("third")
+    again = lf.annotate(SURVEY, "a.zarr", Sign(), idle_seconds=0.1)
+    assert again.start().wait(60) == run
+    assert len(again.model.classes) == 2
+    assert "no output for third" in str(state_of(again)["notices"])

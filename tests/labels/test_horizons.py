@@ -31,6 +31,9 @@ def written(name, picks, form="{} {} {}", heading="", encoding="utf-8"):
         ("INLINE : {} XLINE : {} 605835.5 6073556.3 -{}", "", "utf-8", {}),
         ("605835.5 6073556.3 {} {} {}", "", "utf-8", {}),
         ("{};{};605835.5;6073556.3;{}", "", "utf-8", {}),
+        ('"{1}","{0}","{2}",ok', "Xline,Inline,Z (ms),Remark\n", "utf-8", {}),
+        ("{} {} {} 0.7 212.5", '# "Inline" "Crossline" "Z" "Similarity" "Amp"\n', "utf-8", {}),
+        ("{1} {0} {2}", "# 1: Crossline\n# 2: Inline\n# 3: Z (ms)\n", "utf-8", {}),
         ("{} {} {s}", "", "utf-8", {"unit": "s"}),
         ("{2} 0.9 {1} {0}", "", "utf-8", {"columns": (3, 2, 0)}),
     ],
@@ -66,6 +69,7 @@ def test_a_file_may_name_several_and_where_they_cross_is_unlabelled(labels):
         ("100 7 0.12\n", 'unit="s"'),
         ("100 7 1200\n", "survey from 0 to 316"),
         ("100 7 102 8 120\n", "both pairs"),
+        ("100 7 120 0.7 212.5\n", "no two look like x and y"),
         ("# nothing\n", "holds no pick"),
     ],
 )
@@ -74,3 +78,11 @@ def test_what_cannot_be_read_is_named_and_nothing_is_written(labels, text, words
     with pytest.raises(lf.LivefitError, match=words):
         labels.import_horizons([written("top.txt", TOP), "h.txt"])
     assert (labels[...].min(), labels.classes) == (255, [])
+
+
+@pytest.mark.parametrize("odd", [400, -9999999])
+def test_a_pick_far_outside_the_survey_labels_nothing(labels, odd):
+    picks = [(100, 7, -100), (100, 8, -100), (100, 9, odd)]
+    with pytest.warns(UserWarning, match="1 picks of h, .* count as no pick"):
+        labels.import_horizons(written("h.txt", picks))
+    assert labels[0, :, 24:26].tolist() == [[0, 1], [0, 1], [255, 255]]

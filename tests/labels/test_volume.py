@@ -13,6 +13,7 @@ import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import basic_indices
+from PIL import Image
 
 import livefit as lf
 from support.segy import write_segy
@@ -169,3 +170,23 @@ def newer():
 def test_mistakes_are_named(mistake, words):
     with pytest.raises(lf.LivefitError, match=words):
         mistake(lf.Labels("a.zarr", BLANK, NAMES))
+
+
+def test_labels_of_images_stay_with_their_names():
+    Path("images").mkdir()
+    for name, rows in (("b", 4), ("c", 6)):
+        Image.new("L", (5, rows)).save(f"images/{name}.png")
+    old = lf.Labels("old.zarr", "images", NAMES)
+    old[0, :4], old[1, 2] = 1, 2
+    with pytest.raises(ValueError, match="read-only"):
+        old[0][0] = 2
+    lf.save(old, "masks", like="images")
+    assert np.array(Image.open("masks/b.png")).tolist() == [[1] * 5] * 4
+    Path("images/c.png").rename("images/a.png")
+    for use in (lambda: lf.Labels("old.zarr", "images"), lambda: lf.PairedDataset("images", old)):
+        with pytest.raises(lf.LivefitError, match="a was added"):
+            use()
+    for name, source in (("new.zarr", old), ("other.zarr", "masks")):
+        with pytest.warns(UserWarning, match="such as c, have no image"):
+            (new := lf.Labels(name, "images", NAMES)).import_array(source)
+        assert (new[0].min(), new[1].tolist()) == (255, old[0].tolist())

@@ -47,11 +47,15 @@ def test_strokes_land_train_and_come_back_after_a_kill(cluster, tmp_path):
             return np.argwhere(labels[...] == number).tolist()
 
         card.get_by_label("Brush size").fill("-2")
+        for inline in ("3", "18"):
+            card.get_by_label("Go to slice").fill(inline)
+            keys.press("Enter")
+            expect(paper).to_have_attribute("data-position", str(int(inline) - 1))
         drag(paper, at(3, 5), at(6, 5))
         assert saved(0) == [[17, x, 5] for x in range(3, 7)]
 
         # The sample under the pointer stays there through a zoom, and moves with a pan.
-        keys.press("2")
+        keys.press("1")
         point(paper, *at(30, 40))
         for _ in range(2):
             mouse.wheel(0, -240)
@@ -68,7 +72,7 @@ def test_strokes_land_train_and_come_back_after_a_kill(cluster, tmp_path):
         shown = card.locator(".livefit-sheet").bounding_box()
         assert (y - 50 - shown["y"]) / shown["height"] == pytest.approx(at(30, 40)[1], abs=0.004)
 
-        for key in ("f", "p", "3"):
+        for key in ("f", "p", "2"):
             keys.press(key)
         for corner in [(9.5, 49.5), (19.5, 49.5), (19.5, 59.5), (9.5, 59.5)]:
             point(paper, *at(*corner))

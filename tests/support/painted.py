@@ -1,6 +1,7 @@
 """A survey whose two classes are easy to learn, and strokes as a browser sends them."""
 
 import numpy as np
+import torch
 
 import livefit as lf
 from support.views import answers
@@ -12,6 +13,7 @@ def two_layers(shape=(6, 24, 40)):
 
 
 def tiny():
+    torch.manual_seed(0)
     return lf.UNet(classes=2, width=4, depth=1, learning_rate=0.04)
 
 

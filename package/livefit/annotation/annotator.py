@@ -13,6 +13,7 @@ from livefit.annotation.suggestions import Place, suggest
 from livefit.annotation.view import PaintingView
 from livefit.arrays.destination import Destination
 from livefit.arrays.lazy import LazyArray
+from livefit.arrays.mask_folder import mask_folder
 from livefit.arrays.numbers import is_whole
 from livefit.arrays.opening import open_array
 from livefit.errors import OptionError, RunError
@@ -143,6 +144,7 @@ class Annotator(LiveWidget):
 
         Args:
             out: A `.npy`, `.zarr`, `.h5` or `.sgy` file. SEG-Y gets the survey's headers.
+                For images, a name without a suffix is a folder of PNG masks.
             overwrite: Whether to replace an existing file.
 
         Returns:
@@ -166,7 +168,9 @@ class Annotator(LiveWidget):
     def _predict(self, out: PathLike, overwrite: bool, report: Callable[[float], Any]) -> LazyArray:
         network, array = self._network(), self._slices.array
         names = self.labels.classes[: len(call_hook(network, "classes"))]
-        destination = Destination(out, array, overwrite, [self.labels.path])
+        destination = mask_folder(out, array, overwrite) or Destination(
+            out, array, overwrite, [self.labels.path]
+        )
         return write_classes(network, array, destination, names, report)
 
     def _network(self) -> nn.Module:

@@ -22,6 +22,7 @@ from livefit.errors import DataError, LivefitError, OptionError
 from livefit.files import absolute
 from livefit.hooks import call_hook
 from livefit.labels.volume import Labels
+from livefit.models.inference import evaluating
 from livefit.models.model_file import load_model
 from livefit.models.rebuilding import build_blank
 from livefit.models.supervised import Supervised
@@ -168,7 +169,9 @@ def _checked(model: Any, labels: Labels, slices: Slices) -> LightningModule | No
         return None
     model = load_model(model) if isinstance(model, str | Path) else copy.deepcopy(model)
     if isinstance(model, nn.Module) and not isinstance(model, LightningModule):
-        model = Supervised(model, classes=labels.classes)
+        count = _outputs_of(model, slices.channels) or len(labels.classes)
+        names = labels.classes[:count] if count <= len(labels.classes) else count
+        model = Supervised(model, classes=names)
     if not isinstance(model, LightningModule) or not (classes := call_hook(model, "classes")):
         raise OptionError(
             "model must be a torch network that gives a logit for each class, a model with "
@@ -181,13 +184,22 @@ def _checked(model: Any, labels: Labels, slices: Slices) -> LightningModule | No
         )
     if len(classes) > len(labels.classes):
         raise OptionError(
-            f"The model has the classes {classes}, but the labels only {labels.classes}. Make "
-            "them with classes=model.classes."
+            f"The model has the classes {classes}, but the labels only {labels.classes}. Give "
+            "the labels as many."
         )
     geometry = call_hook(model, "geometry")
     if geometry and (geometry.dims, geometry.channels or slices.channels) != (2, slices.channels):
         raise OptionError(f"annotate needs a model with dims=2 and n_channels={slices.channels}.")
     return model.cpu().train()
+
+
+def _outputs_of(network: nn.Module, channels: int) -> int | None:
+    """The labels may have gained classes since the network was built."""
+    with suppress(Exception), evaluating(network):  # the run names what is wrong with it
+        output = network(torch.zeros(1, channels, 64, 64))
+        output = next(iter(output.values())) if isinstance(output, dict) else output
+        return max(2, (output if torch.is_tensor(output) else output[0]).shape[1])
+    return None
 
 
 def _recipe(model: Any, options: dict[str, Any]) -> int:

@@ -127,7 +127,8 @@ class PaintedPatches(Dataset[tuple[Tensor, Tensor]]):
             min(max(0, at - np.random.randint(size)), max(0, end - size))
             for at, size, end in zip((row, column), self.size, shape, strict=True)
         )
-        across = np.arange(width) - (column - left)
+        # Even in a narrow section, a trace must meet each phase of the network's strides.
+        across = np.arange(width) - np.clip(column - left + np.random.randint(-2, 2), 0, width - 1)
         across = across[::-1] if draw() < 0 else across
         wave = np.sin(across / np.random.uniform(4, 16) + np.pi * draw())
         bend = _SHIFT * height * draw() + _DIP * draw() * across + _FOLD * draw() * wave

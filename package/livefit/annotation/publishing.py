@@ -45,9 +45,20 @@ class WeightPublisher(Callback):
             mean.lerp_(each, share) if each.is_floating_point() else mean.copy_(each)
         if now > self._changed + self.idle_seconds:
             trainer.should_stop = True
-        if now > self._due or trainer.should_stop:
+        if now > self._due:
+            self._publish()
+
+    def on_train_end(self, *_: Any) -> None:
+        self._publish()
+        self._mean = self._weights = {}  # or the run would store them as a callback's state
+
+    def on_exception(self, *_: Any) -> None:
+        self.on_train_end()
+
+    def _publish(self) -> None:
+        if self._steps and self._mean:
             content = save({name: each.cpu().contiguous() for name, each in self._mean.items()})
             file = self.patches.inbox.with_name(WEIGHTS)
             with suppress(OSError), appearing_whole(file, sync=False) as draft:
                 draft.write_bytes(content)
-            self._due = now + max(_SECONDS, len(content) / _BYTES_A_SECOND)
+            self._due = time.monotonic() + max(_SECONDS, len(content) / _BYTES_A_SECOND)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from livefit.arrays.images import ImageFiles
 from livefit.arrays.lazy import Box, LazyArray
 from livefit.arrays.sections import Sections
 from livefit.errors import DataError
@@ -81,6 +82,9 @@ class Slices:
             values = self._sections.read_once(*part)
             parts.append(np.where(self._sections.gaps(*part), np.float32(np.nan), values))
         whole = np.concatenate(parts).swapaxes(0, 1).squeeze(1 + where.axis)
+        if isinstance(self.array, ImageFiles):  # a smaller image is padded
+            rows, columns = self.array.size_of(where.position)
+            whole[:, rows:], whole[:, :, columns:] = np.nan, np.nan
         return np.ascontiguousarray(self.turned(whole))
 
     def labels(self, layer: LazyArray, where: Slice) -> Bytes:

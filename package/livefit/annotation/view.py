@@ -117,6 +117,7 @@ class PaintingView:
         self._part.show(
             {
                 "name": self._labels.path.name,
+                "image": "".join(self._labels.of_images[where.position : where.position + 1]),
                 "state": str(status.state) if status else "not started",
                 "isTraining": is_training and not (status and status.state == "paused"),
                 "facts": facts(status, follower.score, self._foresight),
@@ -254,6 +255,7 @@ class PaintingView:
 
     def _free_name(self) -> str:
         suffix = ".sgy" if segy_behind(self._slices.array) else ".zarr"
+        suffix = "" if self._slices.are_images else suffix
         stem = f"{self._labels.path.stem}-predicted"
         names = (f"{stem}{f'-{n}' * (n > 1)}{suffix}" for n in count(1))
         return next(name for name in names if not Path(name).exists())

@@ -10,13 +10,13 @@ def facts(status: Status | None, score: Score | None, foresight: Foresight) -> l
     """Each has a heading, a value and a remark."""
     held = [
         "–",
-        "too few labels: hold a new slice out, and paint it",
+        "too few held-out labels",
     ]
     if score:
         held = [f"{score.mean_iou:.3f}", f"on {score.samples:,} samples"]
-    new = ["–", f"too few: it takes {FEWEST_STROKES} strokes on a prediction"]
+    new = ["–", f"fewer than {FEWEST_STROKES} strokes so far"]
     if (accuracy := foresight.accuracy) is not None:
-        new = [f"{accuracy:.0%}", f"of the last {len(foresight.shares)}, before training saw them"]
+        new = [f"{accuracy:.0%}", f"of the last {len(foresight.shares)}"]
     return [
         ["step", f"{status.step:,}" if status else "–", ""],
         ["held-out mean IoU", *held],

@@ -125,3 +125,19 @@ def open_images(path: Path, names: Sequence[str] | None = None, layout: Any = No
         raise OptionError(f"names is a list of files without their suffix, as in [{names!r}].")
     given = {"names": names and list(map(str, names)), "layout": layout}
     return ImageFiles(path, {name: value for name, value in given.items() if value is not None})
+
+
+def check_same_images(images: Any, labels: Any) -> None:
+    """Labels are stored by position, so they fit only the very images that they were made for."""
+    now, then = getattr(images, "names", None), list(labels.of_images)
+    if isinstance(images, ImageFiles) and then and now != then:
+        odd = sorted({*images.names} ^ {*then})
+        change = (
+            f"{odd[0]} was {'removed' if odd[0] in then else 'added'}"
+            if odd
+            else "their order differs"
+        )
+        raise DataError(
+            f"The images are not those that {labels.path.name} was made for: {change}. To take its "
+            f'labels over by name, call Labels("new.zarr", like=...).import_array(Labels(...)).'
+        )

@@ -18,6 +18,7 @@ from livefit.arrays.summary import as_html
 
 INTERVAL, CLASSES, COORDINATES = "interval_ms", "classes", "livefit_coordinates"
 MAIN, NO_LABEL, GAPS = "livefit_main", "livefit_unlabelled", "livefit_gaps"
+IMAGES = "livefit_images"
 
 
 class LazyArray(ArraySource):
@@ -90,6 +91,8 @@ def label(array: LazyArray, names: Sequence[Any] | None, attributes: Mapping[str
         array.axes = tuple(map(str, names))
     if isinstance(interval := attributes.get(INTERVAL), Real) and float(interval) > 0:
         array.interval_ms = float(interval)
+    if isinstance(images := attributes.get(IMAGES), list):
+        array.of_images = images
     if isinstance(mark := attributes.get(NO_LABEL), int):
         array.unlabelled = mark
     with suppress(KeyError, TypeError, ValueError, IndexError):

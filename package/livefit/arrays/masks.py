@@ -134,7 +134,8 @@ def _find_mapping(files: Sequence[Path], by_index: bool) -> dict[Key, int | None
         )
     numbers = sorted(key for key in found if not isinstance(key, tuple))
     small = [number for number in numbers if number in range(_MOST_NUMBERED)]
-    if len(numbers) == len(found) and len(small) > 1 and set(numbers) - set(small) <= _BLANKS:
+    are_classes = len(small) > 1 or (by_index and any(small))
+    if len(numbers) == len(found) and are_classes and set(numbers) - set(small) <= _BLANKS:
         return {number: None if number in _BLANKS else int(number) for number in numbers}
     ordered = sorted(
         found | ({0} if found <= set(_WHITES) else set()),
@@ -163,3 +164,11 @@ def _checked(mapping: Mapping[Any, Any]) -> dict[Key, int | None]:
             f'{{0: 0, "#ff0000": 1, 255: None}}, but cannot be read: {error}.'
         ) from error
     return checked
+
+
+def describe_mapping(masks: MaskFiles) -> str:
+    pairs = (
+        f"{key_name(key)} is {'unlabelled' if n is None else f'class {n}'}"
+        for key, n in masks.mapping.items()
+    )
+    return f"In the masks, {', '.join(pairs)}."

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from livefit.arrays.destination import Destination
+from livefit.arrays.images import check_same_images
 from livefit.arrays.lazy import LazyArray
+from livefit.arrays.mask_folder import mask_folder, write_masks
 from livefit.arrays.opening import open_array
 from livefit.arrays.result import Result
 from livefit.arrays.slabs import slabs
@@ -22,7 +24,7 @@ def save(array: Any, path: PathLike, like: Any = None, *, overwrite: bool = Fals
     Args:
         array: The values, as an array or a path.
         path: The file to write: `.npy`, `.zarr`, `.h5` or `.sgy`. SEG-Y holds float32, and the
-            others keep the array's dtype.
+            others keep the array's dtype. Bytes that are `like` images may go to a folder of PNG.
         like: An array or a path of the same shape, whose SEG-Y headers, axes and line numbers the
             file gets. By default they are those of `array`, or of what it is computed from.
         overwrite: Whether to replace an existing file. An input is never replaced.
@@ -36,6 +38,10 @@ def save(array: Any, path: PathLike, like: Any = None, *, overwrite: bool = Fals
     """
     values = open_array(array)
     model = values if like is None else open_array(like)
+    check_same_images(model, values)
+    fits = values.dtype == np.uint8 and values.ndim < 4 and values.shape[-2:] == model.shape[-2:]
+    if fits and len(values) == len(model) and (folder := mask_folder(path, model, overwrite)):
+        return write_masks(values, model, folder)
     if model.shape != values.shape or not values.size:
         raise DataError(
             f"The array has shape {values.shape}, and like has {model.shape}. They must be equal, "

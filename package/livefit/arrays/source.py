@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -30,6 +30,8 @@ class ArraySource(ABC):
     """True at missing and dead traces, if there are any. It broadcasts against the array."""
     classes: list[str] | None = None
     """If the array holds classes, or their probabilities, their names."""
+    of_images: Sequence[str] = ()
+    """For the labels of a folder of images, the name of each."""
     unlabelled: int | None = None
     """The value of samples that have no label, if the array says so."""
     is_computed = False

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from livefit.arrays.images import ImageFiles, images_in, open_images
-from livefit.arrays.masks import MaskFiles, key_name, open_masks
+from livefit.arrays.masks import MaskFiles, open_masks
 from livefit.errors import DataError, MissingFileError
 from livefit.files import PathLike, absolute
 
@@ -38,15 +38,9 @@ def open_pairs(
     return inputs, targets
 
 
-def describe_mapping(masks: MaskFiles) -> str:
-    pairs = (
-        f"{key_name(key)} is {'unlabelled' if n is None else f'class {n}'}"
-        for key, n in masks.mapping.items()
-    )
-    return f"In the masks, {', '.join(pairs)}. Pass mapping= to change that."
-
-
 def _listed(folder: PathLike) -> dict[str, Path]:
+    if not isinstance(folder, str | os.PathLike):
+        raise DataError("ImageDataset takes two folders. For arrays or Labels, use PairedDataset.")
     if not (path := absolute(folder)).is_dir():
         raise MissingFileError(f"There is no folder {path}. Name the one that holds the images.")
     if not (found := images_in(path)):

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from livefit.arrays.classes import UNLABELLED
+from livefit.arrays.masks import describe_mapping
 from livefit.datasets.augmentation import Transform
-from livefit.datasets.image_pairs import describe_mapping, open_pairs
+from livefit.datasets.image_pairs import open_pairs
 from livefit.datasets.paired import PairedDataset
 from livefit.files import PathLike
 
@@ -54,7 +55,7 @@ class ImageDataset(PairedDataset):
         inputs, targets = open_pairs(images, masks, names, mapping)
         self.names, self.mapping = inputs.names, targets.mapping
         if mapping is None:
-            print(describe_mapping(targets))
+            print(describe_mapping(targets), "Pass mapping= to change that.")
         is_partial = targets.sizes_differ or None in self.mapping.values()
         super().__init__(
             inputs,

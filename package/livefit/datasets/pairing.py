@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from livefit.arrays.images import check_same_images
 from livefit.arrays.lazy import LazyArray
 from livefit.arrays.sections import Sections
 from livefit.datasets.label_places import LabelledGrid, Places
@@ -13,6 +14,7 @@ from livefit.seismic.envelopes import Envelope
 def paired_sections(
     inputs: LazyArray, targets: LazyArray, patch: tuple[int, ...] | None
 ) -> tuple[Sections, Sections]:
+    check_same_images(inputs, targets)
     dims = len(patch) if patch else min(2, inputs.ndim)
     if dims == 1 and min(inputs.ndim, targets.ndim) >= 3:
         has_channels = inputs.ndim == targets.ndim == 3 and inputs.shape[1] != targets.shape[1]

@@ -15,8 +15,8 @@ from livefit.labels.horizon_files import Horizon
 from livefit.labels.placing import numbers_along
 
 _MS_IN = {"ms": 1, "s": 1000}
-_NULLS, _UNDEFINED = (-999, -999.25, -9999, -99999, -999999), 1e29
-_SECONDS_AT_MOST = 20
+_NULLS, _UNDEFINED = (-999, -999.25, -999.99, -9999, -99999, -999999), 1e29
+_SECONDS_AT_MOST, _LEAST_COORDINATE = 20, 5000
 
 
 class Layering:
@@ -66,7 +66,7 @@ class Layering:
         times, at = self._in_ms(times[is_used], horizon, unit), (rows[is_used], columns[is_used])
         surface = np.full([len(each) for each in self._lines], np.nan, np.float32)
         surface[at] = times
-        if len(twice := horizon.lines[is_used][surface[at] != times.astype(np.float32)]):
+        if len(twice := horizon.lines[is_used][np.abs(surface[at] - times) > 0.01]):
             raise DataError(
                 f"Line {twice[0]} of {horizon.file} picks a trace that a later line picks at "
                 "another time. Export each horizon to a file of its own."
@@ -87,13 +87,19 @@ class Layering:
             )
         if not fitting:
             raise self._outside(horizon)
+        large = np.nanmedian(np.abs(horizon.picks[:, :-1]), 0) > _LEAST_COORDINATE
+        if len(large) == 4 and not (large[:2].all() or large[2:].all()):
+            raise DataError(
+                f"{horizon.file} has five columns, of which no two look like x and y. Say where "
+                "inline, crossline and time stand, as in columns=(0, 1, 2)."
+            )
         return fitting[0]
 
     def _in_ms(self, times: NDArray[Any], horizon: Horizon, unit: str) -> NDArray[Any]:
         first, last = self._times.min(), self._times.max()
-        if times.max() <= 0 <= first + last:  # Petrel counts time upwards
+        if np.median(times) < 0 <= first + last:  # Petrel counts time upwards
             times = -times
-        if unit == "ms" and np.abs(times).max() < _SECONDS_AT_MOST < last / 10:
+        if unit == "ms" and np.median(np.abs(times)) < _SECONDS_AT_MOST < last / 10:
             raise DataError(f'The times in {horizon.file} look like seconds. Pass unit="s".')
         times = times * _MS_IN[unit]
         if not ((times >= first) & (times <= last)).any():
@@ -101,14 +107,21 @@ class Layering:
                 f"{horizon.name} lies from {times.min():g} to {times.max():g}, and the survey from "
                 f"{first:g} to {last:g}. Check the unit, and that like= has the survey's times."
             )
-        return times
+        is_far = (times < first - (last - first) / 10) | (times > 2 * last - first)
+        if is_far.any():
+            warnings.warn(
+                f"{is_far.sum():,} picks of {horizon.name}, such as {times[is_far][0]:g} ms, lie "
+                "far outside the survey's times, and count as no pick.",
+                stacklevel=6,
+            )
+        return np.where(is_far, np.nan, times)
 
     def _outside(self, horizon: Horizon) -> DataError:
         spans = (f"{each.min():g} to {each.max():g}" for each in self._lines)
         return DataError(
             f"No pick of {horizon.file} lies in the survey, which has inlines {next(spans)} and "
             f"crosslines {next(spans)}. Line {horizon.lines[0]} holds "
-            f"{horizon.picks[0].tolist()}. Export line numbers too, or pass columns=."
+            f"{horizon.picks[0].tolist()}. If it has line numbers, pass columns=."
         )
 
 

@@ -35,6 +35,12 @@ class LabelArray(LazyArray):
         painted, accepted = (self._folder.layers[name].read(box) for name in (PAINTED, ACCEPTED))
         return np.where(painted == UNLABELLED, accepted, painted)
 
+    def __getitem__(self, index: Any) -> Any:
+        """The result is read-only, since `labels[3][0] = 1` would change only a copy."""
+        if isinstance(values := super().__getitem__(index), np.ndarray):
+            values.flags.writeable = False
+        return values
+
     def describe(self) -> str:
         return f"{self._name} labels in {self.path.name}"
 
@@ -76,8 +82,9 @@ def as_labels(values: NDArray[Any], count: int) -> Bytes:
     is_class = (values >= 0) & (values < count)
     is_class &= values == np.floor(values) if values.dtype.kind == "f" else True
     if len(wrong := values[~is_class & (values != UNLABELLED)]):
+        known = "classes are" if count == UNLABELLED else f"there are {count} classes,"
         raise DataError(
-            f"A label is {wrong[0]:g}, but there are {count} classes, numbered from 0, and "
+            f"A label is {wrong[0]:g}, but {known} numbered from 0, and "
             f"{UNLABELLED} is unlabelled. Add a class, or in an import pass ignore={wrong[0]:g}. "
             "Nothing was written."
         )

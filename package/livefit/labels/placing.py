@@ -1,10 +1,12 @@
 """How a survey, or a part of one, lies in a label volume."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from livefit.arrays.images import check_same_images
 from livefit.arrays.lazy import Box, LazyArray
 from livefit.errors import DataError
 
@@ -24,6 +26,7 @@ def numbers_along(array: LazyArray, axis: int) -> NDArray[Any] | None:
 
 
 def check_same_grid(labels: LazyArray, survey: LazyArray) -> None:
+    check_same_images(survey, labels)
     kept = label_axes(survey)
     remedy = "Labels belong to one survey: choose another path for those of this one."
     if (shape := tuple(survey.shape[n] for n in kept)) != labels.shape:
@@ -37,7 +40,23 @@ def check_same_grid(labels: LazyArray, survey: LazyArray) -> None:
             )
 
 
-def place_of(source: LazyArray, labels: LazyArray) -> Box:
+def places_of(source: LazyArray, labels: LazyArray) -> list[tuple[Box, int]]:
+    """Return boxes in the labels, each with the source's first position along axis 0."""
+    names = source.of_images or getattr(source, "names", ())
+    if not (names and labels.of_images and source.ndim == labels.ndim == 3):
+        return [(_place_of(source, labels), 0)]
+    ours = {name: number for number, name in enumerate(labels.of_images)}
+    if strangers := [name for name in names if name not in ours]:
+        warnings.warn(
+            f"{len(strangers):,} of the source's images, such as {strangers[0]}, have no image of "
+            "their name here, and are left out.",
+            stacklevel=3,
+        )
+    space = [slice(0, min(sizes)) for sizes in zip(source.shape[1:], labels.shape[1:], strict=True)]
+    return [((slice(ours[e], ours[e] + 1), *space), n) for n, e in enumerate(names) if e in ours]
+
+
+def _place_of(source: LazyArray, labels: LazyArray) -> Box:
     """Place it by its line numbers and times where both have those, and else by its shape."""
     if source.ndim != labels.ndim:
         raise _misfit(source, labels)

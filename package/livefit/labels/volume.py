@@ -1,5 +1,6 @@
 """`Labels`: a sparse label volume on disk."""
 
+import os
 import re
 import secrets
 import warnings
@@ -9,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from livefit.arrays.classes import MOST_CLASSES, UNLABELLED, class_names
-from livefit.arrays.lazy import Box, LazyArray
+from livefit.arrays.images import ImageFiles, images_in
+from livefit.arrays.lazy import IMAGES, Box, LazyArray
+from livefit.arrays.masks import describe_mapping, open_masks
 from livefit.arrays.opening import open_array
 from livefit.arrays.result import Result
 from livefit.colours import class_colours
@@ -20,7 +23,7 @@ from livefit.labels.folder import ACCEPTED, FORMAT_VERSION, PAINTED, Description
 from livefit.labels.horizon_files import read_horizons
 from livefit.labels.horizons import Layering
 from livefit.labels.layers import LabelArray, Layer, as_labels
-from livefit.labels.placing import check_same_grid, label_axes, place_of
+from livefit.labels.placing import check_same_grid, label_axes, places_of
 
 _CUBE_CHUNK, _FLAT_CHUNK = 64, 256
 
@@ -115,22 +118,23 @@ class Labels(Layer):
 
         Args:
             source: Class numbers. 255, NaN and missing traces are unlabelled. If it has line
-                numbers and times, it may be a part of the survey.
+                numbers and times, it may be a part of the survey. Masks in a folder, and the
+                labels of other images, are placed by name.
             ignore: Another value that means unlabelled, such as -1 or 0.
             overwrite: Whether to replace labels that are already there.
 
         Example:
             >>> lf.Labels("signs.zarr", like=original).import_array(original > 0)
         """
-        array = open_array(source)
-        whole = place_of(array, self)
+        array = _opened(source)
+        places = places_of(array, self)
 
         def read(box: Box, count: int) -> Bytes:
             values = np.asarray(array.read_once(box))
             is_blank = array.gaps_in(box) | (values == ignore)
             return as_labels(np.where(is_blank, np.int16(UNLABELLED), values), count)
 
-        self._import(whole, read, array.classes or [], overwrite)
+        self._import(places, read, array.classes or [], overwrite)
 
     def import_horizons(
         self,
@@ -159,18 +163,24 @@ class Labels(Layer):
                 f"These horizons part {len(layering.names)} layers, but there are only "
                 f"{len(self.classes)} classes. Add classes, or make Labels without any."
             )
-        self._import(whole, lambda box, _: layering.read(box), layering.names, overwrite)
+        self._import([(whole, 0)], lambda box, _: layering.read(box), layering.names, overwrite)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Labels, (str(self.path),)
 
     def _import(
-        self, whole: Box, read: Callable[[Box, int], Bytes], names: list[str], overwrite: bool
+        self,
+        places: list[tuple[Box, int]],
+        read: Callable[[Box, int], Bytes],
+        names: list[str],
+        overwrite: bool,
     ) -> None:
         chunks, kept, highest = self._folder.layers[PAINTED], 0, -1
         with self._folder.changing() as changes:
             count = len(self.classes)
-            for key, in_chunk, in_source in chunks.parts(whole):
+            parts = ((*part, first) for box, first in places for part in chunks.parts(box))
+            for key, in_chunk, (side, *others), first in parts:
+                in_source = slice(first + side.start, first + side.stop), *others
                 new = read(in_source, count or len(names) or MOST_CLASSES)
                 if (is_new := new != UNLABELLED).any():
                     old = changes.chunk(chunks, key)[in_chunk]
@@ -219,7 +229,17 @@ def _described(survey: LazyArray, names: list[str]) -> tuple[Description, dict[s
         colours=class_colours(len(names)),
         first_classes=names,
     )
-    return description, Result(survey.shape, (), (), survey).attributes
+    images = {IMAGES: survey.names} if isinstance(survey, ImageFiles) else {}
+    return description, Result(survey.shape, (), (), survey).attributes | images
+
+
+def _opened(source: Any) -> LazyArray:
+    """A folder of images is read as masks, as in an `ImageDataset`."""
+    path = absolute(source) if isinstance(source, str | os.PathLike) else None
+    if path and path.is_dir() and (names := list(images_in(path))):
+        print(describe_mapping(masks := open_masks(path, names, None)))
+        return masks
+    return open_array(source)
 
 
 def _checked(names: list[str]) -> list[str]:

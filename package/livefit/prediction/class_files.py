@@ -1,21 +1,14 @@
-"""Results of classes that take several files: SEG-Y of probabilities, and masks."""
+"""Probabilities as SEG-Y, which takes a file for each class."""
 
 import re
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
-from livefit.arrays.classes import UNLABELLED
 from livefit.arrays.destination import Destination
-from livefit.arrays.images import ImageFiles
 from livefit.arrays.lazy import LazyArray
-from livefit.arrays.masks import open_masks
 from livefit.arrays.result import Result
 from livefit.arrays.slabs import slabs
-from livefit.colours import class_colours
-from livefit.errors import ExistingFileError
-from livefit.files import PathLike, absolute, appearing_whole
 
 _SLAB_VALUES = 2**20
 
@@ -44,33 +37,3 @@ def write_each_class(result: Result, path: Path, overwrite: bool) -> list[LazyAr
             return replace(result, shape=shape[lead:], blocks=blocks, classes=None)
 
         return [file.write(of_class(number)) for number, file in enumerate(files)]
-
-
-def mask_folder(
-    out: PathLike | None, source: LazyArray, overwrite: bool, output: Any
-) -> Path | None:
-    """Return `out` if it names a folder for the classes of images."""
-    if out is None or Path(out).suffix or output != "classes" or not isinstance(source, ImageFiles):
-        return None
-    if (folder := absolute(out)) == source.files[0].parent:
-        raise ExistingFileError(f"{folder} holds the inputs. Choose another folder for the masks.")
-    if folder.is_file() or (not overwrite and any(folder.glob("*"))):
-        raise ExistingFileError(
-            f"{folder} exists. Choose another name, or pass overwrite=True (--overwrite)."
-        )
-    return folder
-
-
-def write_masks(classes: Any, source: Any, folder: Path) -> LazyArray:
-    """Each has its image's name and size, and a palette that shows the class numbers."""
-    from PIL import Image
-
-    folder.mkdir(parents=True, exist_ok=True)
-    palette = bytes(3) + bytes.fromhex("".join(each[1:] for each in class_colours(256)[1:]))
-    for number, values in enumerate(classes.reshape(-1, *classes.shape[-2:])):
-        rows, columns = source.size_of(number)
-        (image := Image.fromarray(values[:rows, :columns])).putpalette(palette)
-        with appearing_whole(folder / f"{source.names[number]}.png", sync=False) as draft:
-            image.save(draft, "png")
-    numbers = range(int(classes[classes != UNLABELLED].max(initial=0)) + 1)
-    return open_masks(folder, source.names, {n: n for n in numbers} | {UNLABELLED: None})

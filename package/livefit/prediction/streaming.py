@@ -17,6 +17,7 @@ from torch import nn
 
 from livefit.arrays.destination import Destination
 from livefit.arrays.lazy import Box, LazyArray
+from livefit.arrays.mask_folder import mask_folder, write_masks
 from livefit.arrays.opening import open_array
 from livefit.arrays.result import Result
 from livefit.arrays.sections import Sections
@@ -26,7 +27,7 @@ from livefit.files import PathLike, absolute
 from livefit.hooks import call_hook
 from livefit.models.inference import evaluating
 from livefit.models.model_file import load_model
-from livefit.prediction.class_files import mask_folder, write_each_class, write_masks
+from livefit.prediction.class_files import write_each_class
 from livefit.prediction.planning import Wishes, plan
 from livefit.prediction.predictor import Predictor, Values, read_window
 from livefit.prediction.tiling import Piece
@@ -84,9 +85,8 @@ def predict(
         raise DataError(f"There is nothing to predict: the array has shape {source.shape}.")
     if not isinstance(out, str | os.PathLike | None):
         raise OptionError(f"out must be a path, or None for an array, not a {type(out).__name__}.")
-    folder = mask_folder(
-        out, source, overwrite, output or (call_hook(network, "classes") and "classes")
-    )
+    gives_classes = output == "classes" or (not output and call_hook(network, "classes"))
+    folder = mask_folder(out, source, overwrite) if gives_classes else None
     inputs = _files(model, array)
     destination = None if folder or out is None else Destination(out, source, overwrite, inputs)
     for doubt in call_hook(network, "doubts", source, default=()):
@@ -125,7 +125,7 @@ def probabilities_of(network: nn.Module, values: Any) -> Values:
 def write_classes(
     network: nn.Module,
     source: LazyArray,
-    destination: Destination,
+    destination: Destination | Path,
     names: list[str],
     report: Callable[[float], None],
 ) -> LazyArray:
@@ -139,6 +139,8 @@ def write_classes(
 
     with closing(cores := _predict_locally(predictor, sections)):
         result = _in_layout(reported(), sections, predictor)
+        if isinstance(destination, Path):
+            return write_masks(_gathered(result), source, destination)
         return destination.write(replace(result, classes=names))
 
 

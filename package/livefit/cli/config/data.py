@@ -12,11 +12,12 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 import livefit as lf
 from livefit.arrays.images import images_in
+from livefit.arrays.masks import describe_mapping
 from livefit.cli.config.checking import Checker, FilePath, Schema, Values
 from livefit.datasets import cuts, field_options, pairing, sequence_file
 from livefit.datasets.alignment import warn_if_apart
 from livefit.datasets.field_files import find_files, measure
-from livefit.datasets.image_pairs import describe_mapping, open_pairs
+from livefit.datasets.image_pairs import open_pairs
 from livefit.datasets.masking import Masking
 from livefit.datasets.patches import checked_patch
 
@@ -154,7 +155,7 @@ def _images(checker: Checker, given: Values) -> tuple[Values, Data | None]:
             inputs, masks = open_pairs(*folders, None, values["mapping"])
             if values["mapping"] is None:
                 print(
-                    describe_mapping(masks).replace("Pass mapping=", "Set data.mapping"),
+                    f"{describe_mapping(masks)} Set data.mapping to change that.",
                     file=sys.stderr,
                 )
             sizes = {"n_channels": inputs.shape[1] if inputs.ndim == 4 else 1, "dims": 2}

@@ -30,8 +30,9 @@ export class ClassList {
   }
 
   addRow(number) {
-    const key = number < 10 ? String((number + 1) % 10) : "·";
-    const pick = button("pick", key, "Paint with this class", () => this.onChoose(number));
+    const pick = button("pick", String(number), "Paint with this class", () =>
+      this.onChoose(number),
+    );
     const colour = element("input", "", { type: "color" });
     colour.onchange = () => this.send("class", { number, colour: colour.value });
     const name = element("input", "", { type: "text", ariaLabel: `Name of class ${number}` });

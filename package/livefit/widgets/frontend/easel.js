@@ -41,7 +41,8 @@ export class Easel {
   }
 
   pixelOf(event) {
-    const { left, top } = this.stage.getBoundingClientRect();
+    // A stroke does not jump if the page moves under it.
+    const { left, top } = this.drag ? this.pressedAt : this.stage.getBoundingClientRect();
     return [event.clientX - left, event.clientY - top];
   }
 
@@ -73,6 +74,8 @@ export class Easel {
       if (!this.origin || this.drag) return;
       event.preventDefault();
       stage.focus({ preventScroll: true });
+      if (this.owner.isAsking) return; // another slice is about to take this one's place
+      this.pressedAt = stage.getBoundingClientRect();
       stage.setPointerCapture(event.pointerId);
       this.press(this.pixelOf(event), event.button > 0 || this.owner.isPanning);
       this.drag.id = event.pointerId;
@@ -177,7 +180,7 @@ export class Easel {
     this.layOut();
     const { style } = this.sheet.node;
     style.transform = `translate(${this.origin.map((at) => `${at}px`)}) scale(${this.scale})`;
-    style.imageRendering = Math.min(...this.scale) < 2 ? "auto" : "pixelated";
+    style.imageRendering = Math.max(...this.scale) < 2 ? "auto" : "pixelated";
     const canvas = surface(this.rulers);
     const { offsetLeft: left, clientWidth: width, clientHeight: height } = this.stage;
     const [first, last] = [this.toSamples([0, 0]), this.toSamples([width, height])];

@@ -27,7 +27,7 @@ const TOOLS = {
   accept: ["Accept", "a", "Outline a region to take its prediction as labels"],
   pan: ["Pan", "h", "Drag to move"],
 };
-const VIEW_KEYS = "1–9 class · [ ] size · ← → slice · wheel zooms · right button pans · F fits";
+const VIEW_KEYS = "0–9 class · [ ] size · ← → slice · wheel zooms · right button pans · F fits";
 
 export class Painting {
   constructor() {
@@ -138,7 +138,6 @@ export class Painting {
     );
     this.node.replaceChildren(
       box("top", box("heading", this.pill, this.name), this.facts, controls),
-      this.notices,
       box(
         "tools",
         this.tools.node,
@@ -153,6 +152,7 @@ export class Painting {
       ),
       box("studio", this.easel.node, side),
       box("tools readout", this.place, this.saving),
+      this.notices, // last, so that a new one does not move the slice under a stroke
     );
     this.node.onkeydown = (event) => this.press(event);
     this.node.onkeyup = this.easel.stage.onblur = () => {
@@ -189,7 +189,7 @@ export class Painting {
         Object.entries(TOOLS).map(([tool, [, letter]]) => [letter, () => this.chooseTool(tool)]),
       ),
       ...Object.fromEntries(
-        [..."1234567890"].map((digit, n) => [digit, () => this.chooseClass(n)]),
+        [..."0123456789"].map((digit, n) => [digit, () => this.chooseClass(n)]),
       ),
       "[": resize(-1),
       "]": resize(1),
@@ -263,7 +263,8 @@ export class Painting {
       sheet.painted[n] === UNLABELLED && (sheet.predicted?.[n] ?? UNLABELLED) !== UNLABELLED
         ? sheet.predicted[n]
         : null;
-    const runs = stroke.runs(tool === "accept" ? foreseen : () => this.value);
+    const painted = (n) => (tool === "erase" || sheet.hasData(n) ? this.value : null);
+    const runs = stroke.runs(tool === "accept" ? foreseen : painted);
     if (runs.length) {
       const message = { id: uniqueId(), where: this.where, tool, runs };
       this.unsaved.push(message);
@@ -309,8 +310,10 @@ export class Painting {
   takeSlice(slice) {
     const { easel, survey } = this;
     const [axis] = slice.where;
-    if (easel.stroke) easel.release();
-    easel.dropPolygon();
+    if (String(slice.where) !== String(this.where)) {
+      if (easel.stroke) easel.release();
+      easel.dropPolygon();
+    }
     if (axis !== this.where?.[0]) easel.zoom = 1;
     this.where = slice.where;
     easel.stage.dataset.position = slice.where[1];
@@ -350,7 +353,7 @@ export class Painting {
     const { buttons, easel } = this;
     const isFree = (name) => !state.busy.includes(name);
     showState(this.pill, state.state);
-    setText(this.name, state.name);
+    setText(this.name, [state.name, state.image].filter(Boolean).join(" · "));
     morph(this.facts, state.facts.map(factTile));
     morph(
       this.notices,

@@ -5,6 +5,7 @@ import { clamp } from "./numbers.js";
 import { fromRuns, UNLABELLED } from "./strokes.js";
 
 const MIDDLE_SHADE = 127;
+const NO_DATA = 255;
 const DOUBT_LEVELS = 15;
 
 const packed = (red, green, blue, alpha) =>
@@ -79,6 +80,10 @@ export class Sheet {
     [this.predicted, this.doubt] = buffers.map((each) => fromRuns(each, this.size));
   }
 
+  hasData(place) {
+    return this.shades[place] !== NO_DATA;
+  }
+
   drawAmplitudes() {
     const { shades, size, channels } = this;
     const levels = Uint8Array.from({ length: 256 }, (_, shade) =>
@@ -86,7 +91,7 @@ export class Sheet {
     );
     const next = channels === 3 ? size : 0;
     this.films.amplitudes.expose((n) =>
-      shades[n] === 255
+      shades[n] === NO_DATA
         ? 0
         : packed(levels[shades[n]], levels[shades[n + next]], levels[shades[n + 2 * next]], 255),
     );

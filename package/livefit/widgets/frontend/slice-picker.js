@@ -15,7 +15,9 @@ export class SlicePicker {
     onCommit(this.field, () => {
       const typed = Number.parseFloat(this.field.value);
       const known = Number.isFinite(typed) && nearestPosition(axes[this.axis], typed);
-      this.go(this.axis, known === false ? this.positions[this.axis] : known);
+      const here = this.positions[this.axis];
+      if (known === false || known === here) this.show([this.axis, here]);
+      else this.go(this.axis, known);
     });
     [this.label, this.marks] = [span("muted"), box("slice-marks")];
     const stepper = box("stepper", this.label, box("marked", this.slider, this.marks), this.field);
