@@ -143,7 +143,7 @@ class Learner:
             return copy.deepcopy(self._given)
         names = self._labels.classes[:classes]
         arguments = {"n_channels": self._slices.channels, "position": not self._slices.are_images}
-        return build_blank(UNet, arguments | _QUICK | {"classes": names})
+        return build_blank(UNet, arguments | _QUICK | {"classes": names, "warp": False})
 
     def _take_weights(self, file: Path) -> None:
         with suppress(FileNotFoundError, SafetensorError):  # the next ones will be whole

@@ -34,6 +34,7 @@ from livefit.models.targets import (
     masked_mse,
 )
 from livefit.models.unfamiliar import about_amplitudes, about_times
+from livefit.models.warping import warped
 from livefit.tasks.class_options import Classes, ClassWeights, class_options
 from livefit.tasks.classes import NO_LABEL, ClassTask
 from livefit.tasks.regression import RegressionScores
@@ -74,7 +75,7 @@ class Supervised(LightningModule):
     """
 
     target_kind: TargetKind | None = None
-    _has_scaling = _has_position = False
+    _has_scaling = _has_position = _warps = False
     _scaling: str | None = "standard"
     _multiple: int | None = None
     _logs_train_loss = True
@@ -160,6 +161,10 @@ class Supervised(LightningModule):
         return batch
 
     def training_step(self, batch: Any, batch_idx: int) -> dict[str, Tensor]:
+        if self._warps and self.time.axis is not None:
+            inputs, target = self._pair(batch)
+            fits = target.shape[2 - inputs.ndim :] == inputs.shape[2:]  # or the loss says why not
+            batch = warped(inputs, target, self.time.axis) if fits else batch
         outputs = self._class_step(batch)[0] if self.classes else self._step(batch)[0]
         self._step_had_labels = self._step_had_labels or "skipped" not in outputs
         if self._logs_train_loss and "skipped" not in outputs:

@@ -73,6 +73,8 @@ class UNet(Supervised):
             classes. By default it is 1 for segmentation.
         position: Whether to give the network each sample's place along time, which layers need.
             Patches and tiles then span whole traces.
+        warp: With `position` and `classes`, whether to shift, stretch and bend each training batch
+            along time, so that the network follows the reflectors and not depth alone.
 
     Example:
         >>> model = lf.UNet(width=8, depth=2)
@@ -107,6 +109,7 @@ class UNet(Supervised):
         class_weights: ClassWeights = None,
         dice: float | None = None,
         position: bool = False,
+        warp: bool = True,
     ) -> None:
         task: dict[str, Any] = {
             "classes": classes,
@@ -144,6 +147,7 @@ class UNet(Supervised):
             self.target_scaling = Scaling(config.out_channels, config.dims)
         if position:
             self._has_position, self.time = True, TimeAxis()
+            self._warps = bool(count and warp)
         if dims == 2:  # a step is 1.5 times as fast on a CPU
             self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -153,7 +157,7 @@ class UNet(Supervised):
         training = {"learning_rate": self.learning_rate, "optimizer": self.optimizer}
         declared: dict[str, Any] = {"target_kind": self.target_kind} if self.target_kind else {}
         declared |= asdict(self.task.options) if self.classes else {}
-        declared |= {"position": True} if self._has_position else {}
+        declared |= {"position": True, "warp": self._warps} if self._has_position else {}
         return plain({**asdict(self.config), **training, **declared})
 
     def forward(self, inputs: Tensor) -> Tensor:

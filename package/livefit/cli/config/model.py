@@ -33,6 +33,7 @@ class _UNet(Schema):
     class_weights: ClassWeights = None
     dice: float | None = None
     position: bool = False
+    warp: bool = True
 
 
 class _Autoencoder(Schema):
