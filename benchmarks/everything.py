@@ -14,18 +14,18 @@ given = parser.parse_args()
 
 here = Path(__file__).parent
 surveys = given.surveys or sorted(here.parents[1].glob("shared/data/surveys/*.sgy"), reverse=True)
-programs = [[name] for name in ("speed", "steering", "inside", "queueing", "dashboard", "reading")]
-programs += [["large_surveys", "train"], ["large_surveys", "predict"], ["busy", *surveys]]
 facies = here.parents[1] / "shared/data/facies/f3_sections.npz"
 labelled = ["--facies", facies] * facies.exists() + (["--salt", *given.salt] if given.salt else [])
-programs += [["sweeps"], ["segmentation", *labelled]]
-programs += [["painting", facies]] * facies.exists()
+programs = [["segmentation", *labelled]] + [["painting", facies]] * facies.exists()
+if surveys:
+    programs += [["accuracy", *surveys], ["learning", f"--cap={given.cap}", *surveys]]
+elif not given.gpu:
+    print("No surveys were named, so accuracy and the time to reach it are left out.")
+programs += [[name] for name in ("steering", "sweeps", "speed", "inside", "queueing", "dashboard")]
+programs += [["reading"], ["large_surveys", "train"], ["large_surveys", "predict"]]
+programs += [["busy", *surveys]]
 if given.gpu:
     programs = [["gpu"]]
-elif surveys:
-    programs += [["accuracy", *surveys], ["learning", f"--cap={given.cap}", *surveys]]
-else:
-    print("No surveys were named, so accuracy and the time to reach it are left out.")
 statuses = [
     subprocess.run([sys.executable, here / f"{name}.py", *arguments]).returncode
     for name, *arguments in programs

@@ -48,7 +48,8 @@ def steps() -> None:
 def watch() -> None:
     """Lightning's profiler times the hooks, since two whole fits differ by more than they cost."""
     model, data, batch_size = workload("small:3")
-    quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar"), False)
+    extras = "logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"
+    quiet = dict.fromkeys(extras, False)
     shares = []
     for _ in range(5):
         with TemporaryDirectory() as root:

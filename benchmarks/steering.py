@@ -23,7 +23,7 @@ def time_commands(run: lf.Run) -> None:
             command()
             time.sleep(0.1)
     sent = [json.loads(file.read_text()) for file in sorted(run.path.glob("commands/*.json"))]
-    events = map(json.loads, (run.path / "events.jsonl").read_text().splitlines()[:-1])
+    events = map(json.loads, (run.path / "events.jsonl").read_text().split("\n")[:-1])
     obeyed = [event for event in events if event["kind"] == "command"]
     delays = [end["time"] - start["time"] for start, end in zip(sent, obeyed, strict=True)]
     print(f"Command to effect: median {statistics.median(delays):.3f} s, worst {max(delays):.3f} s")
