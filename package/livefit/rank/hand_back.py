@@ -96,7 +96,7 @@ class HandBack:
             [each for each in trainer.callbacks if self._goes_back(each)],  # type: ignore[attr-defined]
             {name: dict(getattr(trainer, name)) for name in _METRICS},
             progress_of(trainer),
-            RandomState.now(),
+            RandomState.now(gpu=trainer.strategy.root_device.type == "cuda"),
             trainer.state,
             trainer.should_stop,
             trainer.precision_plugin,

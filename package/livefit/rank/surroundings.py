@@ -50,17 +50,23 @@ class TrainerState(NamedTuple):
     """The data module of an earlier call, whose hooks Lightning goes on calling."""
 
     @staticmethod
-    def describe(progress: dict[str, Any], datamodule: Any) -> dict[str, Any]:
+    def describe(progress: dict[str, Any], datamodule: Any, *, gpu: bool) -> dict[str, Any]:
         """Return plain fields, so that a stored job does not name this class."""
         variables = {name: os.environ[name] for name in _SEED_VARIABLES if name in os.environ}
-        return TrainerState(RandomState.now().plain(), variables, progress, datamodule)._asdict()
+        try:
+            random = RandomState.now(gpu=gpu and torch.cuda.is_available())
+        except RuntimeError:  # CUDA may have failed in the caller alone
+            random = RandomState.now()
+        return TrainerState(random.plain(), variables, progress, datamodule)._asdict()
 
     def adopt_randomness(self, rank: int, *, gpu: bool) -> None:
         """Go on from the caller's random numbers. Under DDP, Lightning then applies any seed."""
         os.environ.update(self.variables)
+        if gpu:
+            torch.cuda.init()
         (state := RandomState(*self.random)).restore()
         seed = derive_seed(state.of_torch.numpy().tobytes().hex(), rank)
         if rank:  # as the processes of an unseeded program differ
             seed_all(seed)
-        if gpu:  # the caller's own CUDA generator has never been used
+        if gpu and state.of_cuda is None:  # the caller has no GPU
             torch.cuda.manual_seed(seed)

@@ -449,6 +449,7 @@ class Trainer(TrainerCore, TwinnedTrainer):
         self._adopt_package(model, self._options["plugins"])
         modules = [e for e in (train, val, self.datamodule) if is_a(e, "LightningDataModule")]
         generators = generators_of([*flattened(train), *flattened(val)])
+        may_use_gpu = self._settings.use_gpu is not False
         return Job(
             model,
             train,
@@ -456,7 +457,7 @@ class Trainer(TrainerCore, TwinnedTrainer):
             ({"compile": True} if is_compiled else {}) | self._options_now(),
             method,
             arguments,
-            start=TrainerState.describe(progress_of(self), self.datamodule),
+            start=TrainerState.describe(progress_of(self), self.datamodule, gpu=may_use_gpu),
             shared=shared_objects(model, self.callbacks, [*self.loggers, *modules, *generators]),
         )
 
