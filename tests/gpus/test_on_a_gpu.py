@@ -1,27 +1,18 @@
 """`pytest -m gpu`: the GPU path, from a real kernel that has already used CUDA."""
 
 import json
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from jupyter_client.manager import start_new_kernel
 
 import livefit as lf
 from livefit.gpus.driver import read_driver
+from support.gpu_kernel import kernel
 from support.waiting import is_gone, until
 
 pytestmark = pytest.mark.gpu
 
 SET_UP = """
-import json, os, time, lightning, torch, livefit as lf
-
-held = torch.ones(8, device="cuda").sum().item()
-cluster = lf.Cluster.local(use_gpu=True)
-original = lf.synthetic_survey((64, 32, 256))
-data = lf.PairedDataset(original, lf.envelope(original), patch=(16, 256))
-train, val = lf.split(data)
-
 class Witness(lightning.Callback):
     def on_train_start(self, trainer, module):
         seen = {
@@ -41,26 +32,9 @@ def trainer(**options):
 """
 
 
-@contextmanager
-def kernel(variables, folder):
-    manager, client = start_new_kernel(env=variables, cwd=folder)
-
-    def execute(code):
-        reply = client.execute_interactive(code, timeout=200)["content"]
-        assert reply["status"] == "ok", "\n".join(reply["traceback"])
-
-    try:
-        execute(SET_UP)
-        yield execute
-    finally:
-        client.execute_interactive("cluster.shutdown()", timeout=60)
-        client.stop_channels()
-        manager.shutdown_kernel(now=True)
-
-
 @pytest.fixture
 def execute(real_gpus, tmp_path):
-    with kernel(real_gpus[1], tmp_path) as execute:
+    with kernel(real_gpus[1], tmp_path, SET_UP) as execute:
         yield execute
 
 
@@ -93,9 +67,7 @@ def test_each_rank_trains_on_its_own_gpu_and_gives_its_memory_back(execute, real
 
 def test_a_run_is_steered_resumed_and_predicts(execute):
     execute("""
-run = trainer(max_epochs=-1, num_workers=2).start(train, val)
-while run.step < 200 and not run.state.has_ended:
-    time.sleep(0.1)
+run = reach(trainer(max_epochs=-1, num_workers=2).start(train, val), 200)
 run.pause()
 assert run.state == "paused", run
 run.stop()
@@ -136,9 +108,7 @@ def precision_of(run):
 """
 HABITS = {
     "ranks are forked warm": """
-run = start(max_steps=10**6)
-while not run.step and not run.state.has_ended:
-    time.sleep(0.05)
+run = reach(start(max_steps=10**6), 1)
 command = psutil.Process(run.ranks[0].pid).cmdline()
 run.stop()
 assert command[-1] == "livefit.launch.template", "the template opened the GPU, so ranks start cold"
@@ -206,8 +176,7 @@ assert run.history()["val_rank"].max() == (len(run.ranks) - 1) / 2
 
 @pytest.fixture(scope="module")
 def execute_shared(real_gpus, tmp_path_factory):
-    with kernel(real_gpus[1], tmp_path_factory.mktemp("habits")) as execute:
-        execute(SHORT_RUNS)
+    with kernel(real_gpus[1], tmp_path_factory.mktemp("habits"), SHORT_RUNS) as execute:
         yield execute
 
 
