@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from typer.testing import CliRunner
 
@@ -134,3 +135,27 @@ def test_predicted_masks_have_their_images_names_and_sizes():
     for taken in ("out", "images"):
         with pytest.raises(lf.LivefitError, match="Choose another"):
             lf.predict(model, "images", taken, overwrite=taken == "images")
+
+
+@pytest.mark.parametrize("time_axis", [-2, -1, None])
+def test_augmented_masks_stay_on_their_images_and_time_keeps_its_direction(time_axis):
+    labels = np.kron([[0, 2, 0], [2, 0, 255]], np.ones((20, 16))).astype("u1")
+    time = np.indices(labels.shape)[time_axis or 0].astype("u1")
+    save("images/a.png", np.dstack([labels, time, time]))
+    save("masks/a.png", labels)
+    mapping = {0: 0, 2: 2, 255: None}
+    data = lf.ImageDataset("images", "masks", mapping=mapping, augment=True, time_axis=time_axis)
+    torch.manual_seed(0)
+    draws = [data[0] for _ in range(40)]
+    for image, mask in draws:
+        shown, mask = image[0].numpy(), mask[0].nan_to_num(255).numpy()
+        assert set(np.unique(mask)) == {0, 2, 255}
+        is_pure = np.isin(shown.round(3), [0, 2, 255])
+        assert is_pure.mean() > 0.85
+        assert np.array_equal(shown.round()[is_pure], mask[is_pure])
+        if time_axis:
+            assert (image[1].diff(dim=time_axis) > 0).float().mean() > 0.9
+    assert len({image.numpy().tobytes() for image, _ in draws}) > 25
+    torch.manual_seed(0)
+    assert torch.equal(data[0][0], draws[0][0])
+    assert np.array_equal(data.positioned(random=False)[0][0][0], labels)

@@ -1,4 +1,4 @@
-"""Changing an input and its target alike: flips and swaps, padding, and the user's function."""
+"""Changing an input and its target alike: flips, zooms, padding, and the user's function."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -8,10 +8,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
 from livefit.errors import DataError
 
 Transform = Callable[[Tensor, Tensor], Any]
+
+# The share of each side that is cut off, the slope of the tilt, and the share of images left alone.
+_CUT, _TILT, _UNCHANGED = 0.2, 0.15, 0.2
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,20 @@ class Orientation:
             turned[list(self.flips)] *= -1
             turned = turned[list(self.order)]
         return turned
+
+
+def zoomed(image: Tensor, mask: Tensor, time_axis: int) -> tuple[Tensor, Tensor]:
+    """Enlarge a random part of both, and tilt it along time. Labels are never blended."""
+    if torch.rand(()) < _UNCHANGED:
+        return image, mask
+    cuts, shifts, tilt = _CUT * torch.rand(2), 2 * torch.rand(2) - 1, 2 * torch.rand(()) - 1
+    matrix = torch.cat([(1 - cuts).diag(), (shifts * cuts)[:, None]], 1)
+    matrix[-1 - time_axis, 2 + time_axis] = _TILT * tilt  # the grid's order is column, row
+    grid = functional.affine_grid(matrix[None], [1, *image.shape], align_corners=False)
+    return (
+        functional.grid_sample(image[None], grid, "bilinear", "reflection", False)[0],
+        functional.grid_sample(mask[None], grid, "nearest", "reflection", False)[0],
+    )
 
 
 def padded(values: NDArray[Any], space: Sequence[int], fill: float) -> NDArray[Any]:

@@ -5,9 +5,9 @@ from typing import Any
 
 from livefit.arrays.classes import UNLABELLED
 from livefit.arrays.masks import describe_mapping
-from livefit.datasets.augmentation import Transform
+from livefit.datasets.augmentation import Transform, zoomed
 from livefit.datasets.image_pairs import open_pairs
-from livefit.datasets.paired import PairedDataset
+from livefit.datasets.paired import Pair, PairedDataset
 from livefit.files import PathLike
 
 
@@ -24,7 +24,8 @@ class ImageDataset(PairedDataset):
         mapping: The class of each value or colour, or None for unlabelled, as in
             `{0: 0, "#ff0000": 1, 255: None}`. By default it is found, and printed.
         names: The images to take, by name. By default it is all of them.
-        augment: As in `PairedDataset`.
+        augment: Whether to flip, enlarge and tilt the images at random. It may also be a function
+            like `transform`, for training alone.
         rare: As in `PairedDataset`.
         transform: As in `PairedDataset`.
         time_axis: The axis that `augment` never flips: -2 for the rows, as in a seismic section
@@ -67,3 +68,7 @@ class ImageDataset(PairedDataset):
             transform=transform,
             time_axis=time_axis,
         )
+
+    def _transformed(self, pair: Pair) -> Pair:
+        # A whole image has no random position, so with flips alone a network learns it by heart.
+        return super()._transformed(zoomed(*pair, self.time_axis) if self.augment is True else pair)

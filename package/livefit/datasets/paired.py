@@ -163,9 +163,7 @@ class PairedDataset(IndexedDataset[Pair]):
                 padded(targets, self.patch_shape, self.fill),
             )
         pair = torch.from_numpy(inputs), torch.from_numpy(targets)
-        for change in filter(callable, (self.augment, self.transform)):
-            pair = transformed(change, pair)
-        return pair
+        return self._transformed(pair)
 
     def livefit_axes(self) -> dict[str, Any]:
         names = ["space"] * len(self.patch_shape)
@@ -203,6 +201,11 @@ class PairedDataset(IndexedDataset[Pair]):
     @property
     def _is_ours(self) -> bool:
         return type(self).__module__.startswith("livefit.")
+
+    def _transformed(self, pair: Pair) -> Pair:
+        for change in filter(callable, (self.augment, self.transform)):
+            pair = transformed(change, pair)
+        return pair
 
     def _read_batch(self, indices: Iterable[int]) -> list[Tensor]:
         """Read the batch that collating the samples would give, copying each patch only once."""
