@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -44,6 +45,8 @@ def own_home(tmp_path_factory):
     # Kernels and scripts too: with both cores busy, a second thread only spins.
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     torch.set_num_threads(1)
+    # A script's background job ignores SIGINT, and so would every program that a test interrupts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     for cluster in [*local.BACKENDS.values(), *remote.BACKENDS.values()]:
         cluster.shutdown()
