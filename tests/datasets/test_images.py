@@ -159,3 +159,17 @@ def test_augmented_masks_stay_on_their_images_and_time_keeps_its_direction(time_
     torch.manual_seed(0)
     assert torch.equal(data[0][0], draws[0][0])
     assert np.array_equal(data.positioned(random=False)[0][0][0], labels)
+
+
+def test_patches_through_a_stack_of_images_are_augmented_without_blending():
+    for number in range(4):
+        values = np.arange(64, dtype="u1").reshape(8, 8) + 64 * number
+        save(f"images/{number}.png", values)
+        save(f"masks/{number}.png", values % 2)
+    data = lf.ImageDataset("images", "masks", (4, 8, 8), mapping={0: 0, 1: 1}, augment=True)
+    torch.manual_seed(0)
+    draws = [data[0] for _ in range(20)]
+    for image, mask in draws:
+        assert sorted(image.flatten().tolist()) == list(range(256))
+        assert torch.equal(image % 2, mask)
+    assert len({image.numpy().tobytes() for image, _ in draws}) > 1

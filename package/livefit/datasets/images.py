@@ -24,8 +24,8 @@ class ImageDataset(PairedDataset):
         mapping: The class of each value or colour, or None for unlabelled, as in
             `{0: 0, "#ff0000": 1, 255: None}`. By default it is found, and printed.
         names: The images to take, by name. By default it is all of them.
-        augment: Whether to flip, enlarge and tilt the images at random. It may also be a function
-            like `transform`, for training alone.
+        augment: Whether to flip, enlarge and tilt the images at random. A 3-D patch is only flipped
+            and swapped. It may also be a function like `transform`, for training alone.
         rare: As in `PairedDataset`.
         transform: As in `PairedDataset`.
         time_axis: The axis that `augment` never flips: -2 for the rows, as in a seismic section
@@ -71,4 +71,6 @@ class ImageDataset(PairedDataset):
 
     def _transformed(self, pair: Pair) -> Pair:
         # A whole image has no random position, so with flips alone a network learns it by heart.
-        return super()._transformed(zoomed(*pair, self.time_axis) if self.augment is True else pair)
+        if self.augment is True and len(self.patch_shape) == 2:
+            pair = zoomed(*pair, self.time_axis)
+        return super()._transformed(pair)
