@@ -124,8 +124,9 @@ def test_strokes_land_train_and_come_back_after_a_kill(cluster, tmp_path):
 
         os.kill(pid := int(Path("pid").read_text()), signal.SIGKILL)
         until(lambda: is_gone(pid))
-        page.get_by_role("button", name="Ok").click()
-        page.evaluate("() => jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+        # Jupyter starts another kernel, and says so in a dialog that covers the page.
+        button(dialog := page.get_by_role("dialog"), "Ok").click()
+        expect(dialog).to_have_count(0)
         wait_for_kernel(page)
         command(page, "notebook:run-all-cells")
         until(lambda: Path("pid").read_text() not in ("", str(pid)))
