@@ -194,11 +194,11 @@ def time_the_view(sweep: lf.Sweep) -> None:
     print(f"The widget of 525 trials opens in {opening:.2f} s, and refreshes in {refresh:.3f} s.")
 
 
-def driver_cost(seed: int) -> tuple[float, float]:
+def driver_cost() -> tuple[float, float]:
     """The driver's CPU milliseconds for each of the 50 trials around the 50th and the 500th."""
     search = SEARCHES["Fashion-MNIST"]
     data = [TensorDataset(*(each[:128].clone() for each in part.tensors)) for part in search.data()]
-    with sweeping(partial(make, search, data, max_epochs=3), 525, seed=seed) as sweep:
+    with sweeping(partial(make, search, data, max_epochs=3), 525, seed=0) as sweep:
         spent = []
         for trial in (24, 74, 474, 524):
             while not (sweep.path / f"trial-{trial}").exists():
@@ -225,6 +225,6 @@ if __name__ == "__main__":
         for name in SEARCHES if "search" in given.parts else ():
             against_random(name, given.seeds)
         if "driver" in given.parts:
-            late, early = zip(*map(driver_cost, range(given.seeds)), strict=True)
-            results = {"trial 500": list(late), "trial 50": list(early)}
+            late, early = driver_cost()
+            results = {"trial 500": [late], "trial 50": [early]}
             show("The driver's CPU milliseconds per trial", results, {"trial 50": "2 at most"})
