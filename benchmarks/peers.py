@@ -92,3 +92,6 @@ if __name__ == "__main__":
         main(sys.argv[1], sys.argv[2], int(sys.argv[3]), "gpu" in sys.argv)
         if "serve" in sys.argv:
             print("done", flush=True)
+    if "WORLD_SIZE" in os.environ:
+        sys.stdout.flush()
+        os._exit(0)  # under torchrun, a normal exit sometimes aborts after a finished fit
