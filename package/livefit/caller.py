@@ -47,6 +47,12 @@ def is_users_file(file: str) -> bool:
     )
 
 
+def is_users_class(kind: type) -> bool:
+    """A class that has travelled by value may name a module that has no file here."""
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    return is_users_file(file) if file else kind.__module__ not in sys.stdlib_module_names
+
+
 @cache
 def _libraries() -> list[str]:
     folders = [*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), site.USER_SITE]

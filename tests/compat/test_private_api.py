@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import cloudpickle
 import distributed
+import omegaconf
 import pytest
 import torch
 from lightning.pytorch import Callback, Trainer, loggers
@@ -89,6 +90,14 @@ ATTRIBUTES = {
     "_class_setstate": "cloudpickle.cloudpickle",
     "_function_setstate": "cloudpickle.cloudpickle",
     "_initializing": "torch.__spec__",
+    "_flat_weight_refs": "torch.nn.LSTM(1, 1)",
+    "_backward_pre_hooks": "module",
+    "_compiler_ctx": "module",
+    "_early_exit": "finder",
+    "_start_method": "DDPStrategy()",
+    "_on_evaluation_model_train": "loop.val_loop",
+    "_dereference_node": "omegaconf.AnyNode()",
+    "_val": "omegaconf.AnyNode()",
     "_close": "distributed.Client",
     "_recv_callback": "assigned_by(ZMQStream)",
     "_closed": "assigned_by(MarimoComm)",
@@ -150,6 +159,7 @@ def live():
             "ExperimentWriter": loggers.csv_logs.ExperimentWriter,
             "absent": None,
             "MarimoComm": MarimoComm,
+            "omegaconf": omegaconf,
             "ZMQStream": ZMQStream,
         }
     )

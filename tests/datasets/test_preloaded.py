@@ -89,7 +89,8 @@ def test_a_crash_names_the_file_that_caused_it(folder):
 
 
 def test_a_run_stores_the_samples_and_maps_only_some_of_many(monkeypatch):
-    monkeypatch.setattr(job_pickling, "_LARGE_BYTES", 8)
+    for name in ("LARGE_BYTES", "_SMALL_BYTES"):
+        monkeypatch.setattr(job_pickling, name, 8)
     data = lf.AsyncDataset(range(300), lambda n: (np.full(3, n), torch.full((3,), n)))
     folder, before = write_run(Regressor(), data)._directory.job, psutil.Process().num_fds()
     stored = load_job(folder).train_data

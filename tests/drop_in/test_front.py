@@ -3,6 +3,7 @@
 import inspect
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import lightning.pytorch as L
@@ -34,7 +35,7 @@ def test_it_has_lightnings_signatures():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"accelerator": "tpu"}, "CPUs and NVIDIA GPUs"),
+        ({"accelerator": "tpu", "devices": 8}, "CPUs and NVIDIA GPUs"),
         ({"strategy": "fsdp"}, "DDP alone.*Watch"),
         ({"devices": [0, 0]}, "different GPU numbers"),
         ({"batch_size": 4}, "belongs to your DataLoader"),
@@ -66,7 +67,7 @@ def test_a_script_sees_progress_prints_and_the_cause_of_a_failure(cluster, capsy
             assert self.current_epoch < 1, "no second epoch"
 
     with pytest.raises(AssertionError, match="no second epoch") as raised:
-        lf.Trainer(max_epochs=2).fit(Talking(), shuffled())
+        lf.Trainer(max_epochs=2, cluster=cluster).fit(Talking(), shuffled())
     assert "in on_train_epoch_end" in str(raised.value.__cause__)
     shown = capsys.readouterr()
     assert "épocha 0\népocha 1\n" in shown.out
@@ -116,7 +117,7 @@ class OldPoints(pl.LightningDataModule):
 @pytest.mark.parametrize("has_callbacks", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_pytorch_lightning_works_as_lightning_does(cluster, has_callbacks):
     results = []
-    for Trainer in (pl.Trainer, lf.Trainer):
+    for Trainer in (pl.Trainer, partial(lf.Trainer, cluster=cluster), lf.Trainer):
         pl.seed_everything(1)
         callbacks = [pl.callbacks.EarlyStopping("val_loss", min_delta=9)] * has_callbacks
         model, trainer = Old(), Trainer(max_epochs=6, callbacks=list(callbacks))
@@ -126,7 +127,9 @@ def test_pytorch_lightning_works_as_lightning_does(cluster, has_callbacks):
         weights = Old.load_from_checkpoint("saved.ckpt").state_dict()
         reasons = [each.stopping_reason for each in callbacks]
         results.append([weights, reasons, trainer.current_epoch, trainer.test(None, OldPoints())])
-    assert_same(*results)
+    assert_same(results[0], results[1])
+    assert_same(results[0], results[2])
+    assert isinstance(trainer, lf.Trainer)
     assert isinstance(trainer.run.model(), Old)
 
 
@@ -189,7 +192,7 @@ def test_a_ddp_strategy_keeps_its_options(cluster):
         def on_train_start(self):
             self.seen = self.trainer.strategy.model.static_graph
 
-    trainer = lf.Trainer(strategy=DDPStrategy(static_graph=True), max_steps=2)
+    trainer = lf.Trainer(strategy=DDPStrategy(static_graph=True), max_steps=2, cluster=cluster)
     trainer.fit(model := Telling(), shuffled())
     assert model.seen is True
 
@@ -201,10 +204,10 @@ def test_an_object_that_cannot_be_unpickled_is_named_as_the_cause(cluster):
 
     (model := Noisy()).environment = Fragile()
     with pytest.raises(lf.LivefitError, match=r"cannot be rebuilt.*no number.*setup\(\)"):
-        lf.Trainer().fit(model, shuffled())
+        lf.Trainer(cluster=cluster).fit(model, shuffled())
 
 
 def test_the_attribute_that_cannot_be_pickled_is_named():
     callback, refusal = L.Callback(), "the attribute notes of Callback"
     with Path("notes").open("w") as callback.notes, pytest.raises(lf.LivefitError, match=refusal):
-        lf.Trainer(callbacks=[callback]).fit(Noisy(), shuffled())
+        lf.Trainer(callbacks=[callback]).start(Noisy(), shuffled())

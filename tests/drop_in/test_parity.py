@@ -2,6 +2,7 @@
 
 import threading
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 
 import lightning.pytorch as L
@@ -14,14 +15,20 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 import livefit as lf
-from support.programs import AskAt, Noisy, Points, Stream, assert_same, both, left_by, shuffled
+from support import programs
+from support.programs import AskAt, Noisy, Points, Stream, assert_same, left_by, shuffled
 from support.toys import points
 
 pytestmark = pytest.mark.usefixtures("cluster")
 slow = pytest.mark.slow
 
 
-def test_fit_test_predict_save_and_fit_again():
+@pytest.fixture(params=["caller", "cluster"])
+def both(request, cluster):
+    return partial(programs.both, cluster=cluster if request.param == "cluster" else None)
+
+
+def test_fit_test_predict_save_and_fit_again(both):
     def program(Trainer):
         model, data, best = Noisy(), Points(), ModelCheckpoint(monitor="val_loss", save_last=True)
         trainer = Trainer(max_epochs=3, callbacks=best, logger=CSVLogger("."), log_every_n_steps=2)
@@ -72,20 +79,20 @@ class Gan(L.LightningModule):
         return {"a": shuffled(), "b": DataLoader(Stream(), 4)}
 
 
-def test_manual_optimization_own_loaders_new_layers_and_plain_attributes():
+def test_manual_optimization_own_loaders_new_layers_and_plain_attributes(both):
     def program(Trainer):
         model, trainer = Gan(), Trainer(max_epochs=2, limit_train_batches=4)
         history = model.history
         trainer.fit(model)
-        if run := getattr(trainer, "run", None):
-            assert "Gan.lock cannot be pickled" in " ".join(run.remarks)
+        if getattr(trainer, "cluster", None):
+            assert trainer.run.remarks[0].startswith("Gan.lock changed on the cluster")
         name = Path(trainer.checkpoint_callback.best_model_path).name
         return left_by(trainer, model), history, model.calls, type(model.maker), name
 
     assert_same(*both(program))
 
 
-def test_previews_leave_no_trace_in_a_forward_or_a_dataset_with_a_state():
+def test_previews_leave_no_trace_in_a_forward_or_a_dataset_with_a_state(both):
     class Counting(Noisy):
         calls = 0
 
@@ -131,7 +138,7 @@ def test_previews_leave_no_trace_in_a_forward_or_a_dataset_with_a_state():
     ],
     ids=str,
 )
-def test_options_mean_what_they_mean_in_lightning(options):
+def test_options_mean_what_they_mean_in_lightning(options, both):
     def program(Trainer):
         model, trainer = Noisy(), Trainer(accelerator="cpu", **options)
         trainer.fit(model, shuffled(), [DataLoader(points(5), 2), shuffled(8)])
@@ -141,7 +148,7 @@ def test_options_mean_what_they_mean_in_lightning(options):
 
 
 @slow
-def test_workers_generators_early_stopping_and_a_diverging_loss():
+def test_workers_generators_early_stopping_and_a_diverging_loss(both):
     def program(Trainer):
         loader = shuffled(num_workers=1, generator=torch.Generator().manual_seed(3))
         seen = []
@@ -155,7 +162,7 @@ def test_workers_generators_early_stopping_and_a_diverging_loss():
 
 
 @pytest.mark.parametrize("steps", [None, pytest.param(7, marks=slow)])
-def test_it_goes_on_from_a_checkpoint_that_plain_lightning_wrote(steps):
+def test_it_goes_on_from_a_checkpoint_that_plain_lightning_wrote(steps, both):
     def program(Trainer):
         saver = ModelCheckpoint("first", every_n_train_steps=steps)
         L.Trainer(max_epochs=2, callbacks=[saver], logger=False).fit(Noisy(), shuffled())
@@ -169,7 +176,7 @@ def test_it_goes_on_from_a_checkpoint_that_plain_lightning_wrote(steps):
 
 
 @slow
-def test_the_tuner_finds_the_same_rate():
+def test_the_tuner_finds_the_same_rate(both):
     def program(Trainer):
         model, trainer = Noisy(), Trainer(max_epochs=2)
         found = Tuner(trainer).lr_find(model, shuffled(), num_training=25)
@@ -187,7 +194,7 @@ def test_the_tuner_finds_the_same_rate():
         pytest.param([("train", 7), ("val", 5), ("train", 14)], {"generator": 1}, marks=slow),
     ],
 )
-def test_a_resumed_run_equals_lightnings_unbroken_one(places, options):
+def test_a_resumed_run_equals_lightnings_unbroken_one(places, options, both):
     def program(Trainer):
         own = {"generator": torch.Generator().manual_seed(1)} if "generator" in options else options
         model, trainer = Noisy(), Trainer(max_epochs=3, callbacks=[AskAt(*places)], logger=False)
@@ -206,7 +213,7 @@ def test_a_resumed_run_equals_lightnings_unbroken_one(places, options):
 
 
 @slow
-def test_a_runs_own_checkpoint_as_ckpt_path_goes_on_exactly():
+def test_a_runs_own_checkpoint_as_ckpt_path_goes_on_exactly(both):
     def program(Trainer):
         model, trainer = Noisy(), Trainer(max_epochs=3, callbacks=[AskAt(("train", 7))])
         trainer.fit(model, shuffled(), shuffled(8))
@@ -219,22 +226,7 @@ def test_a_runs_own_checkpoint_as_ckpt_path_goes_on_exactly():
     assert_same(theirs[0], ours[0])
 
 
-def test_the_callers_torch_settings_hold_in_the_rank():
-    class Telling(Noisy):
-        def on_train_start(self):
-            self.seen = torch.get_default_dtype(), torch.get_float32_matmul_precision()
-
-    torch.set_default_dtype(torch.float64)
-    torch.set_float32_matmul_precision("medium")
-    try:
-        lf.Trainer(max_steps=1).fit(model := Telling(), DataLoader(points(4), 4))
-    finally:
-        torch.set_default_dtype(torch.float32)
-        torch.set_float32_matmul_precision("highest")
-    assert model.seen == (torch.float64, "medium")
-
-
-def test_gradient_hooks_parametrizations_patches_and_objects_held_elsewhere(monkeypatch):
+def test_gradient_hooks_parametrizations_patches_and_objects_held_elsewhere(monkeypatch, both):
     def on_train_epoch_end(self):
         self.net[1].bias.data += 1
 
@@ -266,15 +258,15 @@ def test_gradient_hooks_parametrizations_patches_and_objects_held_elsewhere(monk
 
 
 @slow
-def test_a_loader_whose_persistent_workers_have_started_can_travel():
+def test_a_loader_whose_persistent_workers_have_started_can_travel(cluster):
     loader = shuffled(num_workers=1, persistent_workers=True)
     next(iter(loader))
-    (trainer := lf.Trainer(max_epochs=1)).fit(Noisy(), loader)
+    (trainer := lf.Trainer(max_epochs=1, cluster=cluster)).fit(Noisy(), loader)
     assert trainer.global_step == 5
 
 
 @slow
-def test_a_copy_of_a_used_trainer_works_on_its_own():
+def test_a_copy_of_a_used_trainer_works_on_its_own(both):
     def program(Trainer):
         model, trainer = Noisy(), Trainer(max_epochs=1, logger=False, enable_progress_bar=False)
         trainer.fit(model, shuffled())

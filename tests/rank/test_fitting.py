@@ -198,8 +198,7 @@ def test_large_arrays_are_written_once_and_mapped():
     values = np.random.default_rng(0).random((600, 600), "f4")
     run = write_run(lf.UNet(width=4), *lf.split(lf.PairedDataset(values, lf.envelope(values))))
     job = run._directory.job
-    assert len(list(job.glob("*.npy"))) == 1
-    assert (job / "job.pkl").stat().st_size < values.nbytes / 10
+    assert sum(each.stat().st_size for each in job.iterdir()) < 1.1 * values.nbytes
     loaded = load_job(job).val_data.inputs
     assert isinstance(loaded.values.base, np.memmap)
     np.testing.assert_array_equal(loaded, values)

@@ -7,8 +7,9 @@ import torch
 from lightning.pytorch import LightningModule
 from lightning.pytorch.plugins import Precision
 from torch import nn
-from torch.utils.data import DataLoader
 
+import livefit as lf
+from livefit.loading.loaders import make_loader
 from livefit.plots.panels import preview_panels
 from livefit.rank.previews import PreviewWriter
 from livefit.runs.previews import LIMIT, Previews
@@ -29,13 +30,16 @@ class Calls(LightningModule):
 @pytest.fixture
 def preview_of(tmp_path):
     def take(model, *samples):
+        settings, alone = lf.LightningTrainer(model)._settings, SimpleNamespace(rank=0, size=1)
         trainer = SimpleNamespace(
             lightning_module=model,
-            val_dataloaders=[DataLoader(samples)],
+            val_dataloaders=[make_loader(samples, settings, alone, gpu=False)],
             precision_plugin=Precision(),
             global_step=0,
         )
-        PreviewWriter(Previews(tmp_path), lambda seconds: None).take(trainer)
+        writer = PreviewWriter(Previews(tmp_path), lambda seconds: None)
+        writer.on_train_start(trainer, model)
+        writer.take(trainer)
         return Previews(tmp_path).read(0)
 
     return take

@@ -6,8 +6,8 @@ import warnings
 import livefit as lf
 from livefit.launch.attempts import open_attempt
 from livefit.launch.job_file import load_job
-from livefit.rank.fitting import train
 from livefit.rank.job import Job
+from livefit.rank.working import work_on_a_copy, work_to_the_end
 from livefit.runs.attempt_records import Placement
 from livefit.runs.processes import identify
 from livefit.runs.state import State
@@ -16,9 +16,9 @@ from livefit.training.batch_sizes import with_loaders_size
 HERE = Placement(host="here", worker=identify(), cluster=identify())
 
 
-def write_run(model, train_data, val_data=None, **options):
+def write_run(model, train_data, val_data=None, shared=None, **options):
     trainer = lf.LightningTrainer(model, **options)
-    job = Job(model, train_data, val_data, trainer._options)
+    job = Job(model, train_data, val_data, trainer._options, shared=shared)
     settings, loader = with_loaders_size(trainer._settings, train_data)
     return lf.Run(trainer._write(job, settings, "here", loader=loader))
 
@@ -30,7 +30,7 @@ def train_here(run):
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", category=UserWarning, module="lightning")
-            train(directory, attempt, 0, lambda: load_job(directory.job))
+            work_to_the_end(directory, attempt, 0, lambda: load_job(directory.job), work_on_a_copy)
     except BaseException as error:
         attempt.conclude(State.FAILED, str(error))
         raise

@@ -16,7 +16,8 @@ from torch import nn
 from torch.utils.data import DataLoader
 from torchmetrics import MeanAbsoluteError
 
-from livefit.rank.callback_states import take_back
+from livefit.lightning_packages import LIGHTNING
+from livefit.rank.hand_back import shared_objects, take_changes
 from support.here import fit_here, train_here
 from support.toys import StopAt, points
 
@@ -91,12 +92,14 @@ def both(model, data=None, stops=(), **options):
                 side.trainer, side.model = plain(own_model, train, val, **own), own_model
             else:
                 own["callbacks"] = [*callbacks, StopAt(set(stops))] if stops else callbacks
-                side.run, side.stops = fit_here(own_model, train, val, **own), 0
+                shared = shared_objects(own_model, callbacks, [])
+                own["max_restarts"] = len(stops)  # so that each attempt hands its state back
+                side.run, side.stops = fit_here(own_model, train, val, shared=shared, **own), 0
                 while side.run.state == "stopped":
                     side.stops += 1
                     train_here(side.run)
                 side.model = side.run.model("last")
-                take_back(callbacks, side.model, side.run._directory.attempts()[-1].path)
+                take_changes(side.run._directory.attempts()[-1].path, shared, None, LIGHTNING)
         sides.append(side)
     return sides
 

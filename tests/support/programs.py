@@ -3,6 +3,7 @@
 import random
 import warnings
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -18,10 +19,10 @@ from livefit.runs.directory import RunDirectory
 from support.toys import Jittered, points
 
 
-def both(program):
+def both(program, **ours):
     """What `program(Trainer)` returns under each, with the next random numbers and its files."""
     results = []
-    for trainer in (L.Trainer, lf.Trainer):
+    for trainer in (L.Trainer, partial(lf.Trainer, **ours)):
         with chdir(mkdtemp(dir=".")), warnings.catch_warnings(action="ignore"):
             L.seed_everything(7, workers=True, verbose=False)
             result = program(trainer)

@@ -243,7 +243,7 @@ def test_large_arrays_and_weights_are_stored_once_but_a_changed_one_is_its_own(c
         (lambda: lf.grid(scored, a=range(1000), b=range(1000)), "at most 100,000"),
         (
             lambda: (lambda lines: lf.sweep(lambda trial: lines, 1))(each for each in ()),
-            "It is in lines",
+            "It is in the variable lines",
         ),
         (lambda: lf.open_sweep("nowhere"), "is no sweep"),
     ],

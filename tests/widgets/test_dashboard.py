@@ -165,13 +165,11 @@ def test_a_kernel_that_hears_no_clicks_says_so_at_once(monkeypatch):
     logged = Logged()
     dashboard = Dashboard("run", run=logged.run)
 
-    def block(poll):
+    with dashboard._shown_during_a_call():
         assert not enabled(dashboard)
         assert "hears no clicks while a cell runs. Interrupt" in notices_of(dashboard)
         logged.log(train_loss=[0.125])
         until(lambda: "0.125" in str(dashboard._view.part.state["facts"]))
-
-    dashboard._show_while(block)
     assert (enabled(dashboard), notices_of(dashboard)) == (LIVE, "")
     logged.end()
 

@@ -56,11 +56,18 @@ class Child:
     """A process that calls one function, and ends with it or with this worker."""
 
     def __init__(
-        self, function: str, variables: dict[str, str], pipe: tuple[int, ...] = (), **arguments: Any
+        self,
+        function: str,
+        variables: dict[str, str],
+        pipe: tuple[int, ...] = (),
+        callers: dict[str, str] | None = None,
+        /,
+        **arguments: Any,
     ) -> None:
         """Start the child. Its output goes to `pipe`, from `os.pipe()`, or else the worker's.
 
         A third descriptor in `pipe` is left open in the child, as a channel to this process.
+        Its environment is the `callers`, or without one the worker's, with `variables` on top.
         """
         self._pipe = pipe
         self.pid: int | None = None
@@ -70,7 +77,8 @@ class Child:
         self._code: int | None = None
         self._buffer = b""
         call = {"function": function, "arguments": arguments, "variables": variables}
-        self._call_message = json.dumps({**call, "sys_path": sys.path}).encode() + b"\n"
+        order = {**call, "callers": callers, "sys_path": sys.path}
+        self._call_message = json.dumps(order).encode() + b"\n"
         self._request()
 
     def wait(self, seconds: float) -> int | None:

@@ -5,10 +5,10 @@ import os
 import socket
 import time
 import traceback
-import warnings
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from livefit import imports
 from livefit.launch.failures import explain_error, from_users_code, may_follow_from_a_peer
@@ -31,18 +31,15 @@ def run_rank(path: str, number: int, rank: int) -> None:
             f"CUDA_VISIBLE_DEVICES={os.environ['CUDA_VISIBLE_DEVICES']}"
         )
         _become_caller(directory)
-        warnings.filterwarnings("ignore", ".*smaller than the logging interval")
-        warnings.filterwarnings("ignore", ".*LeafSpec")  # Lightning's use of torch
-        from livefit.launch.job_file import load_job
-        from livefit.rank.fitting import train
+        from livefit.rank.working import work_on_a_copy, work_to_the_end
 
-        train(directory, attempt, rank, partial(load_job, directory.job, gpu=attempt.request.gpu))
+        load = partial(_load_as_caller, directory, rank, gpu=attempt.request.gpu)
+        work_to_the_end(directory, attempt, rank, load, work_on_a_copy)
     except BaseException as error:
         cause = f"Rank {rank}: {explain_error(error)}"
         if may_follow_from_a_peer(error):
             time.sleep(2)  # the peer's own cause should be recorded first
-        step = getattr(error, "livefit_step", None)
-        attempt.conclude(State.FAILED, cause, from_users_code(error), step)
+        attempt.conclude(State.FAILED, cause, from_users_code(error), attempt.failed_step)
         with suppress(OSError):
             traceback.print_exception(error)
 
@@ -52,9 +49,7 @@ def try_loading_job(path: str) -> str:
     directory = RunDirectory(Path(path))
     try:
         _become_caller(directory)
-        from livefit.launch.job_file import load_job
-
-        job = load_job(directory.job)
+        job = _load_as_caller(directory, None, gpu=False)
         for data in (job.train_data, job.val_data):
             if hasattr(dataset := getattr(data, "dataset", data), "__len__"):
                 dataset[0]
@@ -71,6 +66,17 @@ def try_loading_job(path: str) -> str:
     except Exception:
         pass  # no fault of this machine: the run reports it, with its traceback
     return ""
+
+
+def _load_as_caller(directory: RunDirectory, rank: int | None, *, gpu: bool) -> Any:
+    from livefit.launch.job_file import load_job
+    from livefit.launch.surroundings.carrying import adopt_surroundings
+
+    job = load_job(directory.job, gpu=gpu)
+    remark = adopt_surroundings(job.surroundings)
+    if rank == 0:
+        directory.facts.remark("logging", remark)
+    return job
 
 
 def _become_caller(directory: RunDirectory) -> None:

@@ -1,9 +1,8 @@
 """Writing a job to its run's folder, and reading it again."""
 
-import os
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from io import BytesIO
 from itertools import chain
@@ -13,24 +12,28 @@ from typing import Any
 
 from lightning.pytorch import LightningDataModule
 
-from livefit.errors import FormatError, LivefitError, OptionError
+from livefit.errors import FormatError, LivefitError, OptionError, RunError
 from livefit.files import appearing_whole
+from livefit.launch.array_store import ArrayStore
 from livefit.launch.job_pickling import (
     References,
     code_of,
     definitions_of,
     job_pickler,
     job_unpickler,
+    name_culprit,
 )
 from livefit.launch.new_code import redefine, take_place_of
 from livefit.launch.sources import install_sources, save_sources
+from livefit.launch.surroundings.carrying import describe_surroundings
 from livefit.models.modes import eval_layers
-from livefit.pickling.compat import live_classes
+from livefit.pickling.compat import compiled_parts, live_classes
 from livefit.pickling.picklers import Pickler, Unpickler
 from livefit.rank.checkpoint_file import read_checkpoint
-from livefit.rank.compat.torch_internals import LAYER_CONTENTS, gradient_hooks
+from livefit.rank.compat.torch_internals import gradient_hooks
+from livefit.rank.frozen_weights import note_frozen
 from livefit.rank.job import Job
-from livefit.rank.stop_reason import RankTrainer
+from livefit.rank.stop_reason import RunTrainer
 from livefit.rank.surroundings import torch_settings
 from livefit.rank.trainer_setup import listed
 from livefit.runs.code import save_code
@@ -38,9 +41,20 @@ from livefit.runs.data_files import note_data_files
 
 OTHER_CALL = "livefit_call"
 """Among changed options, the key of fields that replace the job's, such as its `method`."""
-
-
 _NEW_CODE = ".code.pkl"
+_UNSENT = "unsent.txt"
+"""It says why the job could not be pickled. `job.pkl` may then still hold the model."""
+
+
+class UnsendableError(OptionError):
+    """A part of a job cannot be pickled."""
+
+    def __init__(self, reason: str, remedy: str) -> None:
+        super().__init__(reason, remedy)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return " ".join(self.args)
 
 
 class ChangedOptions:
@@ -51,7 +65,7 @@ class ChangedOptions:
     def __init__(self, options: dict[str, Any]) -> None:
         self._content = BytesIO()
         self.pickler = job_pickler(self._content)
-        _dump(self.pickler, options, self._WHAT, [options.get("model")])
+        _dump(self.pickler, options, self._WHAT, [options])
 
     def save(self, folder: Path) -> None:
         path = folder / f"changes-{len(list(folder.glob('changes-*.pkl'))):04d}{self._SUFFIX}"
@@ -70,38 +84,90 @@ class ChangedCode(ChangedOptions):
         if model is not None:
             content |= {"model": model, "eval_layers": eval_layers(model)}
             content |= {"gradient_hooks": _hooks_of(model), "patches": _patches([*model.modules()])}
+            content["compiled"] = compiled_parts(model)
         super().__init__(content)
 
 
-def save_job(job: Job, folder: Path, store: Path | None = None) -> list[Any]:
-    """Return the classes and functions that the job uses. See `References` for `store`."""
-    with appearing_whole(folder / "job.pkl") as draft, draft.open("wb") as file:
-        # Two pickles with one memo: the model loads alone, yet callbacks may refer to it.
-        pickler = job_pickler(file, references := References(folder, store))
+def save_job(job: Job, folder: Path, root: Path | None = None) -> list[Any]:
+    """Return the classes and functions that the job uses. It shares arrays with `root`'s runs.
+
+    If only the model can be pickled, that is kept, and the error is raised all the same.
+    """
+    failure = None
+    with (
+        closing(ArrayStore(folder, root)) as store,
+        appearing_whole(folder / "job.pkl") as draft,
+        draft.open("wb") as file,
+    ):
+        # Several pickles with one memo: the model loads alone, yet callbacks may refer to it.
+        pickler = job_pickler(file, references := References(store))
+        references.note_trained(job.model)
         _dump(pickler, job.model, "model", [job.model])
-        references.sets_arrays_aside, references.notes_paths_until = True, job.options
-        rest = {"train_data": job.train_data, "val_data": job.val_data, "options": job.options}
-        rest |= {name: getattr(job, name) for name in ("method", "arguments", "start", "shared")}
-        rest |= {"eval_layers": eval_layers(job.model), "torch_settings": torch_settings()}
-        rest["gradient_hooks"] = _hooks_of(job.model)
-        parts = [job.train_data, job.val_data, *listed(job.options.get("callbacks"))]
-        rest["patches"] = _patches([*job.model.modules(), *parts])
-        _dump(pickler, rest, "data or a callback", parts)
+        store.end_pack()
+        note_frozen(references.frozen_weights(job.model), folder)
+        references.maps_arrays, references.notes_paths_until = True, job.options
+        end_of_model = file.tell()
+        try:
+            _dump_rest(pickler, job)
+        except UnsendableError as error:
+            file.truncate(end_of_model)
+            failure = error
+    if failure:
+        raise failure
     save_sources(pickler.codes, folder)
     save_code(code_of(pickler), folder)
     note_data_files(references.paths, folder)
     return definitions_of(pickler)
 
 
+def _dump_rest(pickler: Pickler, job: Job) -> None:
+    rest = {"train_data": job.train_data, "val_data": job.val_data, "options": job.options}
+    rest |= {name: getattr(job, name) for name in ("method", "arguments", "start")}
+    rest |= {"eval_layers": eval_layers(job.model), "torch_settings": torch_settings()}
+    rest |= {"gradient_hooks": _hooks_of(job.model), "compiled": compiled_parts(job.model)}
+    parts = [job.train_data, job.val_data, *listed(job.options.get("callbacks"))]
+    rest["patches"] = _patches([*job.model.modules(), *parts])
+    # A model that is stored as its constructor's call has other layers once it is loaded.
+    paths = {id(part): path for path, part in _parts_of(job.model).items()}
+    rest["shared"] = job.shared and [paths.get(id(each), each) for each in job.shared]
+    _dump(pickler, rest | {"surroundings": None}, "data or a callback", [*parts, rest])
+    dump_surroundings(pickler)
+
+
+def dump_surroundings(pickler: Pickler) -> None:
+    surroundings = describe_surroundings(pickler)
+    for module, place, value, _ in surroundings["values"]:
+        if not isinstance(value, int | float | str):  # tried alone, so that an error can name it
+            _dump(job_pickler(BytesIO()), value, f"variable {'.'.join([module, *place])}", [value])
+    pickler.dump({"surroundings": surroundings})
+
+
+def note_unsent(folder: Path, error: UnsendableError) -> str:
+    """Keep, and return, what the run is to say in place of going on."""
+    said = (
+        f"{error.reason} So this run cannot be resumed, forked or tested from its folder. To go "
+        "on, run your program again with fit(..., ckpt_path=run.checkpoint_path('last'))."
+    )
+    (folder / _UNSENT).write_text(said, encoding="utf-8")
+    return said
+
+
 def load_job(folder: Path, *, gpu: bool = False, rename: Callable[[str], str] = str) -> Job:
     """Load the job. Tensors from any GPU come onto this one, or without `gpu` to the CPU."""
+    _refuse_if_unsent(folder)
     install_sources(folder)
-    trainer = object.__new__(RankTrainer)
+    trainer = object.__new__(RunTrainer)
     options = {"gpu": gpu, "trainer": trainer, "live": live_classes(), "rename": rename}
     with _reading(folder / "job.pkl", **options) as unpickler:
         model, rest = unpickler.load(), unpickler.load()
+        if "surroundings" in rest:
+            rest |= unpickler.load()
         _restore_hooks(rest)
-        job = Job(model, **rest, definitions=unpickler.definitions, trainer=trainer)
+        if shared := rest.get("shared"):
+            parts = _parts_of(model)
+            rest["shared"] = [parts[each] if isinstance(each, str) else each for each in shared]
+        loaded = {"definitions": unpickler.definitions, "functions": unpickler.functions}
+        job = Job(model, **rest, **loaded, trainer=trainer)  # type: ignore[arg-type]
     if "method" not in rest and job.train_data is None:  # format 1 told evaluations so
         job = replace(job, method="validate", arguments={"verbose": False})
     job = _with_changes(job, sorted(folder.glob("changes-*.pkl")), unpickler, options)
@@ -113,6 +179,8 @@ def load_job(folder: Path, *, gpu: bool = False, rename: Callable[[str], str] = 
 
 
 def load_job_model(folder: Path) -> Any:
+    if not (folder / "job.pkl").exists():
+        _refuse_if_unsent(folder)
     options = {"live": live_classes()}
     with _reading(folder / "job.pkl", **options) as unpickler:
         job = Job(unpickler.load(), None, None, {})
@@ -143,6 +211,15 @@ def _with_changes(job: Job, files: list[Path], first: Unpickler, options: dict[s
     return job
 
 
+def _parts_of(model: Any) -> dict[str, Any]:
+    return dict(chain(model.named_modules(), model.named_parameters()))
+
+
+def _refuse_if_unsent(folder: Path) -> None:
+    if (folder / _UNSENT).exists():
+        raise RunError((folder / _UNSENT).read_text(encoding="utf-8"))
+
+
 def _hooks_of(model: Any) -> list[tuple[Any, ...]]:
     return [(each, *hooks) for each in model.parameters() if any(hooks := gradient_hooks(each))]
 
@@ -162,6 +239,7 @@ def read_runs_checkpoint(file: Path, folder: Path, *, mapped: bool = False) -> d
 
 def check_job(folder: Path) -> None:
     """Refuse a job whose files are cut short, without unpickling them."""
+    _refuse_if_unsent(folder)
     for path in (folder / "job.pkl", *folder.glob("changes-*.pkl")):
         if not path.is_file() or not path.stat().st_size:
             raise _damaged(path)
@@ -205,14 +283,14 @@ def _dump(pickler: Pickler, content: Any, what: str, parts: Sequence[Any] = ()) 
         raise
     except Exception as error:
         if isinstance(error, RecursionError) or isinstance(error.__cause__, RecursionError):
-            raise OptionError(
-                f"The {what} is nested too deeply to be sent to the training process. Keep long "
-                "chains of objects in a list, or build them in a setup() method."
+            raise UnsendableError(
+                f"The {what} is nested too deeply to be sent to the training process.",
+                "Keep long chains of objects in a list, or build them in a setup() method.",
             ) from None
-        raise OptionError(
-            f"The {what} cannot be sent to the training process: {error}.{_culprit(parts)} "
+        raise UnsendableError(
+            f"The {what} cannot be sent to another process: {error}.{name_culprit(list(parts))}",
             "Open files, locks, widgets and connections cannot be pickled, also not as globals "
-            "that a class uses. Keep a path instead, and open it on first use."
+            "that a class uses. Keep a path instead, and open it on first use.",
         ) from error
 
 
@@ -229,15 +307,3 @@ def patches_of(kinds: Iterable[type]) -> list[tuple[type, str, Any]]:
         for name, value in vars(kind).items()
         if isinstance(value, FunctionType) and value.__module__ == "__main__"
     ]
-
-
-def _culprit(parts: Sequence[Any]) -> str:
-    with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
-        for part in parts:
-            for name, value in getattr(part, "__dict__", {}).items():
-                try:
-                    job_pickler(nowhere).dump(value)
-                except Exception:
-                    where = "a layer" if name in LAYER_CONTENTS else f"the attribute {name}"
-                    return f" It is in {where} of {type(part).__name__}."
-    return ""

@@ -160,11 +160,11 @@ class _Supervisor:
         return True
 
     def _train(self, variables: dict[str, str]) -> None:
-        variables = {**variables, "CUDA_VISIBLE_DEVICES": self.gpu, "MPLBACKEND": "agg"}
+        own = {"CUDA_VISIBLE_DEVICES": self.gpu, "MPLBACKEND": "agg"}
         where = {"path": str(self.directory.path), "number": self.attempt.number, "rank": self.rank}
         output = Output(self.attempt, self.directory.log(self.rank))
         try:
-            child = Child("livefit.launch.entry:run_rank", variables, output.pipe, **where)
+            child = Child("livefit.launch.entry:run_rank", own, output.pipe, variables, **where)
             try:
                 code = self._watch(child) if self._await_start(child) else None
             finally:

@@ -21,6 +21,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NoReturn
 
+from livefit.imports import environment
 from livefit.runs.processes import kill_descendants
 
 CHANNEL = "LIVEFIT_CHANNEL"
@@ -31,6 +32,11 @@ _SET_CHILD_SUBREAPER = 36
 _FOREIGN_PREFIXES = ("SLURM_", "MASTER_", "TORCHELASTIC_", "PL_GLOBAL_SEED")
 _FOREIGN = ("RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 _CALLERS_SERVICES = ("WANDB_SERVICE",)  # they end with the caller
+_CHECK_BY_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
+_READ_AT_IMPORT = (
+    *("TORCH_LOGS", "TORCH_COMPILE", "TORCHDYNAMO_", "TORCHINDUCTOR_", "PYTORCH_JIT", "ATEN_"),
+    *("ONEDNN_", "DNNL_", "MKL_CBWR", "OMP_WAIT_POLICY", "GOMP_", "PYTHONHASHSEED"),
+)
 
 
 def main() -> None:
@@ -68,13 +74,13 @@ def main() -> None:
 
 def _import_libraries() -> bool:
     """Return whether forks can use the imports. They cannot if this process has opened a GPU."""
-    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # or is_available() would start CUDA
+    os.environ[_CHECK_BY_NVML] = "1"  # or is_available() would start CUDA
     gc.disable()  # the imports leave little garbage, and looking for it slows them
     try:
         import scipy.signal  # noqa: F401  for the envelope
 
         import livefit.launch.job_file
-        import livefit.rank.fitting
+        import livefit.rank.working
         from livefit.rank.compat.torch_internals import import_dynamo
         from livefit.records import build_all
 
@@ -101,22 +107,35 @@ def _become_child(line: socket.socket, pipe: list[int], is_clean: bool) -> NoRet
         os.environ[CHANNEL] = str(channel)
     if sys.platform == "linux":  # daemons that it starts stay its descendants, and can be found
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    if not is_clean:
-        line.recv(1, socket.MSG_PEEK)  # the order comes once this process has its own group
+    with line.makefile("rb") as incoming:  # the order comes once this process has its own group
+        order = json.loads(incoming.readline() or os._exit(1))
+    at_import = _read_at_import()
+    _set_environment(order.pop("callers"), order.pop("variables"))
+    if not is_clean or _read_at_import() != at_import:
         line.set_inheritable(True)
-        command = [sys.executable, "-P", "-u", __file__, str(line.fileno())]
-        os.execv(sys.executable, command)
-    _obey(line)
+        command = [sys.executable, "-P", "-u", __file__, str(line.fileno()), json.dumps(order)]
+        os.execve(sys.executable, command, environment())
+    _obey(line, order)
 
 
-def _obey(line: socket.socket) -> NoReturn:
+def _set_environment(callers: dict[str, str] | None, variables: dict[str, str]) -> None:
+    if callers:
+        for name in os.environ.keys() - callers.keys() - {CHANNEL, _CHECK_BY_NVML}:
+            del os.environ[name]
+    os.environ.update({**(callers or {}), **variables})
+    _forget_other_launchers()
+
+
+def _read_at_import() -> dict[str, str]:
+    """Return the variables that a fork would ignore, since the libraries have read them."""
+    names = (name for name in os.environ if name.startswith(_READ_AT_IMPORT))
+    return {name: os.environ[name] for name in names if name != "TORCHINDUCTOR_CACHE_DIR"}
+
+
+def _obey(line: socket.socket, order: dict[str, Any]) -> NoReturn:
     status = 1
     try:
-        with line.makefile("rb") as incoming:
-            order = json.loads(incoming.readline() or os._exit(1))
         threading.Thread(target=_leave_with_worker, args=(line,), daemon=True).start()
-        os.environ.update(order["variables"])
-        _forget_other_launchers()
         sys.path[:] = dict.fromkeys([*sys.path, *order["sys_path"]])
         _say(line, result=resolve_name(order["function"])(**order["arguments"]))
         status = 0
@@ -148,5 +167,5 @@ def _forget_other_launchers() -> None:
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        _obey(socket.socket(fileno=int(sys.argv[1])))
+        _obey(socket.socket(fileno=int(sys.argv[1])), json.loads(sys.argv[2]))
     main()

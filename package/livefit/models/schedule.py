@@ -23,7 +23,8 @@ class WarmUpAndDecay:
         steps = trainer.estimated_stepping_batches
         self._total = steps if steps > 0 else math.inf
         callbacks = trainer.callbacks  # type: ignore[attr-defined]
-        self._timer = next((each for each in callbacks if isinstance(each, Timer)), None)
+        timers = (each for each in callbacks if isinstance(each, Timer))
+        self._timer = next((each for each in timers if each.time_remaining() is not None), None)
         self._seconds = 0.0
         if self._timer and (left := self._timer.time_remaining()) is not None:
             self._seconds = self._timer.time_elapsed() + left

@@ -6,6 +6,7 @@ import pickle
 import sys
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from io import BytesIO
 from types import CodeType, FunctionType, ModuleType
 from typing import IO, Any
@@ -57,7 +58,7 @@ class Pickler(cloudpickle.Pickler):
         return self._refer(item)
 
     def reducer_override(self, item: Any) -> Any:
-        if reduced := self._reduce(item) or compat.reduce_refusing(item):
+        if reduced := self._reduce(item) or compat.reduce_foreign(item):
             return reduced
         if (memory := compat.memory_of(item)) is not None:
             first = self._storages.setdefault(memory, item)
@@ -72,6 +73,8 @@ class Pickler(cloudpickle.Pickler):
             if is_new and (module := sys.modules.get(name)) and self._by_value(module):
                 cloudpickle.register_pickle_by_value(module)
                 self._registered.append(module)
+            if type(item) is not ModuleType and sys.modules.get(name) is item:
+                return import_module, (name,)  # such as torch.backends.cudnn, of a class of its own
         return super().reducer_override(item)
 
 
@@ -101,6 +104,8 @@ class Unpickler(pickle.Unpickler):
         self._fallback, self._rename, self._device = fallback, rename, device
         self._live = live if live is not None else compat.live_classes() if device else set()
         self.definitions: Definitions = {}
+        self.functions: list[FunctionType] = []
+        """All that travelled by value, also methods and lambdas."""
 
     def find_class(self, module: str, name: str) -> Any:
         if self._device and (module, name) == compat.STORAGE_LOADER:
@@ -118,12 +123,17 @@ class Unpickler(pickle.Unpickler):
         if definition not in self._live:
             fill(definition, state)
         self.definitions[definition.__module__, definition.__qualname__] = definition
+        if isinstance(definition, FunctionType):
+            self.functions.append(definition)
 
     def _load_storage(self, content: bytes) -> Any:
         import torch
 
+        device = torch.device(str(self._device))
+
         def place(storage: Any, origin: str) -> Any:
-            return storage if "cpu" in (origin, self._device) else storage.cuda(0)
+            stays = origin == "cpu" or device.type != "cuda"
+            return storage if stays else storage.cuda(device.index or 0)
 
         return torch.load(BytesIO(content), place, weights_only=False)
 

@@ -1,13 +1,12 @@
 """Finding out what "best" means in this run, and each step's value of that metric."""
 
 import math
-from typing import Any
 
 from lightning.pytorch import Trainer
-from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 
 from livefit.errors import OptionError
 from livefit.hooks import call_hook
+from livefit.lightning_packages import is_a
 from livefit.rank.compat.lightning_internals import logged_in_training, logged_in_validation
 from livefit.runs import metric_names as metrics
 from livefit.runs.best import Basis, Criterion, Mode
@@ -16,7 +15,7 @@ from livefit.runs.history import History
 from livefit.runs.settings import Settings
 from livefit.runs.validations import append_validation
 
-_WATCHERS: dict[Basis, Any] = {"ModelCheckpoint": ModelCheckpoint, "EarlyStopping": EarlyStopping}
+_WATCHERS: tuple[Basis, ...] = ("ModelCheckpoint", "EarlyStopping")
 
 
 class BestTracker:
@@ -103,9 +102,10 @@ class BestTracker:
     def _told(self, trainer: Trainer) -> Criterion | None:
         watched = [
             Criterion(callback.monitor, callback.mode, basis)
-            for basis, kind in _WATCHERS.items()
+            for basis in _WATCHERS
             for callback in trainer.callbacks  # type: ignore[attr-defined]
-            if isinstance(callback, kind) and callback.monitor not in (None, "step", "epoch")
+            if is_a(callback, f"callbacks.{basis}")
+            if callback.monitor not in (None, "step", "epoch")
         ]
         if not (name := self._monitor):
             return next(iter(watched), None)

@@ -11,6 +11,7 @@ from lightning.pytorch import Trainer
 from lightning_utilities.core.apply_func import apply_to_collection
 
 from livefit.errors import RunError
+from livefit.lightning_packages import classes
 from livefit.loading.seeding import own_randomness
 from livefit.models.inference import evaluating
 from livefit.pickling.picklers import dumps, loads
@@ -27,7 +28,7 @@ def call_on_module(trainer: Trainer, group: Group, pickled: str) -> bytes:
     """Return rank 0's pickled `Outcome`, or that of the first rank on which the function raised."""
     module = trainer.lightning_module
     try:
-        function: Callable[[Any], Any] = loads(b64decode(pickled), device=module.device.type)
+        function: Callable[[Any], Any] = loads(b64decode(pickled), device=str(module.device))
         with own_randomness(module.device, "call"), evaluating(module), torch.enable_grad():
             result = function(module)
         content, has_failed = _pickled_result(result if group.rank == 0 else None), False
@@ -39,8 +40,9 @@ def call_on_module(trainer: Trainer, group: Group, pickled: str) -> bytes:
 
 def _pickled(outcome: Outcome) -> bytes:
     def refer(item: Any) -> str | None:
-        return "trainer" if isinstance(item, Trainer) else None
+        return "trainer" if isinstance(item, trainers) else None
 
+    trainers = classes("Trainer")
     return dumps(outcome, by_value=is_stand_in, refer=refer)
 
 

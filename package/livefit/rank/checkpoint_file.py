@@ -12,7 +12,9 @@ import cloudpickle
 import numpy as np
 import torch
 
+from livefit.pickling.compat import live_classes
 from livefit.pickling.picklers import Definitions, Unpickler, dumps, loads
+from livefit.rank.frozen_weights import put_back
 
 _PLAIN = (type(None), bool, int, float, str, torch.Tensor, torch.nn.Parameter)
 
@@ -56,11 +58,12 @@ def read_checkpoint(
         "weights_only": False,
         "mmap": mapped,
         "fallback": cache(definitions),
+        "live": live_classes(),
     }
     content: dict[str, Any] = torch.load(path, "cpu", reader, **options)
     if "pickled" in content:
         content.update(loads(content.pop("pickled").numpy(), device="cpu"))
-    return content
+    return put_back(content, path)
 
 
 @cache

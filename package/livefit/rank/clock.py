@@ -11,10 +11,11 @@ from lightning.pytorch.trainer.states import RunningStage
 class Clock(Timer):
     """A timer that also ends the run at `max_time`, which may be a number of seconds here."""
 
-    def __init__(self, max_time: Any) -> None:
+    def __init__(self, max_time: Any, *, is_lightnings: bool = False) -> None:
+        """With `is_lightnings`, the user's checkpoints hold its state as they do a `Timer`'s."""
         is_seconds = isinstance(max_time, int | float)
         super().__init__(timedelta(seconds=max_time) if is_seconds else max_time, verbose=False)
-        self._paused = 0.0
+        self._paused, self._is_stored = 0.0, is_lightnings and max_time is not None
         self._limit = super().time_remaining()
         self.agreed: float | None = None
         """Rank 0's time as the ranks last heard it, so that they all decay and end together."""
@@ -25,9 +26,13 @@ class Clock(Timer):
     def readings(self) -> dict[str, Any]:
         return super().state_dict()
 
+    @property
+    def state_key(self) -> str:
+        return "Timer" if self._is_stored else "Clock"
+
     def state_dict(self) -> dict[str, Any]:
-        """Store nothing, so that the user's own checkpoint files do not need livefit."""
-        return {}
+        """The user's own checkpoint files must not need livefit."""
+        return self.readings() if self._is_stored else {}
 
     def time_elapsed(self, stage: str = RunningStage.TRAINING) -> float:
         return super().time_elapsed(stage) - self._paused * (stage == RunningStage.TRAINING)

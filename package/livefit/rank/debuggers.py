@@ -60,7 +60,6 @@ class Retraining(Debugger):
         if trainer.global_step > self._step and trainer.current_epoch > self._epoch:
             raise Stopped
         self._held.take_due(trainer, self._changes)
-        self._held.before_batch(trainer)
 
 
 class OneStep(Debugger):

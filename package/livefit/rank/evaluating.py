@@ -5,6 +5,7 @@ from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 
+from livefit.rank.attaching import attached
 from livefit.rank.checkpoint_file import read_checkpoint
 from livefit.rank.compat.epoch_loop import count_from
 from livefit.rank.hand_back import write_result
@@ -12,7 +13,7 @@ from livefit.rank.knobs import put_into
 from livefit.rank.loggers import LoggerKeeper
 from livefit.rank.model_setup import ModelSetup
 from livefit.rank.resume_state import ResumeState
-from livefit.rank.session import WEIGHTS, Session
+from livefit.rank.session import WEIGHTS, Ending, Session
 from livefit.rank.sharing import NeedsOneRank, SharingChecks, SharingStrategy
 from livefit.rank.spinning import yielding_to_other_processes
 from livefit.rank.step_metrics import StepMetrics
@@ -22,17 +23,17 @@ from livefit.runs.state import State
 _ALL_BATCHES: Any = SimpleNamespace(rank=0, size=1)
 
 
-def evaluate(session: Session) -> tuple[State, str]:
+def evaluate(session: Session) -> Ending:
     job, group, recorder = session.job, session.group, session.recorder
     is_shared = group.size > 1
     if is_shared and not job.options.get("use_distributed_sampler", True):
         raise NeedsOneRank("its data is divided by the user's own code")
     job.options["use_distributed_sampler"] = False
-    loggers, checks = LoggerKeeper(session.directory, None), SharingChecks(group, job.method)
+    loggers, checks = LoggerKeeper(session, None), SharingChecks(group, job.method)
     ours: list[Callback] = [ModelSetup(recorder, session.settings.seed, True), loggers]
     ours += [StepMetrics(recorder, session.seed), session.clock, *[checks] * is_shared]
     session.choose_threads(None)
-    trainer = session.trainer(ours, SharingStrategy if is_shared else RankStrategy)
+    trainer = session.trainer(SharingStrategy if is_shared else RankStrategy)
     data, arguments = session.loader(job.val_data, ranks=_ALL_BATCHES), dict(job.arguments)
     if (weights := session.directory.job / WEIGHTS).exists():
         arguments["ckpt_path"] = weights
@@ -42,7 +43,11 @@ def evaluate(session: Session) -> tuple[State, str]:
     arguments.setdefault("model", job.model)
 
     hand_back = session.take_callers_place(trainer, resumes=weights.exists())
-    with loggers.keeping(trainer, NeedsOneRank), yielding_to_other_processes():
+    with (
+        attached(trainer, ours, recorder),
+        loggers.keeping(trainer, NeedsOneRank),
+        yielding_to_other_processes(),
+    ):
         result = getattr(trainer, job.method)(dataloaders=data, **arguments)
     result = checks.combine(trainer, result) if is_shared else result
     group.gather(None)  # any rank may still find that one rank is needed
@@ -50,7 +55,7 @@ def evaluate(session: Session) -> tuple[State, str]:
         write_result(session.attempt.path, result)
     if hand_back:
         hand_back.write(session.attempt.path)
-    return State.FINISHED, ""
+    return Ending(State.FINISHED)
 
 
 def _load_instead(trainer: Trainer, content: dict[str, Any]) -> None:

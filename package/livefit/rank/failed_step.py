@@ -21,8 +21,8 @@ from livefit.rank.compat.epoch_loop import epoch_loop
 from livefit.rank.compat.torch_internals import version_of
 from livefit.rank.job import is_stand_in
 from livefit.rank.knobs import module_knobs
+from livefit.rank.layer_states import has_finite_weights
 from livefit.rank.recorder import Recorder
-from livefit.rank.saver import has_finite_weights
 
 FAILED_STEPS = "failed-step-*.pkl"
 

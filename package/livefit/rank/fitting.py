@@ -1,210 +1,144 @@
-"""Running one rank's part of an attempt: training, or an evaluation."""
+"""A fit as a run: livefit's callbacks on a Lightning trainer, in a rank or in the caller."""
 
-import gc
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing
 from typing import Any
 
 from lightning.pytorch import Callback
 
 from livefit.errors import DataError
-from livefit.hooks import call_hook
-from livefit.loading.seeding import seed_all
-from livefit.rank.callback_states import CallbackStates
-from livefit.rank.clock import Clock
-from livefit.rank.commands import CommandHandler
-from livefit.rank.compat.epoch_loop import Hooks, ResumingEpochLoop
-from livefit.rank.debuggers import Debugger
-from livefit.rank.evaluating import evaluate
+from livefit.rank.attaching import attached
+from livefit.rank.best_metric import BestTracker
+from livefit.rank.commands import RunCommands
+from livefit.rank.compat.epoch_loop import Hooks, resuming
 from livefit.rank.failed_step import FailedStepKeeper
-from livefit.rank.group import Group
-from livefit.rank.hand_back import write_result
-from livefit.rank.held import Held, HeldAtStart, Wishes, read_wishes
-from livefit.rank.job import Job
+from livefit.rank.held import Held
 from livefit.rank.layer_norms import LayerNorms
 from livefit.rank.loggers import LoggerKeeper
 from livefit.rank.model_setup import ModelSetup
-from livefit.rank.previews import PreviewWriter, TracelessPreviewWriter
-from livefit.rank.rate_search import search_rate
-from livefit.rank.recorder import Recorder
+from livefit.rank.previews import PreviewWriter
 from livefit.rank.remarks import StartRemarks
 from livefit.rank.restorer import Restorer
-from livefit.rank.rewinding import Carried, Rewound, Stopped, describe_rescues, rescues
-from livefit.rank.session import Session
-from livefit.rank.sharing import NeedsOneRank
+from livefit.rank.rewinding import Rewound, Stopped, describe_rescues, rescues
+from livefit.rank.saver import CheckpointSaver
+from livefit.rank.session import Ending, Session
 from livefit.rank.spinning import yielding_to_other_processes
 from livefit.rank.step_metrics import StepMetrics
-from livefit.rank.surroundings import adopt_torch_settings
-from livefit.rank.trainer_setup import DDP_OPTIONS, listed
-from livefit.runs.attempt import Attempt
-from livefit.runs.directory import RunDirectory
+from livefit.rank.tensorboard import TensorBoard
+from livefit.rank.wishes import HeldAtStart, Wishes, read_wishes
 from livefit.runs.state import State
 
 
-def train(
-    directory: RunDirectory,
-    attempt: Attempt,
-    rank: int,
-    load_job: Callable[[], Job],
-    debugger: Debugger | None = None,
-) -> None:
-    """Train or evaluate to the end or to a stop. With a `debugger`, this is the caller's process.
+class Fit:
+    """One pass through Lightning's `fit`, from the run's last checkpoint or from its beginning."""
 
-    Errors are the caller's to record. They carry the step that failed as `livefit_step`.
-    """
-    job, carried = load_job(), Carried(attempt.request.first_command)
-    group = Group(attempt, rank, always_meets=DDP_OPTIONS in job.options)
-    while True:
-        try:
-            state, cause = _work(directory, attempt, group, job, carried, debugger)
-            break
-        except NeedsOneRank as reason:
-            attempt.conclude(State.STOPPED, str(reason))
-            return
-        except Rewound as rewound:
-            rewound.carry_out(directory, group)
-            carried = rewound.carried
-        del job
-        gc.collect()  # or a GPU would have to hold two models
-        job = load_job()
-    group.gather(None)  # every rank has closed its loggers
-    attempt.conclude(state, cause)
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        directory, recorder, job = session.directory, session.recorder, session.job
+        debugger, gpu = session.debugger, session.attempt.request.gpu
+        is_leader = session.group.rank == 0
 
+        self._restorer = restorer = Restorer(directory, session.group, job, session.clock)
+        if debugger:
+            restorer.stored = debugger.begin(restorer.stored)
+        self.resumes = restorer.path is not None
+        threads = session.choose_threads(restorer.stored.threads)
+        self._held = held = Held(restorer.stored)
+        self._metrics = metrics = StepMetrics(recorder, session.seed, held.rate, gpu=gpu)
+        best = BestTracker(directory, session.settings)
+        self._saver = CheckpointSaver(session, held, best, threads, restorer.origin)
+        self._commands = RunCommands(session, held, best, self._saver, metrics.discount)
+        self._loggers = LoggerKeeper(session, restorer.stored)
+        self._previews = None
 
-def _work(
-    directory: RunDirectory,
-    attempt: Attempt,
-    group: Group,
-    job: Job,
-    carried: Carried,
-    debugger: Debugger | None,
-) -> tuple[State, str]:
-    settings = directory.manifest.settings
-    if not debugger:
-        job.install_definitions()
-    adopt_torch_settings(job.torch_settings)
-    seed_all(settings.seed, "set-up")
-    clock = Clock(job.options.pop("max_time", None))
-    recorder = Recorder(directory, attempt, group.rank, clock)
-    session = Session(directory, attempt, settings, job, group, clock, recorder, carried, debugger)
-    try:
-        with closing(recorder):
-            state, cause = {"fit": _fit, "find_lr": search_rate}.get(job.method, evaluate)(session)
-    except (NeedsOneRank, Rewound):
-        raise
-    except BaseException as error:
-        if job.shared and group.rank == 0:
-            with suppress(Exception):
-                write_result(attempt.path, error)
-        with suppress(AttributeError):  # there is no trainer yet
-            error.livefit_step = recorder.diverged_at or recorder.trainer.global_step  # type: ignore[attr-defined]
-        raise
-    return state, " ".join(filter(None, [cause, cause and recorder.notice]))
+        self._callbacks: list[Callback] = [
+            restorer,
+            self._loggers,
+            HeldAtStart(directory, recorder, held, self._take_up()),
+            self._commands,
+            held,
+            ModelSetup(recorder, session.settings.seed, self.resumes),
+        ]
+        if is_leader:
+            self._callbacks.append(StartRemarks(directory, recorder))
+        if is_leader and not debugger:  # previews would stop at the user's breakpoints
+            self._previews = PreviewWriter(
+                directory.previews, metrics.discount, is_quiet=job.is_like_lightning
+            )
+            norms = LayerNorms(directory.layers, held.values, metrics.discount)
+            self._callbacks += [self._previews, norms]
+        self._callbacks += [metrics, session.clock]
+        if debugger:
+            self._callbacks += debugger.callbacks(held)
+        else:
+            folder, keeps_random = session.attempt.path, job.is_like_lightning
+            self._callbacks += [
+                FailedStepKeeper(folder, recorder, keeps_random=keeps_random, gpu=gpu)
+            ]
 
-
-def _fit(session: Session) -> tuple[State, str]:
-    directory, recorder, job, group = (
-        session.directory,
-        session.recorder,
-        session.job,
-        session.group,
-    )
-    restorer = Restorer(directory, group, job.definitions)
-    if debugger := session.debugger:
-        restorer.stored = debugger.begin(restorer.stored)
-    resumes, is_leader = restorer.path is not None, group.rank == 0
-    recorder.notice = " ".join(filter(None, [restorer.notice, directory.manifest.changed_data]))
-    held, gpu = Held(restorer.stored), session.attempt.request.gpu
-    wishes = _take_up(session, restorer)
-    is_paused = session.carried.is_paused
-    commands = CommandHandler(
-        directory, session.settings, group, recorder, session.clock, held, is_paused
-    )
-    commands.saver.threads = session.choose_threads(restorer.stored.threads)
-    commands.saver.origin = restorer.origin
-    metrics = StepMetrics(recorder, session.seed, gpu=gpu)
-    commands.on_delay, metrics.rate_factor = metrics.discount, held.rate.factor_within_step
-    writer = TracelessPreviewWriter if job.is_like_lightning else PreviewWriter
-    previews = writer(directory.previews, metrics.discount)
-    has_previews = is_leader and not debugger  # they would stop at the user's breakpoints
-    loggers = LoggerKeeper(directory, restorer.stored)
-    ours: list[Callback] = [
-        restorer,
-        loggers,
-        HeldAtStart(directory, recorder, held, wishes),
-        commands,
-    ]
-    ours.append(ModelSetup(recorder, session.settings.seed, resumes))
-    if is_leader:
-        ours.append(StartRemarks(directory, recorder))
-    if has_previews:
-        ours += [previews, LayerNorms(directory.layers, held.values, metrics.discount)]
-    ours += [metrics, session.clock]
-    if debugger:
-        ours += debugger.callbacks(held)
-    else:
-        keeps_random = job.is_like_lightning
-        ours.append(
-            FailedStepKeeper(session.attempt.path, recorder, keeps_random=keeps_random, gpu=gpu)
+    def run(self, trainer: Any, call: Callable[..., object]) -> Ending:
+        """`call` is the trainer's `fit` with its arguments. Nothing stays on the trainer."""
+        session, restorer, metrics = self._session, self._restorer, self._metrics
+        hooks = Hooks(
+            metrics.on_batch_done,
+            metrics.before_fetch,
+            metrics.after_fetch,
+            self._commands.after_batch,
+            restorer.undo_epoch_start,
         )
-    takes_callbacks_back = is_leader and not job.is_like_lightning
-    states = CallbackStates(listed(job.options.get("callbacks")) * takes_callbacks_back, job.model)
-    trainer = session.trainer(ours)
-    restorer.connect(trainer)
-    hooks = Hooks(
-        restorer.undo_epoch_start,
-        metrics.on_batch_done,
-        commands.after_batch,
-        metrics.before_fetch,
-        metrics.after_fetch,
-    )
-    start = restorer.stored.position
-    loop = commands.loop = ResumingEpochLoop(trainer, start, hooks, replays=job.is_like_lightning)
-    recorder.batches_done = loop.batches_done
+        replays = session.job.is_like_lightning
+        with ExitStack() as undo:
+            session.recorder.trainer = trainer
+            if session.settings.tensorboard:
+                board = TensorBoard(session.directory.path)
+                undo.enter_context(board.recording(trainer, session.recorder))
+                self._callbacks.append(board)
+            undo.enter_context(attached(trainer, self._callbacks, session.recorder))
+            undo.enter_context(resuming(trainer, restorer.stored.position, hooks, replays=replays))
+            undo.enter_context(restorer.loading_for(trainer))
+            undo.callback(self._held.rate.release_optimizers)
+            state, cause = self._train(trainer, call)
+            session.recorder.report(now=True, finished=state == State.FINISHED)
+        return Ending(state, cause)
 
-    call_hook(job.train_data, "inbox", directory.inbox)
-    data = session.loader(job.train_data, loop.place), session.loader(job.val_data)
-    arguments: dict[str, Any] = job.arguments | ({"ckpt_path": restorer.path} if resumes else {})
-    hand_back = session.take_callers_place(trainer, resumes=resumes)
-    try:
-        with (
-            loggers.keeping(trainer, Stopped),
-            closing(commands.saver),
-            yielding_to_other_processes(),
-        ):
-            trainer.fit(job.model, *data, **arguments)
-    except Rewound:
-        raise
-    except Stopped as stop:
-        state, cause = State.STOPPED, str(stop)
-        if has_previews:
-            previews.take(trainer)
-    else:
+    def _train(self, trainer: Any, call: Callable[..., object]) -> Ending:
+        job = self._session.job
+        checkpoint = {"ckpt_path": self._restorer.path} if self.resumes else {}
+        try:
+            with (
+                self._loggers.keeping(trainer, Stopped),
+                closing(self._saver),
+                yielding_to_other_processes(),
+            ):
+                call(**checkpoint)
+        except Rewound:
+            raise
+        except Stopped as stop:
+            if self._previews:
+                self._previews.take(trainer)
+            return Ending(State.STOPPED, str(stop))
         if not (trainer.num_training_batches or job.is_like_lightning):
             raise DataError(
                 "The training loader gives no batch. Check that its dataset is not empty and, with "
                 "drop_last=True, that it holds at least one whole batch for each rank."
             )
-        state, cause = State.FINISHED, trainer.why_it_ended()
-        commands.saver.save_final(trainer, job.definitions)
-    states.save(session.attempt.path)
-    if hand_back:
-        recorder.remark("attributes", hand_back.write(session.attempt.path))
-    recorder.report(now=True, finished=state == State.FINISHED)
-    return state, cause
+        self._saver.save_final(trainer, job.definitions)
+        return Ending(State.FINISHED, trainer._why_it_ended())
 
-
-def _take_up(session: Session, restorer: Restorer) -> Wishes:
-    """Go on with what came before. Rank 0 reads that for all, since a replica may lack it."""
-    directory, recorder, carried = session.directory, session.recorder, session.carried
-    recorder.commands_obeyed = carried.commands_obeyed
-    recorder.state = State.PAUSED if carried.is_paused else State.RUNNING
-    recorder.at_start |= {"rewound": carried.is_rewound, "code": restorer.origin()["code"]}
-    found = None
-    if session.group.rank == 0:
-        found = read_wishes(directory, restorer.stored, carried.commands_obeyed), rescues(directory)
-    wishes, earlier = session.group.gather(found)[0]
-    recorder.outlives_nan = len(earlier) < session.settings.max_rewinds
-    if earlier:
-        recorder.remark("rewinds", describe_rescues(earlier, session.settings.max_rewinds))
-    return wishes
+    def _take_up(self) -> Wishes:
+        """Go on with what came before. Rank 0 reads that for all, since a replica may lack it."""
+        session, restorer = self._session, self._restorer
+        directory, recorder, carried = session.directory, session.recorder, session.carried
+        recorder.notice = " ".join(filter(None, [restorer.notice, directory.manifest.changed_data]))
+        recorder.commands_obeyed = carried.commands_obeyed
+        recorder.show(State.PAUSED if carried.is_paused else State.RUNNING)
+        recorder.at_start |= {"rewound": carried.is_rewound, "code": restorer.origin()["code"]}
+        found = None
+        if session.group.rank == 0:
+            wishes = read_wishes(directory, restorer.stored, carried.commands_obeyed)
+            found = wishes, rescues(directory)
+        wishes, earlier = session.group.gather(found)[0]
+        recorder.outlives_nan = len(earlier) < session.settings.max_rewinds
+        if earlier:
+            recorder.remark("rewinds", describe_rescues(earlier, session.settings.max_rewinds))
+        return wishes

@@ -4,7 +4,7 @@ import os
 import socket
 import time
 from datetime import timedelta
-from typing import Any
+from typing import Any, Protocol
 
 import psutil
 import torch
@@ -17,6 +17,16 @@ from livefit.runs.attempt_records import Ports
 
 # Supervisors notice a dead peer, so a slow or frozen one can be waited for.
 _TIMEOUT = timedelta(days=1)
+
+
+class Peers(Protocol):
+    """The processes of one fit. Each of them calls each method."""
+
+    rank: int
+    size: int
+
+    def from_leader(self, items: list[Any], *numbers: float) -> tuple[list[Any], list[float]]: ...
+    def gather(self, item: Any) -> list[Any]: ...
 
 
 class Group(ClusterEnvironment):

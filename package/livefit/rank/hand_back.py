@@ -1,4 +1,4 @@
-"""Leaving the caller's objects as Lightning would have left them.
+"""Leaving the caller's objects as Lightning would have left them, after a call on the cluster.
 
 The caller and rank 0 each have a list of the same objects, `Job.shared`. Rank 0 writes what has
 changed in its copies, and the caller applies that to the originals.
@@ -9,6 +9,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,19 +20,26 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 from torch.utils.data import DataLoader, Dataset
 
+from livefit.caller import is_users_class, is_users_file
 from livefit.files import appearing_whole
 from livefit.lightning_packages import PYTORCH_LIGHTNING, classes, in_pytorch_lightning
 from livefit.loading.seeding import RandomState
 from livefit.pickling.picklers import Pickler, Unpickler, dumps, loads
 from livefit.rank.attributes import Changes, Snapshot, references
-from livefit.rank.compat.lightning_internals import progress_of, set_progress
-from livefit.rank.job import is_stand_in
+from livefit.rank.compat.lightning_internals import progress_of, set_metrics, set_progress
+from livefit.rank.compat.torch_internals import hooks_of
+from livefit.rank.job import Job, is_stand_in
+from livefit.rank.left_behind import LeftBehind
 
 RESULT = "result.pkl"
 """What the trainer's method returned or raised."""
 CHANGES = "changes.pkl"
 _MOST_BYTES = 2**30  # for an attribute of a module or a data module, which may hold a whole dataset
 _METRICS = ("callback_metrics", "logged_metrics", "progress_bar_metrics")
+_WHAT_RETURNS = (
+    "Only attributes of the model, the data module and the callbacks come back, if they can be "
+    "pickled and take under 1 GB."
+)
 
 
 class _Changed(NamedTuple):
@@ -40,8 +48,7 @@ class _Changed(NamedTuple):
     attributes: Changes
 
 
-class _Ending(NamedTuple):
-    objects: list[Any]
+class _TrainersEnd(NamedTuple):
     callbacks: list[Any]
     metrics: dict[str, dict[str, Any]]
     progress: dict[str, Any]
@@ -53,16 +60,28 @@ class _Ending(NamedTuple):
     """They are pickled apart, so that the rest arrives even if they cannot be."""
 
 
+class Returned(NamedTuple):
+    objects: list[Any]
+    trainer: _TrainersEnd | None
+    left_behind: str
+    """A sentence that names what has changed and does not come back, or ""."""
+
+
 def shared_objects(model: nn.Module, callbacks: Sequence[Any], others: Sequence[Any]) -> list[Any]:
-    """List these, and each layer, weight and optimizer that the model or a callback holds."""
+    """List these, and the layers, weights, optimizers, hooks and functions that they hold."""
     found = {id(each): each for each in (*model.modules(), *callbacks, *others)}
+    for hook in hooks_of(model):
+        owner = getattr(hook, "__self__", hook)
+        if is_users_class(type(owner)) and hasattr(owner, "__dict__"):
+            found[id(owner)] = owner
 
     def note(item: Any) -> Any:
         is_weight = isinstance(item, nn.Parameter) and not nn.parameter.is_lazy(item)
-        if is_weight or isinstance(item, nn.Module | Optimizer | LRScheduler):
+        is_function = isinstance(item, FunctionType) and is_users_file(item.__code__.co_filename)
+        if is_weight or is_function or isinstance(item, nn.Module | Optimizer | LRScheduler):
             found[id(item)] = item
         is_an_end = isinstance(item, torch.Tensor | np.ndarray | Dataset | DataLoader | type)
-        return 0 if is_an_end or isinstance(item, trainers) else None
+        return 0 if is_an_end or is_function or isinstance(item, trainers) else None
 
     trainers = classes("Trainer")
     # Saving the job reports whatever cannot be pickled.
@@ -74,25 +93,54 @@ def shared_objects(model: nn.Module, callbacks: Sequence[Any], others: Sequence[
 class HandBack:
     """Rank 0's side. Make it just before the call of the trainer."""
 
-    def __init__(self, shared: list[Any], trainer: Trainer) -> None:
-        self._shared, self._trainer = shared, trainer
-        self._refer = references(shared, trainer)
-        self._kinds = {id(each): type(each) for each in shared}
+    def __init__(self, job: Job, trainer: Trainer) -> None:
+        self._shared, self._trainer, self._job = job.shared or [], trainer, job
+        self._refer = references(self._shared, trainer)
+        self._kinds = {id(each): type(each) for each in self._shared}
         self._pickling: dict[str, Any] = {"refer": self._refer, "by_value": is_stand_in}
         self._before = {
-            id(each): Snapshot(each, self._refer, _MOST_BYTES if _holds_data(each) else math.inf)
-            for each in shared
-            if not isinstance(each, torch.Tensor | torch.Generator)
+            id(each): Snapshot.of(each, self._refer, _MOST_BYTES if _holds_data(each) else math.inf)
+            for each in self._shared
+            if not isinstance(each, torch.Tensor | torch.Generator | FunctionType)
         }
+        values = (value for each in self._before.values() for value in each.values.values())
+        returning = {id(each) for each in values if _is_refilled(each)}
+        self._left_behind = LeftBehind(job, self._refer, returning)
 
     def write(self, folder: Path) -> str:
         """Return a remark on what had to stay behind, or ""."""
-        trainer, objects = self._trainer, list(map(self._describe, self._shared))
-        optimizers = None
+        objects = list(map(self._describe, self._shared))
+        # `LightningTrainer.evaluate` leaves the caller's objects as they are.
+        goes_back = self._job.is_like_lightning or self._job.method == "fit"
+        names = self._left_behind.names()
+        for owner, changed in zip(self._shared, objects, strict=True):
+            if isinstance(changed, _Changed):
+                stayed = _staying(owner, changed.attributes, goes_back=goes_back)
+                names += [f"{type(owner).__name__}.{name}" for name in stayed]
+        said = f"{', '.join(names)} changed on the cluster, and not in your process." * bool(names)
+        if said and goes_back:
+            said += f" {_WHAT_RETURNS}"
+        trainer = self._describe_trainer() if self._job.is_like_lightning else None
+        returned = Returned(objects if goes_back else [None] * len(objects), trainer, said)
+        with appearing_whole(folder / CHANGES, sync=False) as draft, draft.open("wb") as file:
+            Pickler(file, **self._pickling).dump(returned)
+        return said
+
+    def _describe(self, item: Any) -> Any:
+        if isinstance(item, FunctionType):
+            return None
+        if isinstance(item, torch.Generator):
+            return item.get_state()
+        if isinstance(item, torch.Tensor):
+            return item.detach().cpu(), item.requires_grad
+        kind = None if type(item) is self._kinds[id(item)] else type(item)
+        return _Changed(kind, self._before[id(item)].changes())
+
+    def _describe_trainer(self) -> _TrainersEnd:
+        trainer, optimizers = self._trainer, None
         with suppress(Exception):
             optimizers = dumps((trainer.optimizers, trainer.lr_scheduler_configs), **self._pickling)
-        ending = _Ending(
-            objects,
+        return _TrainersEnd(
             [each for each in trainer.callbacks if self._goes_back(each)],  # type: ignore[attr-defined]
             {name: dict(getattr(trainer, name)) for name in _METRICS},
             progress_of(trainer),
@@ -102,56 +150,37 @@ class HandBack:
             trainer.precision_plugin,
             optimizers,
         )
-        with appearing_whole(folder / CHANGES, sync=False) as draft, draft.open("wb") as file:
-            Pickler(file, **self._pickling).dump(ending)
-        names = [
-            f"{type(owner).__name__}.{name}"
-            for owner, changed in zip(self._shared, objects, strict=True)
-            if _holds_data(owner)
-            for name in changed.attributes.left_out
-        ]
-        reason = "cannot be pickled or is over 1 GB, so it stayed in the training process"
-        return f"{', '.join(names)} {reason}." if names else ""
-
-    def _describe(self, item: Any) -> Any:
-        if isinstance(item, torch.Generator):
-            return item.get_state()
-        if isinstance(item, torch.Tensor):
-            return item.detach().cpu(), item.requires_grad
-        kind = None if type(item) is self._kinds[id(item)] else type(item)
-        return _Changed(kind, self._before[id(item)].changes())
 
     def _goes_back(self, callback: Any) -> bool:
-        """Whether it is the user's, and can travel. `configure_callbacks` may have made it."""
-        if self._refer(callback):
-            return True
+        """Whether it can travel. `configure_callbacks` may have made it."""
         with suppress(Exception):
-            is_ours = type(callback).__module__.startswith("livefit.")
-            return not is_ours and bool(dumps(callback, **self._pickling))
+            return bool(dumps(callback, **self._pickling))
         return False
 
 
-def take_changes(folder: Path, shared: list[Any], trainer: Trainer, package: str) -> bool:
-    """Apply what rank 0 wrote. Return False if the optimizers could not travel."""
+def take_changes(
+    folder: Path, shared: list[Any], trainer: Any, package: str, spared: Sequence[Any] = ()
+) -> Returned:
+    """Apply what rank 0 wrote. The `spared` get new values, and their old ones stay as they are."""
     everything = [*shared, trainer]
     options = {"resolve": lambda key: everything[key[1]], **reading_options(package)}
     with (folder / CHANGES).open("rb") as file:
-        ending: _Ending = Unpickler(file, **options).load()
+        returned: Returned = Unpickler(file, **options).load()
     (folder / CHANGES).unlink()
-    for item, change in zip(shared, ending.objects, strict=True):
-        _apply(item, change)
-    trainer.callbacks = ending.callbacks  # type: ignore[attr-defined]
-    for name, values in ending.metrics.items():
-        getattr(trainer, name).clear()
-        getattr(trainer, name).update(values)
-    set_progress(trainer, ending.progress)
-    ending.random.restore()
-    trainer.state, trainer.strategy.precision_plugin = ending.state, ending.precision
-    if ending.state.fn == "fit":
-        trainer.should_stop = ending.should_stop
-        pair: Any = loads(ending.optimizers, **options) if ending.optimizers else ([], [])
-        trainer.optimizers, trainer.strategy.lr_scheduler_configs = pair
-    return ending.optimizers is not None
+    for item, change in zip(shared, returned.objects, strict=True):
+        if change is not None:
+            _apply(item, change, in_place=all(item is not each for each in spared))
+    if end := returned.trainer:
+        trainer.callbacks = end.callbacks
+        set_metrics(trainer, end.metrics)
+        set_progress(trainer, end.progress)
+        end.random.restore()
+        trainer.state, trainer.strategy.precision_plugin = end.state, end.precision
+        if end.state.fn == "fit":
+            trainer.should_stop = end.should_stop
+            pair: Any = loads(end.optimizers, **options) if end.optimizers else ([], [])
+            trainer.optimizers, trainer.strategy.lr_scheduler_configs = pair
+    return returned
 
 
 def write_result(folder: Path, result: Any) -> None:
@@ -171,11 +200,19 @@ def reading_options(package: str) -> dict[str, Any]:
     }
 
 
+def _staying(owner: Any, changes: Changes, *, goes_back: bool) -> list[str]:
+    """Return the attributes that changed in vain. What a library keeps for itself is no loss."""
+    if not is_users_class(type(owner)):
+        return changes.left_out if _holds_data(owner) else []
+    others = [] if goes_back else [name for name in changes.values if name[0] != "_"]
+    return changes.left_out + others
+
+
 def _holds_data(item: Any) -> bool:
     return isinstance(item, nn.Module | LightningDataModule)
 
 
-def _apply(item: Any, change: Any) -> None:
+def _apply(item: Any, change: Any, *, in_place: bool) -> None:
     if isinstance(item, torch.Generator):
         item.set_state(change)
     elif isinstance(item, torch.Tensor):
@@ -190,14 +227,21 @@ def _apply(item: Any, change: Any) -> None:
         for name in change.attributes.deleted:
             attributes.pop(name, None)
         for name, value in change.attributes.values.items():
-            if not (name in change.attributes.mutated and _refilled(attributes.get(name), value)):
+            old = attributes.get(name) if in_place and name in change.attributes.mutated else None
+            if type(old) is type(value) and _is_refilled(old):
+                _refill(old, value)
+            else:
                 attributes[name] = value
 
 
-def _refilled(old: Any, new: Any) -> bool:
-    """Change a container in place, since the user may hold it under another name too."""
-    if type(old) is not type(new) or not isinstance(old, list | dict | set):
-        return False
+def _is_refilled(value: Any) -> bool:
+    """Whether a change within it is made in place, as the user may hold it under another name."""
+    is_own = is_users_class(type(value)) and hasattr(value, "__dict__")
+    return isinstance(value, list | dict | set) or (is_own and not isinstance(value, type))
+
+
+def _refill(old: Any, new: Any) -> None:
+    if not isinstance(old, list | dict | set):
+        old, new = vars(old), vars(new)
     old.clear()
     old.extend(new) if isinstance(old, list) else old.update(new)
-    return True

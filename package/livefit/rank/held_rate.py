@@ -15,7 +15,7 @@ class HeldRate:
         self.scale = stored.rate_scale
         """A factor on any rate, held or not, with which a rewind has lowered it."""
         self._unscaled: list[Any] = []
-        self._is_scaling = False
+        self._hooks: list[Any] = []
         is_format_1 = "applied_rate" not in stored.model_fields_set
         self._applied = self.rate if is_format_1 else stored.applied_rate
 
@@ -37,11 +37,10 @@ class HeldRate:
             self._overruled = {key: float(group["lr"]) for key, group in _groups(trainer).items()}
 
     def apply(self, trainer: Trainer) -> None:
-        if self.scale != 1 and not self._is_scaling:
-            self._is_scaling = True
+        if self.scale != 1 and not self._hooks:
             for optimizer in trainer.optimizers:
-                optimizer.register_step_pre_hook(self._scale_down)
-                optimizer.register_step_post_hook(self._scale_back)
+                self._hooks.append(optimizer.register_step_pre_hook(self._scale_down))
+                self._hooks.append(optimizer.register_step_post_hook(self._scale_back))
         if self.rate is None and self._applied is None:
             return
         held = None if self.rate is None else self.rate * self.scale
@@ -52,6 +51,11 @@ class HeldRate:
         self._applied = held
         if held is None:
             self._overruled = {}
+
+    def release_optimizers(self) -> None:
+        self._scale_back()
+        while self._hooks:
+            self._hooks.pop().remove()
 
     def _scale_down(self, optimizer: Any, *call: Any) -> None:
         if (factor := self.factor_within_step()) != 1 and not self._unscaled:

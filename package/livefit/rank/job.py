@@ -29,6 +29,12 @@ class Job:
     """In a loaded job, the layers that train in eval mode. Format 1 did not store them."""
     definitions: Definitions = field(default_factory=dict)
     """In a loaded job, the classes and functions that cannot be imported."""
+    functions: list[Any] = field(default_factory=list)
+    """In a loaded job, every function that cannot be imported, methods and lambdas too."""
+    compiled: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """In a loaded job, the options of the layers that the user has compiled in place, by name."""
+    surroundings: dict[str, Any] = field(default_factory=dict)
+    """In a loaded job, the caller's set-up of logging and warnings, and its modules' values."""
     trainer: Any = None
     """In a loaded job, the uninitialised object that stands where the caller's trainer stood."""
 

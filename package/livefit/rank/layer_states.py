@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lightning.pytorch import Trainer
+from torch.nn.parameter import is_lazy
 
 from livefit.rank.compat.epoch_loop import epoch_loop
 from livefit.rank.resume_state import LayerStates
@@ -46,3 +47,9 @@ def _gradients(weights: dict[str, Any]) -> dict[str, Any]:
     return {
         name: each.grad.detach().cpu() for name, each in weights.items() if each.grad is not None
     }
+
+
+def has_finite_weights(trainer: Trainer) -> bool:
+    weights = trainer.lightning_module.parameters()
+    verdicts = [each.isfinite().all() for each in weights if not is_lazy(each)]
+    return all(verdicts)  # read only now, so that a GPU is waited for once

@@ -5,23 +5,27 @@ from contextlib import contextmanager
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.loggers import CSVLogger, MLFlowLogger, TensorBoardLogger, WandbLogger
 
+from livefit.lightning_packages import is_a
 from livefit.rank.compat import logger_internals as internals
 from livefit.rank.resume_state import ResumeState
-from livefit.runs.directory import RunDirectory
+from livefit.rank.session import Session
 from livefit.runs.rewinds import read_rewinds
 from livefit.runs.state import State
 
-_CONTINUED = (CSVLogger, TensorBoardLogger, MLFlowLogger, WandbLogger)
+_CONTINUED = _CSV, _TENSORBOARD, _MLFLOW, _WANDB = [
+    f"loggers.{name}Logger" for name in ("CSV", "TensorBoard", "MLFlow", "Wandb")
+]
 
 
 class LoggerKeeper(Callback):
     """`stored` is the checkpoint's state in training, and None in an evaluation."""
 
-    def __init__(self, directory: RunDirectory, stored: ResumeState | None) -> None:
-        self._directory, self._stored = directory, stored
-        self._versions = directory.facts.read().loggers
+    def __init__(self, session: Session, stored: ResumeState | None) -> None:
+        self._directory, self._stored = session.directory, stored
+        self._versions = self._directory.facts.read().loggers
+        self._are_copies = not session.attempt.request.in_caller
+        """The caller's own loggers are open already, and stay open for the rest of its program."""
 
     @contextmanager
     def keeping(self, trainer: Trainer, stop: type[BaseException]) -> Iterator[None]:
@@ -29,7 +33,8 @@ class LoggerKeeper(Callback):
         loggers = _users_loggers(trainer)
         is_new_fork = self._stored and self._directory.manifest.parent and not self._versions
         for logger, version in zip(loggers, self._versions, strict=False):
-            internals.set_version(logger, version)
+            if self._are_copies or not is_a(logger, _WANDB):
+                internals.set_version(logger, version)
         for logger in loggers if is_new_fork else ():  # or it would overwrite its parent's record
             internals.set_version(logger, None)
         loggers = loggers if trainer.is_global_zero else []
@@ -42,27 +47,29 @@ class LoggerKeeper(Callback):
         except stop:
             exit_code = 0
             for logger in loggers:
-                if isinstance(logger, MLFlowLogger):  # Lightning has marked it as failed
+                if is_a(logger, _MLFLOW):  # Lightning has marked it as failed
                     logger.finalize("KILLED")
             raise
         finally:
-            for logger in loggers:
+            for logger in loggers if self._are_copies else ():
                 internals.close_wandb(logger, exit_code)
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         if trainer.is_global_zero:
             loggers = _users_loggers(trainer)
-            versions = [each.version if isinstance(each, _CONTINUED) else None for each in loggers]
+            versions = [each.version if _is_continued(each) else None for each in loggers]
             self._directory.facts.update(loggers=versions)
 
     def _reopen(self, logger: Any, number: int) -> None:
         goes_on, stored = number < len(self._versions), self._stored
-        if isinstance(logger, CSVLogger) and (goes_on or internals.has_open_csv(logger)):
+        if is_a(logger, _CSV) and (
+            goes_on or (self._are_copies and internals.has_open_csv(logger))
+        ):
             internals.reopen_csv(logger, self._rows_to_keep(number) if goes_on else None)
-        elif isinstance(logger, TensorBoardLogger) and goes_on:
+        elif is_a(logger, _TENSORBOARD) and goes_on:
             first = stored.position.logged_steps + stored.position.validating if stored else None
             internals.reopen_tensorboard(logger, first if self._has_lost_steps() else None)
-        elif isinstance(logger, MLFlowLogger) and goes_on:
+        elif is_a(logger, _MLFLOW) and goes_on:
             logger.experiment.update_run(logger.run_id, status="RUNNING")
 
     def _rows_to_keep(self, number: int) -> int | None:
@@ -87,7 +94,7 @@ def logged_rows(trainer: Trainer) -> dict[int, int]:
     """Write out each CSV logger's rows, and count them for a checkpoint."""
     rows = {}
     for number, logger in enumerate(_users_loggers(trainer)):
-        if isinstance(logger, CSVLogger) and trainer.is_global_zero:
+        if is_a(logger, _CSV) and trainer.is_global_zero:
             logger.save()
             rows[number] = len(internals.read_csv(logger)[1:])
     return rows
@@ -95,3 +102,7 @@ def logged_rows(trainer: Trainer) -> dict[int, int]:
 
 def _users_loggers(trainer: Trainer) -> list[Any]:
     return [each for each in trainer.loggers if not type(each).__module__.startswith("livefit.")]
+
+
+def _is_continued(logger: Any) -> bool:
+    return any(is_a(logger, kind) for kind in _CONTINUED)

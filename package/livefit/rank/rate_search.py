@@ -6,20 +6,21 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import LearningRateFinder
 from lightning.pytorch.tuner import Tuner
 
+from livefit.rank.attaching import attached
 from livefit.rank.hand_back import write_result
 from livefit.rank.model_setup import ModelSetup
-from livefit.rank.session import Session
+from livefit.rank.session import Ending, Session
 from livefit.rank.trainer_setup import listed
 from livefit.runs.state import State
 
 
-def search_rate(session: Session) -> tuple[State, str]:
+def search_rate(session: Session) -> Ending:
     job = session.job
     theirs = listed(job.options.get("callbacks"))
     job.options["callbacks"] = [each for each in theirs if not isinstance(each, LearningRateFinder)]
     session.choose_threads(None)
     setup = ModelSetup(session.recorder, session.settings.seed, False)
-    trainer = session.trainer([setup])
+    trainer = session.trainer()
     data = session.loader(job.train_data, lambda: (trainer.current_epoch, 0))
     own_start = job.model.on_train_start
 
@@ -31,11 +32,12 @@ def search_rate(session: Session) -> tuple[State, str]:
     job.model.on_train_start = on_train_start
     _keep_checkpoint_in_memory(trainer)
     session.take_callers_place(trainer, resumes=False)
-    found: Any = Tuner(trainer).lr_find(job.model, data, update_attr=False, **job.arguments)
+    with attached(trainer, [setup], session.recorder):
+        found: Any = Tuner(trainer).lr_find(job.model, data, update_attr=False, **job.arguments)
     if session.group.rank == 0:
         rates, losses = (list(map(float, found.results[key])) for key in ("lr", "loss"))
         write_result(session.attempt.path, (rates, losses, found.suggestion()))
-    return State.FINISHED, ""
+    return Ending(State.FINISHED)
 
 
 def _keep_checkpoint_in_memory(trainer: Trainer) -> None:

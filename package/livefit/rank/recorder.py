@@ -5,26 +5,38 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing, nullcontext
-from typing import Any
+from typing import Any, Protocol
 
 from lightning.pytorch import Trainer
 
 from livefit.errors import RunError
 from livefit.rank.clock import Clock
-from livefit.rank.compat.lightning_internals import metrics_receiver
+from livefit.rank.compat.epoch_loop import batches_done
 from livefit.rank.progress import ProgressWriter
 from livefit.runs.attempt import Attempt
+from livefit.runs.commands import Command
 from livefit.runs.directory import RunDirectory
 from livefit.runs.events import EventWriter
 from livefit.runs.state import State, Status
 
-_METER_SECONDS = 1
+_REPORT_SECONDS, _METER_SECONDS = 0.2, 1
 _MISSING_TRACES = " A PairedDataset has NaN targets at missing traces: mask them, or pass fill=0."
 STEP_LOSS = " loss"
 """The key of a step's loss.
 
 It stands in for `train_loss`, which many modules log per epoch only.
 """
+
+
+class Recording(Protocol):
+    """What the callbacks that every fit has, a watched one too, ask of a `Recorder`."""
+
+    def add(self, values: Mapping[str, Any]) -> None: ...
+    def flush(self) -> None: ...
+    def report(self, *, now: bool = False) -> None: ...
+    def show(self, state: State) -> None: ...
+    def new_commands(self) -> list[Command]: ...
+    def acknowledge(self, command: Command) -> None: ...
 
 
 class Recorder:
@@ -40,12 +52,9 @@ class Recorder:
         self._reported = self._metered = -math.inf
         self._meters_gpus: bool = attempt.request.gpu and rank == 0
         self._first_report: tuple[float, float] | None = None
-        self.state = State.RUNNING
+        self._state = State.RUNNING
         self.commands_obeyed: int = attempt.request.first_command
-        self.notice, self.report_seconds = "", 0.2
-        self.batches_done: Callable[[], int] = lambda: 0
-        """How many batches of this epoch have been trained."""
-        self.stop_listening: Callable[[], object] = lambda: None
+        self.notice = ""
         self.also_to: Callable[[dict[str, float], int], None] | None = None
         self._progress = ProgressWriter(attempt, lambda: self.trainer.global_step)
         self.at_start: dict[str, Any] = {"rate": None}
@@ -58,26 +67,22 @@ class Recorder:
         """Whether the ranks will rewind at their next poll, instead of failing."""
         self.diverged_at: int | None = None
 
-    def listen(self, trainer: Trainer) -> None:
-        """Tap the first logger, since callbacks and modules may call loggers directly.
+    def show(self, state: State) -> None:
+        self._state = state
 
-        Under a plain Lightning trainer, which lacks the clock, no error may come out of a logger.
-        """
-        self.trainer = trainer
-        source = metrics_receiver(trainer)
-        forward, has_clock = source.log_metrics, self._clock in trainer.callbacks  # type: ignore[attr-defined]
+    def new_commands(self) -> list[Command]:
+        if self._state == State.PAUSED:
+            self.check_folder()
+        return self._directory.commands.since(self.commands_obeyed)
 
-        def log_metrics(metrics: Mapping[str, Any], *args: Any, **options: Any) -> None:
-            forward(metrics, *args, **options)
-            # Lightning's searches for a rate or a batch size take the callbacks away.
-            is_searching = has_clock and self._clock not in trainer.callbacks  # type: ignore[attr-defined]
-            if not is_searching and (values := _numbers(metrics)):
-                self.add({"epoch": trainer.current_epoch} | values)
-                if has_clock and not trainer.training:
-                    self.flush()
+    def acknowledge(self, command: Command) -> None:
+        self.commands_obeyed += 1
+        self.event("command", name=command.name, value=command.value)
 
-        source.log_metrics = log_metrics
-        self.stop_listening = lambda: vars(source).pop("log_metrics", None)
+    def check_folder(self) -> None:
+        """On the cluster, the rank's worker ends it instead."""
+        if self._attempt.request.in_caller and self._attempt.is_gone:
+            raise RunError(f"The folder {self._directory.path} was renamed or deleted.")
 
     def add(self, values: Mapping[str, Any]) -> None:
         """Keep values for the next flush, since reading a tensor now would wait for the GPU."""
@@ -143,9 +148,10 @@ class Recorder:
             self._directory.facts.remark(topic, text)
 
     def report(self, *, now: bool = False, finished: bool = False) -> None:
-        if not now and time.monotonic() < self._reported + self.report_seconds:
+        if not now and time.monotonic() < self._reported + _REPORT_SECONDS:
             return
         self._reported = time.monotonic()
+        self.check_folder()
         if self._meters_gpus and not now and self._reported > self._metered + _METER_SECONDS:
             self._metered = self._reported
             self.add(self._gpu_usage())
@@ -156,7 +162,7 @@ class Recorder:
         fraction, seconds_left = self._estimate(seconds)
         epochs = trainer.max_epochs if (trainer.max_epochs or -1) > 0 else None
         progress = Status(
-            state=self.state,
+            state=self._state,
             step=trainer.global_step,
             epoch=max(0, min(trainer.current_epoch - finished, (epochs or sys.maxsize) - 1)),
             epochs=epochs,
@@ -180,7 +186,7 @@ class Recorder:
 
     def _epochs_done(self, *, is_over: bool = False) -> float:
         """Once the fit is over, Lightning has counted its last epoch, even one cut short."""
-        within = self.batches_done() / (self.trainer.num_training_batches or 1)
+        within = batches_done(self.trainer) / (self.trainer.num_training_batches or 1)
         return self.trainer.current_epoch + (within - 1 if is_over and within else within)
 
     def _estimate(self, seconds: float) -> tuple[float | None, float | None]:
@@ -200,12 +206,3 @@ class Recorder:
             shares.append(seconds / max(seconds + left, 1e-9))
             waits.append(left)
         return min(1.0, max(shares)) if shares else None, max(0.0, min(waits)) if waits else None
-
-
-def _numbers(metrics: Mapping[str, Any]) -> dict[str, float]:
-    return {
-        name: float(value)
-        for name, value in metrics.items()
-        if hasattr(value, "__float__") and math.prod(getattr(value, "shape", ())) == 1
-        if not (name == "hp_metric" and value == -1)  # TensorBoard's placeholder
-    }

@@ -1,20 +1,25 @@
 """Starting an attempt from the run's last whole checkpoint."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import BatchSizeFinder, LearningRateFinder, ModelCheckpoint
+from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.utilities.parsing import lightning_setattr
 
-from livefit.pickling.picklers import Definitions
+from livefit.lightning_packages import is_a
+from livefit.rank.attaching import is_search
 from livefit.rank.checkpoint_file import read_checkpoint
+from livefit.rank.clock import Clock
 from livefit.rank.compat.epoch_loop import epoch_loop
-from livefit.rank.compat.lightning_internals import batch_size_attribute, restore_states
+from livefit.rank.compat.lightning_internals import batch_size_attribute, replacing, restore_states
 from livefit.rank.failed_step import FAILED_STEPS
 from livefit.rank.group import Group
+from livefit.rank.job import Job
 from livefit.rank.layer_states import restore_layers
 from livefit.rank.resume_state import ResumeState
 from livefit.rank.user_hooks import has_users_hook
@@ -27,8 +32,9 @@ _OPTIMIZER_STATES = ("optimizer_states", "lr_schedulers")
 class Restorer(Callback):
     """Restore what Lightning's own loading leaves out. This callback comes before all others."""
 
-    def __init__(self, directory: RunDirectory, group: Group, definitions: Definitions) -> None:
-        self._directory, self._definitions = directory, definitions
+    def __init__(self, directory: RunDirectory, group: Group, job: Job, clock: Clock) -> None:
+        self._directory, self._definitions, self._clock = directory, job.definitions, clock
+        self._replaced = ExitStack()
         checkpoints = directory.checkpoints
         step, steps = checkpoints.last(thorough=True), checkpoints.steps()
         group.gather(None)  # all ranks must have read before rank 0 deletes damaged files
@@ -55,7 +61,8 @@ class Restorer(Callback):
     def origin(self) -> dict[str, Any]:
         return {"code": self._code, "optimizers": self._optimizers}
 
-    def connect(self, trainer: Trainer) -> None:
+    @contextmanager
+    def loading_for(self, trainer: Trainer) -> Iterator[None]:
         load = trainer.strategy.load_checkpoint
 
         def load_ours(path: Any, *args: Any, **options: Any) -> dict[str, Any]:
@@ -71,14 +78,16 @@ class Restorer(Callback):
             epoch_loop(trainer).begin_at(self.stored.position)
             return content
 
-        trainer.strategy.load_checkpoint = load_ours  # type: ignore[method-assign,assignment]
+        with replacing(trainer.strategy, "load_checkpoint", load_ours), self._replaced:
+            yield
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         for callback in trainer.callbacks if self.path else ():  # type: ignore[attr-defined]
-            if isinstance(callback, ModelCheckpoint):
+            if is_a(callback, "callbacks.ModelCheckpoint"):
                 self._continue_saving(callback)
-            elif isinstance(callback, BatchSizeFinder | LearningRateFinder):
-                callback.on_fit_start = partial(self._take_found, callback)  # type: ignore[method-assign]
+            elif is_search(callback):
+                take_found = partial(self._take_found, callback)
+                self._replaced.enter_context(replacing(callback, "on_fit_start", take_found))
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
         """Lightning is about to load the optimizers' state, which would overrule newer code."""
@@ -97,7 +106,7 @@ class Restorer(Callback):
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         for callback in trainer.callbacks if not self.path else ():  # type: ignore[attr-defined]
-            if isinstance(callback, BatchSizeFinder) and trainer.is_global_zero:
+            if is_a(callback, "callbacks.BatchSizeFinder") and trainer.is_global_zero:
                 self._directory.facts.update(found_batch_size=callback.optimal_batch_size)
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
@@ -128,7 +137,7 @@ class Restorer(Callback):
         content = read_checkpoint(self.path, lambda: self._definitions)
         del content["loops"]  # see ResumingEpochLoop
         if clock := content["livefit"].get("clock"):
-            content.setdefault("callbacks", {})["Clock"] = clock
+            content.setdefault("callbacks", {})[self._clock.state_key] = clock
         return content
 
     def _continue_saving(self, callback: ModelCheckpoint) -> None:
@@ -144,10 +153,10 @@ class Restorer(Callback):
             if Path(folder).parent.exists() and runs[:1] in ([], [self._directory.path]):
                 callback.dirpath = folder
 
-    def _take_found(self, finder: Callback, trainer: Trainer, module: LightningModule) -> None:
+    def _take_found(self, finder: Any, trainer: Trainer, module: LightningModule) -> None:
         """Reuse the batch size that was found. A found rate is already in the optimizer's state."""
         size = self._directory.facts.read().found_batch_size
-        if isinstance(finder, BatchSizeFinder) and size:
+        if is_a(finder, "callbacks.BatchSizeFinder") and size:
             lightning_setattr(module, batch_size_attribute(finder), size)
 
 

@@ -1,9 +1,10 @@
-"""What training and evaluating have in common in a rank: its data, its threads and its trainer."""
+"""What one process works with in an attempt: its job, its peers, its threads and its trainer."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from lightning.pytorch import Callback, LightningDataModule
+from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader, Dataset
 
 from livefit.hooks import call_hook
@@ -17,7 +18,7 @@ from livefit.rank.hand_back import HandBack
 from livefit.rank.job import Job
 from livefit.rank.recorder import Recorder
 from livefit.rank.rewinding import Carried
-from livefit.rank.stop_reason import RankTrainer
+from livefit.rank.stop_reason import RunTrainer
 from livefit.rank.strategy import RankStrategy
 from livefit.rank.surroundings import TrainerState
 from livefit.rank.threads import choose_threads
@@ -25,9 +26,15 @@ from livefit.rank.trainer_setup import assemble_trainer
 from livefit.runs.attempt import Attempt
 from livefit.runs.directory import RunDirectory
 from livefit.runs.settings import Settings
+from livefit.runs.state import State
 
 WEIGHTS = "weights.ckpt"
 """In a job's folder, the checkpoint of a stored run that is to be evaluated."""
+
+
+class Ending(NamedTuple):
+    state: State
+    cause: str = ""
 
 
 @dataclass
@@ -41,6 +48,9 @@ class Session:
     recorder: Recorder
     carried: Carried
     debugger: Debugger | None = None
+    on_poll: Callable[[], object] = lambda: None
+    why_no_beginning: str = ""
+    """Why a rewind cannot go back to before the first step, if it cannot."""
 
     @property
     def seed(self) -> int | None:
@@ -50,6 +60,8 @@ class Session:
     def choose_threads(self, kept: list[int] | None) -> list[int]:
         callers, asked = self.directory.manifest.caller.threads, self.settings.threads
         request = self.attempt.request
+        if request.in_caller and not (asked or kept):
+            return [callers]
         is_callers_machine = self.group.size == 1 and not request.ranks[0].threads
         if self.job.is_like_lightning and is_callers_machine and not kept:
             asked = asked or callers  # another number would round differently from Lightning
@@ -57,26 +69,25 @@ class Session:
         self.recorder.remark("threads", threads.remark)
         return threads.counts
 
-    def trainer(
-        self, ours: list[Callback], strategy: type[RankStrategy] = RankStrategy
-    ) -> RankTrainer:
-        parts = self.job, self.settings, self.group, self.recorder, ours
+    def trainer(self, strategy: type[RankStrategy] = RankStrategy) -> RunTrainer:
+        parts = self.job, self.settings, self.group, self.recorder
         folder, gpu = self.directory.path, self.attempt.request.gpu
         return assemble_trainer(*parts, folder=folder, gpu=gpu, strategy_class=strategy)
 
-    def take_callers_place(self, trainer: RankTrainer, *, resumes: bool) -> HandBack | None:
+    def take_callers_place(self, trainer: RunTrainer, *, resumes: bool) -> HandBack | None:
         """Put the trainer where the caller's stood. Call this last, as it sets the generators."""
-        if self.job.start is None:
-            return None
-        start, hand_back = TrainerState(**self.job.start), None
-        if not resumes:
-            set_progress(trainer, start.progress)
-        trainer.datamodule = start.datamodule  # type: ignore[attr-defined]
+        job, hand_back = self.job, None
+        start = TrainerState(**job.start) if job.start else None
+        if start:
+            trainer.datamodule = start.datamodule  # type: ignore[attr-defined]
+            if not resumes:
+                set_progress(trainer, start.progress)
         is_first = self.attempt.number <= 1 + self.settings.max_restarts
-        is_awaited = is_first or self.job.method != "fit"  # nobody waits for a resume
-        if self.job.shared and is_awaited and self.group.rank == 0:
-            hand_back = HandBack(self.job.shared, trainer)
-        start.adopt_randomness(self.group.rank, gpu=self.attempt.request.gpu)
+        is_awaited = is_first or job.method != "fit"  # nobody waits for a resume
+        if job.shared and is_awaited and self.group.rank == 0:
+            hand_back = HandBack(job, trainer)
+        if start:
+            start.adopt_randomness(self.group.rank, gpu=self.attempt.request.gpu)
         return hand_back
 
     def loader(self, data: Any, place: Any = None, ranks: Ranks | None = None) -> Any:

@@ -105,7 +105,7 @@ class SharingChecks(Callback):
             raise NeedsOneRank("its loaders are combined")
         refer = references([*pl_module.modules(), *pl_module.parameters()], trainer)
         layers = (each for each in pl_module.modules() if not isinstance(each, Metric))
-        self._before = [Snapshot(each, refer, 2**26) for each in layers]
+        self._before = [Snapshot.of(each, refer) for each in layers]
 
     def on_test_batch_end(
         self,

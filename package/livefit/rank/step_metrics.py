@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
@@ -11,28 +11,34 @@ from torch import Tensor
 from livefit.loading.loaders import Loader
 from livefit.loading.seeding import seed_all
 from livefit.rank.data_wait import DataWait
-from livefit.rank.recorder import STEP_LOSS, Recorder
+from livefit.rank.held_rate import HeldRate
+from livefit.rank.recorder import STEP_LOSS, Recording
 
 _ORDERED, _NESTED = (list, tuple), (list, tuple, Mapping)
 
 
 class StepMetrics(Callback):
-    def __init__(self, recorder: Recorder, seed: int | None, *, gpu: bool = False) -> None:
+    def __init__(
+        self,
+        recorder: Recording,
+        seed: int | None,
+        rate: HeldRate | None = None,
+        *,
+        gpu: bool = False,
+    ) -> None:
         """Without a `seed`, the random numbers are left as they come."""
         self._recorder, self._seed, self._gpu = recorder, seed, gpu
         self._wait = DataWait(gpu=gpu)
         self._sums: defaultdict[str, float] = defaultdict(float)
         self._mark = time.perf_counter()
-        self._weight, self._times_fetches = 1.0, False
+        self._weight, self._rate = 1.0, rate
         self._losses: list[Any] = []
-        self.rate_factor: Callable[[], float] = lambda: 1
 
     def discount(self, seconds: float) -> None:
         """Time spent on a pause, a checkpoint or a preview is no part of a step."""
         self._mark += seconds
 
     def before_fetch(self) -> None:
-        self._times_fetches = True  # a plain Lightning loop does not say when it fetches
         self._wait.begin()
 
     def after_fetch(self) -> None:
@@ -68,7 +74,7 @@ class StepMetrics(Callback):
         self._weight = loader.batches.weight(number) if isinstance(loader, Loader) else 1
         self._step_before = trainer.global_step
         rates = [each.param_groups[0].get("lr") for each in trainer.optimizers]
-        factor = self.rate_factor()
+        factor = self._rate.factor_within_step() if self._rate else 1
         self._rates = [None if rate is None else float(rate) * factor for rate in rates]
 
     def on_before_backward(self, trainer: Trainer, module: LightningModule, loss: Tensor) -> None:
@@ -107,8 +113,7 @@ class StepMetrics(Callback):
         samples, _ = values.pop("samples"), values.pop("batches")
         seconds = sum(value for name, value in values.items() if name.startswith("time_"))
         wait, other = self._wait, values["time_other"]
-        if self._times_fetches:
-            values.update(time_data=wait.seconds, time_other=lambda: other - wait.seconds())
+        values.update(time_data=wait.seconds, time_other=lambda: other - wait.seconds())
         self._wait = DataWait(gpu=self._gpu)
         losses, self._losses = self._losses, []
         if losses:  # Lightning has divided each by the number that it accumulates

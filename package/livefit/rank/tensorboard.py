@@ -1,10 +1,14 @@
 """Scalars and weight histograms for TensorBoard."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
+
+from livefit.rank.recorder import Recorder
 
 
 class _Logger(TensorBoardLogger):
@@ -18,6 +22,16 @@ class _Logger(TensorBoardLogger):
 class TensorBoard(Callback):
     def __init__(self, run: Path) -> None:
         self.logger = _Logger(run, "tensorboard", version="", default_hp_metric=False)
+
+    @contextmanager
+    def recording(self, trainer: Trainer, recorder: Recorder) -> Iterator[None]:
+        trainer.loggers, recorder.also_to = [*trainer.loggers, self.logger], self.logger.record
+        try:
+            yield
+        finally:
+            recorder.also_to = None
+            trainer.loggers = [each for each in trainer.loggers if each is not self.logger]
+            self.logger.finalize("")
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         for name, weight in module.named_parameters():

@@ -6,35 +6,29 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback
-from lightning.pytorch.callbacks import Checkpoint, GradientAccumulationScheduler, ProgressBar
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from lightning.pytorch.plugins import Precision
 from lightning.pytorch.profilers import PassThroughProfiler
+from lightning.pytorch.utilities.compile import from_compiled
 
 from livefit.hooks import call_hook
+from livefit.lightning_packages import is_a
 from livefit.models.modes import set_eval_layers
 from livefit.rank.compat.lightning_internals import speed_up_hook_names
 from livefit.rank.compiling import compile_training
 from livefit.rank.group import Group
 from livefit.rank.job import Job
 from livefit.rank.recorder import Recorder
-from livefit.rank.stop_reason import RankTrainer
+from livefit.rank.stop_reason import RunTrainer
 from livefit.rank.strategy import RankStrategy
-from livefit.rank.tensorboard import TensorBoard
 from livefit.runs.settings import Settings
 
-_STEP_HOOKS = (
-    "on_train_batch_start",
-    "on_before_zero_grad",
-    "on_before_backward",
-    "on_after_backward",
-    "on_before_optimizer_step",
-    "on_train_batch_end",
-)
 _NOTHING = nullcontext()
 _LIMITS = ("max_epochs", "limit_train_batches", "limit_val_batches")
 DDP_OPTIONS = "ddp_options"
 """The option that asks for DDP even on one rank, with these arguments for its strategy."""
+USERS_COMPILE = "users_compile"
+"""The option with the arguments of `torch.compile`, if the user has compiled the whole model."""
 
 
 class _IdleProfiler(PassThroughProfiler):
@@ -49,37 +43,33 @@ def assemble_trainer(
     settings: Settings,
     group: Group,
     recorder: Recorder,
-    ours: list[Callback],
     *,
     folder: Path,
     gpu: bool,
     strategy_class: type[RankStrategy] = RankStrategy,
-) -> RankTrainer:
+) -> RunTrainer:
     model, options = job.model, dict(job.options)
     model.prepare_data_per_node = False
     if job.eval_layers is None:
         model.train()
     else:
         set_eval_layers(model, job.eval_layers)
-    options.pop("data_on_device", None)
-    for callback in ours:
-        _drop_idle_hooks(callback)
+    for name in ("data_on_device", "max_time", "compile"):
+        options.pop(name, None)
     speed_up_hook_names()
+    for name, how in job.compiled.items():
+        model.get_submodule(name).compile(**how)
+    if how := options.pop(USERS_COMPILE, None):
+        from_compiled(torch.compile(model, **how))  # type: ignore[arg-type]
+    compile_if_asked(job, recorder, gpu=gpu)
 
     theirs, logger = listed(options.pop("callbacks", None)), options.pop("logger", None)
-    accumulates = options.get("accumulate_grad_batches", 1) != 1
-    if how := options.pop("compile", False):
-        is_scheduled = any(isinstance(each, GradientAccumulationScheduler) for each in theirs)
-        keeps = accumulates or is_scheduled or not model.automatic_optimization
-        recorder.remark("compile", compile_training(model, how, gpu=gpu, keeps_gradients=keeps))
-    needs_train_loss = bool(settings.monitor or accumulates)
+    needs_train_loss = bool(settings.monitor or options.get("accumulate_grad_batches", 1) != 1)
     is_plain = not (theirs or logger or job.is_like_lightning)
     if is_plain and call_hook(model, "needs_no_logger", needs_train_loss):
         logger = False
-    callbacks = [*ours, *theirs]
-    if settings.tensorboard:
-        callbacks.append(board := TensorBoard(folder))
-        logger, recorder.also_to = [*listed(logger), board.logger], board.logger.record
+    if settings.tensorboard:  # its logger takes the place of Lightning's default
+        logger = listed(logger) or False
     strategy: Any = "auto"
     ddp: dict[str, Any] = {"find_unused_parameters": settings.strategy.endswith("_true")}
     ddp |= options.pop(DDP_OPTIONS, {})
@@ -98,20 +88,31 @@ def assemble_trainer(
         defaults["precision"] = _default_precision(model, gpu=gpu)
     limits = {name: getattr(settings, name) for name in _LIMITS}
     options |= {name: limit for name, limit in limits.items() if limit is not None}
-    trainer = job.trainer or object.__new__(RankTrainer)
-    RankTrainer.__init__(
+    trainer = job.trainer or object.__new__(RunTrainer)
+    RunTrainer.__init__(
         trainer,
         accelerator="cuda" if gpu else "cpu",
         devices=1,
         num_nodes=group.size,
         strategy=strategy,
         plugins=[group, *listed(options.pop("plugins", None))],
-        callbacks=callbacks,
+        callbacks=theirs,
         logger=logger,
         **{**defaults, **options},
     )
-    recorder.listen(trainer)
+    recorder.trainer = trainer
     return trainer
+
+
+def compile_if_asked(job: Job, recorder: Recorder, *, gpu: bool) -> None:
+    if how := job.options.get("compile"):
+        callbacks = listed(job.options.get("callbacks"))
+        keeps = (
+            job.options.get("accumulate_grad_batches", 1) != 1
+            or any(is_a(each, "callbacks.GradientAccumulationScheduler") for each in callbacks)
+            or not job.model.automatic_optimization
+        )
+        recorder.remark("compile", compile_training(job.model, how, gpu=gpu, keeps_gradients=keeps))
 
 
 def listed(items: Any) -> list[Any]:
@@ -125,10 +126,3 @@ def _default_precision(model: Any, *, gpu: bool) -> str | None:
     wish = call_hook(model, "precision") if gpu else None
     is_unmet = "bf16" in str(wish) and not torch.cuda.is_bf16_supported(including_emulation=False)
     return None if is_unmet else wish
-
-
-def _drop_idle_hooks(callback: Callback) -> None:
-    """Lightning times each call of a hook, also of an empty one, but passes over None."""
-    for name in _STEP_HOOKS:
-        if getattr(type(callback), name) is getattr(Callback, name):
-            setattr(callback, name, None)

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,8 @@ class Attempt:
         self.path = path
         self.number = int(path.name)
         self._request: Request | None = None
+        self.failed_step: int | None = None
+        """In the process that trains, the step at which an error was raised."""
 
     def open(self, request: Request) -> bool:
         """Create this attempt. Return False if another process created it first."""
@@ -105,15 +107,17 @@ class Attempt:
         (self.path / f"{name}.alive").touch()
 
     @contextmanager
-    def beating(self, *names: str) -> Iterator[None]:
-        """Keep up a heartbeat while a call blocks."""
+    def beating(self, *names: str, also: Callable[[], object] = lambda: None) -> Iterator[None]:
+        """Keep up a heartbeat while a call blocks, and call `also` with each beat."""
         done = threading.Event()
 
         def beat() -> None:
             while not done.wait(1):
                 with suppress(OSError, FormatError):  # whoever waits for it will notice
-                    for name in () if self.is_gone else names:
-                        self.beat(name)
+                    if not self.is_gone:
+                        for name in names:
+                            self.beat(name)
+                        also()
 
         (thread := threading.Thread(target=beat, name="livefit-beat", daemon=True)).start()
         try:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import AliasChoices, Field
 
 from livefit.records import Record
 from livefit.runs.processes import ProcessId
@@ -33,6 +33,8 @@ class Placement(Record):
     gpu: str = ""
     """An entry for CUDA_VISIBLE_DEVICES."""
     gpu_name: str = ""
+    device: str = ""
+    """In the caller, torch's name for the device, which may be of any kind."""
     fault: str = ""
     """Why the worker's GPUs do not work."""
     runs: int = 0
@@ -46,7 +48,7 @@ class Request(Record):
     """The commands before this one were meant for earlier attempts."""
     time: float
     restarts: int = 0
-    is_watched: bool = False
+    in_caller: bool = Field(default=False, validation_alias=AliasChoices("in_caller", "is_watched"))
     """Whether the user's own process trains, and stands in for every worker."""
     sweep: str = ""
     """The sweep that placed it. Its trials may share a device, as it counts them itself."""

@@ -22,7 +22,7 @@ from livefit.runs.previews import Previews
 from livefit.runs.replies import Replies
 from livefit.runs.tags import Tags
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST, SWEEP_MANIFEST, INBOX = "run.json", "sweep.json", "inbox"
 _FOLDERS = ("job", "commands", "replies", "checkpoints", "previews", "rewinds", "logs", "attempts")
 
@@ -74,6 +74,12 @@ class RunDirectory:
 
     def amend(self, **changes: Any) -> None:
         self.manifest.changed(**changes).write(self.path / MANIFEST, sync=True)
+
+    @property
+    def root(self) -> Path:
+        """The folder that holds the runs, which for a trial is the one that holds its sweep."""
+        parent = self.path.parent
+        return parent.parent if (parent / SWEEP_MANIFEST).exists() else parent
 
     @property
     def mirror_link(self) -> MirrorLink | None:

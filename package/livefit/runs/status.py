@@ -39,7 +39,7 @@ def find_loss(attempt: Attempt) -> str | None:
             if attempt.age > _UNCLAIMED_SECONDS or is_alive(planned.worker) is False:
                 return f"No Dask worker took up rank {number}."
         elif not _is_supervised(attempt, number, claim):
-            if attempt.request.is_watched:
+            if attempt.request.in_caller:
                 return (
                     f"The process that trained (pid {claim.pid} on {planned.host}) was killed, or "
                     "could no longer write to this folder."

@@ -44,7 +44,7 @@ class Budget(NamedTuple):
 class SweepDirectory:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.recipe, self.arrays = path / "recipe", path / "arrays"
+        self.recipe = path / "recipe"
         self.study, self.first_study = path / "study.log", path / "first-study.log"
         self.log = path / "driver.log"
         self.commands = Commands(path / "commands")

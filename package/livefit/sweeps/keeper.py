@@ -105,12 +105,12 @@ class _Keeper:
     def run(self) -> None:
         attempt = self._attempt
         output, (channel, theirs) = Output(attempt, self._directory.log), multiprocessing.Pipe()
-        variables = {**self._handover.variables, "MPLBACKEND": "agg"}
+        own, callers = {"MPLBACKEND": "agg"}, self._handover.variables
         where: dict[str, Any] = {"path": self._name, "number": attempt.number}
         with channel, theirs:
             try:
                 pipe = (*output.pipe, theirs.fileno())
-                child = Child("livefit.sweeps.driver:drive", variables, pipe, **where)
+                child = Child("livefit.sweeps.driver:drive", own, pipe, callers, **where)
                 try:
                     self._client = get_client()
                     code = self._serve(child, channel)

@@ -172,7 +172,6 @@ def _write(directory: SweepDirectory, trial: DriversTrial, made: Any) -> None:
         settings,
         trainer._name or f"{sweep.name}-{run.path.name}",
         cluster=sweep.cluster,
-        store=directory.arrays,
         caller=sweep.caller,
         loader=loader,
         trial=TrialOrigin(number=trial.number, parameters=trial.params, settings=settings),

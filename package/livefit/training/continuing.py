@@ -16,7 +16,7 @@ from livefit.runs.changes import RATE, pending_values, value_changes
 from livefit.runs.checkpoints import Checkpoints
 from livefit.runs.commands import checked_rate
 from livefit.runs.data_files import changed_data_files
-from livefit.runs.directory import FORMAT_VERSION, SWEEP_MANIFEST, RunDirectory
+from livefit.runs.directory import FORMAT_VERSION, RunDirectory
 from livefit.runs.events import EventWriter
 from livefit.runs.facts import PRUNED
 from livefit.runs.held_rates import rate_changes
@@ -154,8 +154,7 @@ def fork(parent: RunDirectory, step: int, changes: dict[str, Any]) -> RunDirecto
     history = History(parent.events)
     history.refresh()
     rates = rate_changes(manifest, history.control_events, parent.commands.since(0))
-    root = parent.path.parent  # a trial's fork is no part of the sweep, and outlives it
-    with new_directory(root.parent if (root / SWEEP_MANIFEST).exists() else root, name) as child:
+    with new_directory(parent.root, name) as child:  # a trial's fork outlives the sweep
         child.write_tags(tags)
         for file in parent.job.iterdir():
             link_or_copy(file, child.job / file.name)

@@ -3,8 +3,8 @@
 import os
 from collections import Counter
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -14,28 +14,30 @@ from livefit.caller import Caller
 from livefit.cluster.backend import Backend
 from livefit.cluster.choosing import default_backend
 from livefit.cluster.cluster import Cluster
-from livefit.errors import OptionError
+from livefit.errors import OptionError, warn
 from livefit.files import PathLike, absolute
 from livefit.hooks import call_hook
 from livefit.imports import refuse_start_by_import
-from livefit.launch.job_file import save_job
+from livefit.launch.job_file import UnsendableError, note_unsent, save_job
 from livefit.lightning_packages import common_package
 from livefit.models.model_file import describe_model
 from livefit.models.stored_loss import MissingLoss
-from livefit.rank.callback_states import as_given
 from livefit.rank.compat.logger_internals import close_wandb
+from livefit.rank.hand_back import CHANGES
 from livefit.rank.job import Job
 from livefit.rank.trainer_setup import listed
 from livefit.runs.code import read_code
 from livefit.runs.directory import RunDirectory
 from livefit.runs.manifest import ClusterChoice, Front, UsersLoader
 from livefit.runs.settings import Settings
+from livefit.runs.state import State
 from livefit.runs.tags import Tags
 from livefit.training.batch_sizes import check_batch_size_change
 from livefit.training.data_checks import count_samples
 from livefit.training.debugging import scratch_run, take_few_steps
 from livefit.training.earlier_runs import Origin
 from livefit.training.evaluating import evaluated
+from livefit.training.given_callbacks import as_given
 from livefit.training.hyperparameters import describe_hyperparameters, with_rate
 from livefit.training.limits import ZERO_UNLESS_SEEDED
 from livefit.training.new_code import warn_of_stale_objects
@@ -66,6 +68,8 @@ class TrainerCore:
         self.cluster = cluster
         self.run: Run | None = None
         """The run that was started last."""
+        self._launched: Run | None = None
+        """The same, also if it only evaluates."""
         self._root: Path = absolute(root)
         self._name, self._tags = name, tags
 
@@ -82,6 +86,58 @@ class TrainerCore:
         check_batch_size_change(loader, settings.batch_size, changed.batch_size)
         self.run = self._launch(job, changed, name, {"loader": loader}, learning_rate)
         return self.run
+
+    def _take_back(self, job: Job, folder: Path, run: Run) -> str:
+        """Apply what rank 0 has handed back, and return what it says of the rest."""
+        raise NotImplementedError
+
+    def _await_fit(
+        self, job: Job, run: Run, *, progress: bool = True, output: bool = False
+    ) -> None:
+        """Wait for a fit on the cluster. An interrupt stops the run first."""
+        try:
+            with ExitStack() as shown:
+                on_poll = self._show(job, run, shown) if progress else lambda: None
+                follow(run, on_poll, progress=progress and not in_notebook(), output=output)
+            run.wait()
+        except KeyboardInterrupt:
+            run.stop(timeout=120)
+            raise
+        finally:
+            if run.path.exists() and run.state in (State.FINISHED, State.STOPPED):
+                self._receive(job, run._directory.attempts()[-1].path, run)
+
+    def _receive(self, job: Job, folder: Path, run: Run) -> None:
+        if not (folder / CHANGES).exists():
+            self._do_without_changes(job, run)
+        elif left_behind := self._take_back(job, folder, run):
+            warn(left_behind, stacklevel=4)
+
+    def _do_without_changes(self, job: Job, run: Run) -> None:
+        """The ranks were stopped by force, or before they began."""
+        raise NotImplementedError
+
+    def _evaluate_on_cluster(
+        self, job: Job, settings: Settings, *, output: bool = False, **details: Any
+    ) -> Any:
+        settings = replace(settings, tensorboard=False, max_restarts=0)
+        run = self._launch(job, settings, job.method.replace("_", "-"), details)
+        with evaluated(run, output=output) as evaluation:
+            if job.shared:
+                self._receive(job, evaluation.folder, run)
+            return evaluation.result
+
+    def _show(self, job: Job, run: Run, shown: ExitStack) -> Callable[[], object]:
+        """In a notebook, show a blocking fit's dashboard. Return what lets it hear its buttons."""
+        if not in_notebook():
+            return lambda: None
+        from livefit.widgets.dashboard import Dashboard
+
+        origin = Origin(self._root, str(self._name or type(job.model).__name__))
+        dashboard = Dashboard(run.name, run=run)
+        dashboard._offer(origin.unfinished_runs())
+        origin.note(run)
+        return shown.enter_context(dashboard._shown_during_a_call())
 
     def _dashboard(
         self,
@@ -132,9 +188,9 @@ class TrainerCore:
         rate: float | None = None,
     ) -> Run:
         refuse_pruning_callback(job)
-        _check_loss(job)
+        check_loss(job)
         settings = seeded(settings)
-        plan = self._plan(settings, job.train_data)
+        self._launched, plan = None, self._plan(settings, job.train_data)
         is_typed = rate != describe_hyperparameters(job.model).get("learning_rate")
         with with_rate(job.model, rate) as is_in_model:
             typed = {"typed_rate": rate} if is_typed and is_in_model else {}
@@ -142,7 +198,8 @@ class TrainerCore:
         if not is_in_model:
             directory.commands.add("set_lr", rate)
         plan.launch(directory)
-        return Run(directory)
+        self._launched = Run(directory)
+        return self._launched
 
     def _write(self, job: Job, settings: Settings, name: str, **details: Any) -> RunDirectory:
         for logger in listed(job.options.get("logger")):
@@ -155,7 +212,7 @@ class TrainerCore:
         self, directory: RunDirectory, job: Job, settings: Settings, name: str, **details: Any
     ) -> None:
         """Write a run that a sweep will start."""
-        _check_loss(job)
+        check_loss(job)
         for logger in listed(job.options.get("logger")):
             close_wandb(logger)
         self._fill(directory, job, settings, name, **details)
@@ -168,13 +225,18 @@ class TrainerCore:
         name: str,
         cluster: ClusterChoice,
         runs_here: bool = False,
-        store: Path | None = None,
         caller: Caller | None = None,
         **details: Any,
     ) -> None:
         package = package_of_job(job)
-        with as_given(listed(job.options["callbacks"])):
-            used = save_job(job, directory.job, store)
+        try:
+            with as_given(listed(job.options["callbacks"])):
+                used = save_job(job, directory.job, directory.root)
+        except UnsendableError as error:
+            if not directory.attempts():  # otherwise the caller trains, and needs no copy
+                raise
+            directory.facts.remark("job", note_unsent(directory.job, error))
+            used = []
         if job.method == "fit" and not caller:
             warn_of_stale_objects(
                 used, read_code(directory.job), 4 if runs_here else 7, runs_here=runs_here
@@ -237,9 +299,7 @@ class TrainerCore:
         job = replace(
             job, val_data=None, options=options, method="find_lr", arguments=arguments, shared=None
         )
-        settings = replace(settings, tensorboard=False, max_restarts=0)
-        with evaluated(self._launch(job, settings, "find-lr", {"loader": loader})) as search:
-            return RateSearch(*search.result)
+        return RateSearch(*self._evaluate_on_cluster(job, settings, loader=loader))
 
 
 def package_of_job(job: Job) -> str:
@@ -247,23 +307,7 @@ def package_of_job(job: Job) -> str:
     return common_package([job.model, job.train_data, job.val_data, *chain(*lists)])
 
 
-def show_until_ended(run: Run, *, progress: bool = True, output: bool = False) -> None:
-    """Show the dashboard in a notebook and a bar elsewhere. An interrupt stops the run first."""
-    try:
-        if progress and in_notebook():
-            from livefit.widgets.dashboard import Dashboard
-
-            wait = partial(follow, run, progress=False, output=output)
-            Dashboard(run.name, run=run)._show_while(wait)
-        else:
-            follow(run, progress=progress, output=output)
-        run.wait()
-    except KeyboardInterrupt:
-        run.stop(timeout=120)
-        raise
-
-
-def _check_loss(job: Job) -> None:
+def check_loss(job: Job) -> None:
     if isinstance(loss := getattr(job.model, "loss_fn", None), MissingLoss):
         loss()  # this raises an error with the remedy
 

@@ -17,30 +17,32 @@ from torch.utils.data import DataLoader
 
 from livefit.arrays.numbers import plain
 from livefit.errors import GpuError, OptionError, RunError, warn
-from livefit.launch.attempts import open_attempt
 from livefit.launch.job_file import load_job
+from livefit.launch.surroundings.module_values import adopt_values
 from livefit.lightning_packages import PYTORCH_LIGHTNING, in_lightning
 from livefit.loading.loaders import flattened
 from livefit.pickling.picklers import loads
 from livefit.rank.debuggers import Debugger, FewSteps, OneStep, Retraining
 from livefit.rank.failed_step import FAILED_STEPS, FailedStep
-from livefit.rank.fitting import train
 from livefit.rank.job import Job
-from livefit.rank.trainer_setup import DDP_OPTIONS, listed
-from livefit.runs.attempt_records import Placement
+from livefit.rank.trainer_setup import DDP_OPTIONS, USERS_COMPILE, listed
+from livefit.rank.working import work_on_a_copy, work_to_the_end
 from livefit.runs.changes import Change
 from livefit.runs.code import edited_files, listed_edits, read_code
 from livefit.runs.directory import MANIFEST, RunDirectory
 from livefit.runs.history import History
-from livefit.runs.processes import identify
 from livefit.runs.series import Series
 from livefit.runs.state import State, Status
 from livefit.runs.status import read_status
 from livefit.training.new_code import NewCode
+from livefit.training.own_attempt import open_own_attempt, this_process
 from livefit.training.own_process import as_lightning_classes, cut_to_users_frames, leaving_no_trace
 
 _NOT_FINITE = ("The loss became", "The weights became")
-_LEFT_OUT = (DDP_OPTIONS, "compile", "profiler", "max_time", "min_epochs", "min_steps")
+_LEFT_OUT = (
+    *(DDP_OPTIONS, USERS_COMPILE, "compile"),
+    *("profiler", "max_time", "min_epochs", "min_steps"),
+)
 
 
 @contextmanager
@@ -161,18 +163,17 @@ def _train_here(
         "tensorboard": False,
     }
     directory.amend(settings=replace(manifest.settings, **alone))
-    here = Placement(host="here", worker=identify(), cluster=identify())
-    attempt = open_attempt(directory, 1, [here], gpu=gpu, restarts=0)
-    assert attempt
+    attempt = open_own_attempt(directory, [this_process(torch.device("cuda" if gpu else "cpu"))])
     rename = in_lightning if manifest.package == PYTORCH_LIGHTNING else str
     try:
-        with leaving_no_trace(manifest.caller):
+        with leaving_no_trace(manifest.caller) as undo:
             job = load_job(directory.job, gpu=gpu, rename=rename)
+            adopt_values(job.surroundings.get("values", []), undo)
             debugger = debugger if isinstance(debugger, Debugger) else debugger(job)
             parts = [*job.model.modules(), job.train_data, *listed(job.options.get("callbacks"))]
             with as_lightning_classes(parts):
                 job = _without_records(job, directory.path, options, in_one_process=not note)
-                train(directory, attempt, 0, lambda: job, debugger)
+                work_to_the_end(directory, attempt, 0, lambda: job, work_on_a_copy, debugger)
     except SystemExit as error:  # Lightning's answer to an interrupt
         if isinstance(error.__context__, KeyboardInterrupt):
             raise KeyboardInterrupt from None
@@ -199,7 +200,7 @@ def _without_records(
             vars(loader).update(
                 num_workers=0, timeout=0, persistent_workers=False, prefetch_factor=None
             )
-    return replace(job, options=kept | options, shared=None)
+    return replace(job, options=kept | options, shared=None, compiled={})
 
 
 def _read_kept_step(file: Path, seed: int, seeks_nan: bool, job: Job) -> OneStep:

@@ -1,9 +1,8 @@
-"""`Trainer`: `lightning.Trainer`'s interface, in front of the same core as `LightningTrainer`."""
+"""`Trainer`: a Lightning trainer whose fits are runs, in the caller's process or on a cluster."""
 
 import inspect
-import warnings
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,31 +15,45 @@ from livefit.arrays.numbers import plain
 from livefit.cluster.cluster import Cluster
 from livefit.errors import OptionError, RunError
 from livefit.files import PathLike
-from livefit.imports import trial_folder
-from livefit.lightning_packages import is_a
-from livefit.loading.loaders import flattened
-from livefit.loading.seeding import generators_of
-from livefit.rank.compat.lightning_internals import progress_of
-from livefit.rank.compat.logger_internals import wandb_run
-from livefit.rank.compat.torch_internals import uncompiled
+from livefit.imports import refuse_start_by_import, trial_folder
+from livefit.lightning_packages import class_in, common_package, is_a
+from livefit.loading.seeding import RandomState
+from livefit.pickling.compat import compiled_whole
+from livefit.rank.compat.lightning_internals import is_only_tuning, progress_of
 from livefit.rank.compiling import Compiling
-from livefit.rank.hand_back import CHANGES, read_result, shared_objects, take_changes
 from livefit.rank.job import Job
 from livefit.rank.surroundings import TrainerState
-from livefit.rank.trainer_setup import DDP_OPTIONS, listed
+from livefit.rank.trainer_setup import DDP_OPTIONS, USERS_COMPILE, listed
 from livefit.runs.manifest import UsersLoader
 from livefit.runs.settings import Settings
+from livefit.runs.state import State
 from livefit.runs.tags import checked_tags
 from livefit.training.batch_sizes import with_loaders_size
-from livefit.training.core import TrainerCore, show_until_ended
-from livefit.training.evaluating import evaluated, keep_test_scores
-from livefit.training.lightning_arguments import chosen_ddp, chosen_devices, uses_gpu
+from livefit.training.cluster_calls import ClusterCalls
+from livefit.training.core import check_loss, package_of_job, seeded
+from livefit.training.either_package import move_to_package
+from livefit.training.evaluating import keep_test_scores
+from livefit.training.in_caller import fit_in_caller
+from livefit.training.lightning_arguments import (
+    chosen_ddp,
+    chosen_devices,
+    suits_the_caller,
+    uses_gpu,
+)
 from livefit.training.limits import ZERO_UNLESS_SEEDED
-from livefit.training.options import LEFT_TO_LIGHTNING, check_model, check_options
+from livefit.training.options import (
+    ENVIRONMENT,
+    LEFT_TO_LIGHTNING,
+    check_model,
+    check_options,
+    quietly,
+)
+from livefit.training.own_attempt import open_own_attempt, this_process
 from livefit.training.results import RateSearch
 from livefit.training.run import Run
-from livefit.training.tested_step import TestedStep
-from livefit.training.twin import PLAIN_ENVIRONMENT, TwinnedTrainer
+from livefit.training.starting import Plan, new_directory, run_name
+from livefit.training.tested_step import EndOfFit
+from livefit.widgets.kernel import in_notebook
 
 if TYPE_CHECKING:
     from livefit.widgets.dashboard import Dashboard
@@ -58,22 +71,25 @@ _ATTRIBUTES = (
     *("log_every_n_steps", "reload_dataloaders_every_n_epochs", "enable_autolog_hparams"),
 )
 _DEFAULT_EPOCHS = 1000
+_PLAIN_ENVIRONMENT = "plugins.environments.LightningEnvironment"
 
 
-class Trainer(TrainerCore, TwinnedTrainer):
-    """`lightning.Trainer`, with the work done on a cluster, in a run that you can watch and steer.
+class Trainer(ClusterCalls):
+    """`lightning.Trainer`, with each fit as a run that you can watch, steer and resume.
 
-    Change `L.Trainer(` to `lf.Trainer(`, and nothing else. Arguments, defaults and results are
-    Lightning's, and each call leaves your model, callbacks and trainer as Lightning would.
+    Change `L.Trainer(` to `lf.Trainer(`, and nothing else. With one device, `fit`, `validate`,
+    `test` and `predict` run Lightning's own loops on your own objects, in your process. With
+    several devices or a `cluster`, they work on copies there, and bring back what has changed.
 
     Args:
-        cluster: Where to train. None is the last `Cluster.local()`, or a new local cluster.
+        cluster: Where to train. Without one, `start`, `dashboard`, a resume and several devices
+            use the last `Cluster.local()`, or a new local cluster.
         root: The folder that holds the runs.
         name: The name of the runs. By default it is the model's class and the time.
         monitor: The logged metric that decides the run's best checkpoint, such as "val_f1".
         mode: "min" or "max", for whether `monitor` should fall or rise.
         tensorboard: Whether to also write every step and weight histograms for TensorBoard.
-        max_restarts: How often a lost run resumes by itself.
+        max_restarts: How often a lost run resumes by itself. It then trains on the cluster.
         checkpoint_seconds: The time between the run's own checkpoints within an epoch.
         max_pause_seconds: A longer pause becomes a stop, which frees the GPU.
         threads: CPU threads of each rank. By default the ranks share those of your process.
@@ -121,12 +137,17 @@ class Trainer(TrainerCore, TwinnedTrainer):
             options["default_root_dir"] = options.get("default_root_dir") or trial
         hardware = {each: options.pop(each, default) for each, default in _HARDWARE.items()}
         ddp = chosen_ddp(hardware["strategy"])
+        self._is_here = not (cluster or max_restarts or trial) and suits_the_caller(**hardware)
+        devices = chosen_devices(hardware["devices"], hardware["strategy"])
+        if self._is_here and devices == "auto":
+            devices = hardware["devices"] = 1
         # Lightning's own environment only says that no batch system starts the processes.
-        plugins = listed(options.get("plugins"))
-        options["plugins"] = [e for e in plugins if not is_a(e, PLAIN_ENVIRONMENT)]
+        plugins, local = listed(options.get("plugins")), _PLAIN_ENVIRONMENT
+        travelling = [e for e in plugins if not is_a(e, ENVIRONMENT if self._is_here else local)]
+        self._accelerator_given = hardware["accelerator"]
         settings = Settings(
-            use_gpu=uses_gpu(hardware["accelerator"]),
-            devices=chosen_devices(hardware["devices"], hardware["strategy"]),
+            use_gpu=None if self._is_here else uses_gpu(self._accelerator_given),
+            devices=devices,
             num_nodes=hardware["num_nodes"],
             monitor=monitor,
             mode=mode,  # type: ignore[arg-type]
@@ -140,34 +161,44 @@ class Trainer(TrainerCore, TwinnedTrainer):
             seed=ZERO_UNLESS_SEEDED,
             **LEFT_TO_LIGHTNING,
         )
-        _check(settings, options, compile)
-        self._become_lightnings(options)
+        _check(settings, options | {"plugins": travelling}, compile)
         self._set_up(cluster, root, name, checked_tags(tags, notes))
-        self._settings, self._tested = settings, TestedStep()
-        self._shows_progress = options.get("enable_progress_bar") is not False
-        self._shows_progress &= not (self.barebones or self.progress_bar_callback)
+        self._settings, self._data = settings, {}
+        self._become_lightnings(options, hardware)
+        if self._is_here and self._accelerator_given != "auto":
+            on_gpu = {"cpu": False, "cuda": True}.get(self.strategy.root_device.type)
+            self._settings = replace(settings, use_gpu=on_gpu)
+        self._last_fit: EndOfFit | None = None
         self._options = {name: e for name, e in options.items() if name not in _MAKE_CALLBACKS}
-        self._options |= {"compile": compile} if compile else {}
+        self._options |= {"plugins": travelling} | ({"compile": compile} if compile else {})
         self._options |= {} if ddp is None else {DDP_OPTIONS: ddp}
+        if any(is_a(each, "callbacks.Timer") for each in self.callbacks):
+            self._options.pop("max_time", None)  # as in Lightning
         self._as_made = {name: getattr(self, name) for name in _ATTRIBUTES}
-        self._has_optimizers = True
 
-    @property
-    def num_nodes(self) -> int:
-        """The number of machines."""
-        return self._settings.num_nodes
-
-    @property
-    def world_size(self) -> int:
-        """The number of ranks. With `devices="auto"`, the cluster is asked."""
-        if isinstance(devices := self._settings.devices, str):
-            return len(self._plan(self._settings, None).ranks)
-        return self.num_nodes * (len(devices) if isinstance(devices, list) else devices)
-
-    @property
-    def num_devices(self) -> int:
-        """The number of ranks on each machine."""
-        return self.world_size // self.num_nodes
+    def _become_lightnings(self, options: dict[str, Any], hardware: dict[str, Any]) -> None:
+        given = {name: listed(options.get(name)) for name in ("callbacks", "logger", "plugins")}
+        theirs = [part for each in given.values() for part in each]
+        move_to_package(self, package := common_package(theirs))
+        has_bar = any(is_a(each, "callbacks.ProgressBar") for each in given["callbacks"])
+        wants_bar = options.get("enable_progress_bar") is not False and not options.get("barebones")
+        self._shows_progress = wants_bar and not has_bar
+        own: dict[str, Any] = {"callbacks": given["callbacks"]}
+        if not isinstance(options.get("max_time"), str | dict):
+            own["max_time"] = None  # Lightning checks the others, but takes no seconds
+        if not self._is_here:  # this process only keeps the trainer's state between calls
+            keeps = [each for each in given["plugins"] if is_a(each, "plugins.CheckpointIO")]
+            own["plugins"] = [*keeps, class_in(package, _PLAIN_ENVIRONMENT)()]
+            own |= {"precision": None, "sync_batchnorm": False}
+            hardware = {"accelerator": "cpu", "devices": 1}
+        if self._shows_progress and not self._is_here:
+            own["enable_progress_bar"] = False
+        with nullcontext() if self._is_here else quietly():
+            super().__init__(**options | hardware | own)
+        # A run has its own clock for `max_time`, which does not count pauses.
+        made = [each for each in (*self.callbacks, *self.loggers) if each not in theirs]
+        self._defaults = [each for each in made if not is_a(each, "callbacks.Timer")]
+        self.callbacks = [each for each in self.callbacks if each in theirs + self._defaults]
 
     def fit(
         self,
@@ -181,7 +212,7 @@ class Trainer(TrainerCore, TwinnedTrainer):
         """Train, and wait for the end. The run is then in `run`.
 
         A notebook shows the dashboard meanwhile, and a terminal a bar. An interrupt stops the run
-        with a checkpoint, and leaves the model as it was then.
+        with a checkpoint, leaves the model as it was then, and is raised again.
 
         Args:
             model: The module to train.
@@ -192,18 +223,22 @@ class Trainer(TrainerCore, TwinnedTrainer):
             ckpt_path: A checkpoint to go on from, "best" or "last".
             weights_only: Whether that checkpoint may hold only tensors and plain values.
         """
-        arguments = {"ckpt_path": ckpt_path, "weights_only": weights_only}
-        job = self._job("fit", model, train_dataloaders, val_dataloaders, datamodule, arguments)
-        reconnect = self._reconnection()
-        run = self._start_fit(job, *self._settings_for(job))
+        arguments: dict[str, Any] = {"ckpt_path": ckpt_path, "weights_only": weights_only}
+        given = model, train_dataloaders, val_dataloaders, datamodule
+        job, self._last_fit = self._job("fit", *given, arguments), None
+        if self._is_here and is_only_tuning(self):
+            super().fit(*given, **arguments)
+            return
+        self.fit_loop.max_epochs, earlier = self._epoch_limit(), self.run
         try:
-            with _raising_the_original(run):
-                show_until_ended(run, progress=self._shows_progress, output=True)
+            if self._is_here:
+                self._fit_here(job, partial(super().fit, *given, **arguments))
+            else:
+                self._fit_on_cluster(job, *self._settings_for(job))
         finally:
-            if run.path.exists() and run.state in ("finished", "stopped"):
-                self._take_changes(job, run._directory.attempts()[-1].path, run)
-                self._tested.note_fit(job.model, run, self)
-            reconnect()
+            run = self.run
+            if run and run is not earlier and run.state in (State.FINISHED, State.STOPPED):
+                self._last_fit = EndOfFit(run, job.model, self)
 
     def validate(
         self,
@@ -214,7 +249,7 @@ class Trainer(TrainerCore, TwinnedTrainer):
         datamodule: LightningDataModule | None = None,
         weights_only: bool | None = None,
     ) -> list[Any]:
-        """Run the validation loop once, on the cluster.
+        """Run the validation loop once.
 
         Args:
             model: The module. Without it, the best checkpoint of the last `fit` is used.
@@ -239,7 +274,7 @@ class Trainer(TrainerCore, TwinnedTrainer):
         datamodule: LightningDataModule | None = None,
         weights_only: bool | None = None,
     ) -> list[Any]:
-        """Run the test loop on the cluster. Scores of weights that `run` trained are kept with it.
+        """Run the test loop. Scores of weights that `run` trained are kept with it.
 
         Args:
             model: The module. Without it, the best checkpoint of the last `fit` is used.
@@ -254,8 +289,9 @@ class Trainer(TrainerCore, TwinnedTrainer):
         """
         arguments = {"ckpt_path": ckpt_path, "verbose": verbose, "weights_only": weights_only}
         results = self._evaluate("test", model, dataloaders, datamodule, arguments)
-        if results and (found := self._tested.find(self.lightning_module)):
-            keep_test_scores(found.run._directory, found.step, results)
+        fit = self._last_fit
+        if results and fit and (step := fit.step_of(self.lightning_module)) is not None:
+            keep_test_scores(fit.run._directory, step, results)
         return results
 
     def predict(
@@ -267,7 +303,7 @@ class Trainer(TrainerCore, TwinnedTrainer):
         ckpt_path: str | Path | None = None,
         weights_only: bool | None = None,
     ) -> list[Any] | None:
-        """Run the predict loop on the cluster.
+        """Run the predict loop.
 
         Args:
             model: The module. Without it, the best checkpoint of the last `fit` is used.
@@ -358,7 +394,7 @@ class Trainer(TrainerCore, TwinnedTrainer):
             A DataFrame of what those steps logged.
         """
         job = self._job("fit", model, train_dataloaders, val_dataloaders, datamodule, {})
-        return self._debug(replace(job, shared=None), *self._settings_for(job), steps, use_gpu)
+        return self._debug(job, *self._settings_for(job), steps, use_gpu)
 
     def find_lr(
         self,
@@ -400,7 +436,7 @@ class Trainer(TrainerCore, TwinnedTrainer):
                 "The optimizers could not be pickled, so they stayed in the training process. "
                 "Pass weights_only=True, or copy the file at trainer.run.checkpoint_path('last')."
             )
-        self._twin.save_checkpoint(filepath, weights_only, storage_options)
+        super().save_checkpoint(filepath, weights_only, storage_options)
 
     def _prepare(
         self,
@@ -411,25 +447,57 @@ class Trainer(TrainerCore, TwinnedTrainer):
         ckpt_path: Any = None,
     ) -> tuple[Job, Settings, UsersLoader]:
         job = self._job("fit", model, train, val, datamodule, {"ckpt_path": ckpt_path})
-        return replace(job, shared=None), *self._settings_for(job)
+        return job, *self._settings_for(job)
 
     def _start(self, *arguments: Any, **changes: Any) -> Run:
         return self._start_fit(*self._prepare(*arguments), **changes)
 
+    def _plan(self, settings: Settings, train_data: Any) -> Plan:
+        uses_gpu(self._accelerator_given)  # which refuses one that only this process can use
+        return super()._plan(settings, train_data)
+
+    def _fit_here(self, job: Job, call: Callable[..., object]) -> None:
+        refuse_start_by_import()
+        check_loss(job)
+        settings, loader = self._settings_for(job)
+        name, cluster = run_name(self._name, job.model), self._backend().choice
+        with new_directory(self._root, name) as directory:
+            attempt = open_own_attempt(directory, [this_process(self.strategy.root_device)])
+            self._fill(directory, job, seeded(settings), name, cluster, True, loader=loader)
+        RandomState(*TrainerState(**job.start or {}).random).restore()  # pickling may have drawn
+        self.run = run = Run(directory)
+
+        def show(shown: ExitStack) -> Callable[[], object]:
+            if not (self._shows_progress and in_notebook()):
+                return lambda: None
+            if bar := self.progress_bar_callback:  # the dashboard takes its place
+                bar.disable()
+                shown.callback(bar.enable)
+            return self._show(job, run, shown)
+
+        fit_in_caller(self, call, job, directory, attempt, show)
+
     def _evaluate(
         self, method: str, model: Any, data: Any, datamodule: Any, arguments: dict[str, Any]
     ) -> Any:
+        if self._last_fit:
+            self._last_fit.refuse_if_outdated(method, model, arguments["ckpt_path"])
+        if self._is_here:
+            if model is not None:
+                self._adopt_package(compiled_whole(model)[0])
+            return getattr(super(), method)(model, data, datamodule=datamodule, **arguments)
         if model is None:
             if (model := self.lightning_module) is None:
                 raise TypeError(f"{method}() needs a model, since this trainer has not had one.")
             arguments["model"] = None  # which tells Lightning to load the best checkpoint
         job = self._job(method, model, None, data, datamodule, arguments)
-        settings = replace(self._settings_for(job)[0], tensorboard=False, max_restarts=0)
-        reconnect, run = self._reconnection(), self._launch(job, settings, method, {})
-        with _raising_the_original(run), evaluated(run, output=True) as evaluation:
-            self._take_changes(job, evaluation.folder, run)
-        reconnect()
-        return evaluation.result
+        return self._call_on_cluster(job, self._settings_for(job)[0])
+
+    def _adopt_package(self, model: Any) -> None:
+        check_model(model)
+        parts = [*self.callbacks, *self.loggers, *self._options["plugins"]]
+        theirs = (each for each in parts if each not in self._defaults)
+        move_to_package(self, common_package([model, *theirs]))
 
     def _job(
         self,
@@ -440,29 +508,24 @@ class Trainer(TrainerCore, TwinnedTrainer):
         datamodule: Any,
         arguments: dict[str, Any],
     ) -> Job:
-        is_compiled, model = uncompiled(model) is not model, uncompiled(model)
-        check_model(model)
+        model, compiling = compiled_whole(model)
+        self._adopt_package(model)
         if datamodule is not None:
             if train is not None or val is not None:
                 raise OptionError(f"Give {method}() either loaders or a datamodule, not both.")
             train, val = (datamodule, None) if method == "fit" else (None, datamodule)
-        self._adopt_package(model, self._options["plugins"])
-        modules = [e for e in (train, val, self.datamodule) if is_a(e, "LightningDataModule")]
-        generators = generators_of([*flattened(train), *flattened(val)])
+        package_of_job(Job(model, train, val, {}))
+        for callback in self.callbacks:  # Lightning has bound these to the last call's module
+            for name in ("log", "log_dict"):
+                vars(callback).pop(name, None)
+        options = self._options_now() | ({USERS_COMPILE: compiling} if compiling else {})
         may_use_gpu = self._settings.use_gpu is not False
-        return Job(
-            model,
-            train,
-            val,
-            ({"compile": True} if is_compiled else {}) | self._options_now(),
-            method,
-            arguments,
-            start=TrainerState.describe(progress_of(self), self.datamodule, gpu=may_use_gpu),
-            shared=shared_objects(model, self.callbacks, [*self.loggers, *modules, *generators]),
-        )
+        start = TrainerState.describe(progress_of(self), self.datamodule, gpu=may_use_gpu)
+        return Job(model, train, val, options, method, arguments, start=start)
 
     def _options_now(self) -> dict[str, Any]:
         now = {name: getattr(self, name) for name in _ATTRIBUTES}
+        bars = [each for each in self._defaults if is_a(each, "callbacks.ProgressBar")]
         return {
             "precision": None,
             "num_sanity_val_steps": None,
@@ -470,13 +533,13 @@ class Trainer(TrainerCore, TwinnedTrainer):
             **self._options,
             **{name: value for name, value in now.items() if value != self._as_made[name]},
             "max_epochs": self._epoch_limit(),
-            "callbacks": list(self.callbacks),
+            "callbacks": [each for each in self.callbacks if each not in bars],
             "logger": list(self.loggers) or False,
             "default_root_dir": self.default_root_dir,
         }
 
     def _epoch_limit(self) -> int:
-        """Decide as Lightning does. In a rank it would take livefit's clock for a time limit."""
+        """Decide as Lightning does. It would take livefit's clock for a time limit."""
         if self.max_epochs is not None:
             return self.max_epochs
         has_timer = any(is_a(each, "callbacks.Timer") for each in self.callbacks)
@@ -487,47 +550,6 @@ class Trainer(TrainerCore, TwinnedTrainer):
         settings, _ = with_loaders_size(self._settings, job.train_data)
         loader = UsersLoader(is_fixed=True, val_batch_size=settings.batch_size)
         return replace(settings, max_epochs=self._epoch_limit() or None), loader
-
-    def _reconnection(self) -> Callable[[], object]:
-        """Return a function that reopens the W&B runs that this process has open now."""
-        loggers: list[Any] = list(filter(wandb_run, self.loggers))
-        return lambda: [each.experiment for each in loggers]
-
-    def _take_changes(self, job: Job, folder: Path, run: Run) -> None:
-        if not (folder / CHANGES).exists():
-            warnings.warn(
-                f"{run.name} ended without handing anything back, so the model is as it was. "
-                'trainer.run.model("last") has the weights of its last checkpoint, if it has one.',
-                stacklevel=3,
-            )
-            return
-        self.strategy.connect(job.model.cpu())
-        for data in (job.train_data, job.val_data):
-            self.datamodule = data if is_a(data, "LightningDataModule") else self.datamodule
-        source = job.train_data if is_a(job.train_data, "LightningDataModule") else job.model
-        stage = "val" if job.method in ("fit", "validate") else job.method
-        given = {stage: job.val_data} | ({"train": job.train_data} if job.method == "fit" else {})
-        self._data = {name: source if each is None else each for name, each in given.items()}
-        package = run._directory.manifest.package
-        has_optimizers = take_changes(folder, job.shared or [], self, package)
-        if job.method == "fit":
-            self._has_optimizers, self.fit_loop.max_epochs = has_optimizers, self._epoch_limit()
-
-
-@contextmanager
-def _raising_the_original(run: Run) -> Iterator[None]:
-    """Raise rank 0's own exception, so that the program's `except` clauses still catch it."""
-    try:
-        yield
-    except RunError as failure:
-        original = None
-        with suppress(Exception):  # it may not have been pickled
-            if run.status.cause.startswith("Rank 0:"):
-                directory = run._directory
-                original = read_result(directory.attempts()[-1].path, directory.manifest.package)
-        if isinstance(original, Exception):
-            raise original from failure
-        raise
 
 
 def _check(settings: Settings, options: dict[str, Any], compile: Compiling) -> None:

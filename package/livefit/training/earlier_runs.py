@@ -7,6 +7,7 @@ from typing import NamedTuple
 from livefit.errors import LivefitError
 from livefit.files import read_json, write_json
 from livefit.runs.directory import MANIFEST, RunDirectory
+from livefit.runs.state import State
 from livefit.training.run import Run
 from livefit.widgets import kernel
 
@@ -49,6 +50,15 @@ class Origin:
         return EarlierRuns(
             next((run for run in offered[::-1] if run in own and run in live), None), offered
         )
+
+    def unfinished_runs(self) -> list[Run]:
+        """Return the last run of this cell's earlier executions, unless that has finished."""
+        files = self._root.glob(f"[!.]*/{_CELL_FILE}") if self._execution.cell else ()
+        with suppress(LivefitError, OSError):
+            own = filter(self._started, (RunDirectory(each.parent) for each in files))
+            last = sorted(own, key=lambda each: each.manifest.created)[-1:]
+            return [run for run in map(Run, last) if run.state != State.FINISHED]
+        return []
 
     def _started(self, directory: RunDirectory) -> bool:
         """Whether an earlier execution of this cell started the run."""

@@ -94,7 +94,7 @@ def merged_scores(results: list[dict[str, Any]]) -> dict[str, float]:
 
 
 def keep_test_scores(run: RunDirectory, step: int, results: list[dict[str, Any]]) -> None:
-    TestScores(step=step, scores=merged_scores(results)).write(run.test_file, sync=True)
+    TestScores(step=step, scores=merged_scores(results)).write(run.test_file)
 
 
 def _repeat_on_one_rank(directory: RunDirectory) -> None:

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import torch
+
 from livefit.errors import OptionError
 from livefit.lightning_packages import is_a
-from livefit.rank.compat.lightning_internals import ddp_options
+from livefit.rank.compat.lightning_internals import ddp_options, start_method
 from livefit.widgets.kernel import in_notebook
 
 _USES_GPU = {"auto": None, "cpu": False, "gpu": True, "cuda": True}
@@ -16,6 +18,25 @@ _DDP = {
 }
 
 
+def suits_the_caller(accelerator: Any, strategy: Any, devices: Any, num_nodes: Any) -> bool:
+    """Whether Lightning would train on one device, in this very process."""
+    wants_cuda = accelerator in ("gpu", "cuda") or is_a(accelerator, "accelerators.CUDAAccelerator")
+    gpus = torch.cuda.device_count() if wants_cuda or accelerator == "auto" else 0
+    if wants_cuda and not (gpus or (accelerator == "gpu" and torch.backends.mps.is_available())):
+        return False  # the cluster finds the GPU, or says why there is none
+    count = chosen_devices(devices, strategy)
+    count = max(1, gpus) if count == "auto" else len(count) if isinstance(count, list) else count
+    if is_one_device(strategy):
+        return count == num_nodes == 1
+    is_plain_ddp = str(strategy).partition("_find")[0] == "ddp" or start_method(strategy) == "popen"
+    return count == num_nodes == 1 and is_plain_ddp and not in_notebook()
+
+
+def is_one_device(strategy: Any) -> bool:
+    is_named = isinstance(strategy, str) and strategy in ("auto", "single_device", "single_xla")
+    return is_named or is_a(strategy, "strategies.SingleDeviceStrategy")
+
+
 def uses_gpu(accelerator: Any) -> bool | None:
     if is_a(accelerator, "accelerators.CPUAccelerator"):
         return False
@@ -23,8 +44,9 @@ def uses_gpu(accelerator: Any) -> bool | None:
         return True
     if not (isinstance(accelerator, str) and accelerator in _USES_GPU):
         raise OptionError(
-            f"livefit trains on CPUs and NVIDIA GPUs, so accelerator={accelerator!r} cannot be "
-            f"used. Pass one of {', '.join(_USES_GPU)}."
+            f"A cluster trains on CPUs and NVIDIA GPUs, so accelerator={accelerator!r} works only "
+            "in a blocking call with one device and no cluster=. Otherwise pass one of "
+            f"{', '.join(_USES_GPU)}."
         )
     return _USES_GPU[accelerator]
 
@@ -41,10 +63,11 @@ def chosen_devices(devices: Any, strategy: Any) -> Any:
 
 def chosen_ddp(strategy: Any) -> dict[str, Any] | None:
     """Return the options of DDP, or None if it is to be used only for several ranks."""
-    if isinstance(strategy, str):
-        if strategy in (*_DDP, "auto", "single_device"):
-            return _DDP.get(strategy)
-    elif type(strategy).__name__ == "DDPStrategy" and is_a(strategy, "strategies.DDPStrategy"):
+    if is_one_device(strategy):
+        return None
+    if isinstance(strategy, str) and strategy in _DDP:
+        return _DDP[strategy]
+    if type(strategy).__name__ == "DDPStrategy" and is_a(strategy, "strategies.DDPStrategy"):
         return ddp_options(strategy)
     name = repr(strategy) if isinstance(strategy, str) else type(strategy).__name__
     raise OptionError(

@@ -25,13 +25,13 @@ _VARIABLES = ("OMP_NUM_THREADS", "PL_GLOBAL_SEED", "PL_SEED_WORKERS", "CUBLAS_WO
 
 
 @contextmanager
-def leaving_no_trace(caller: Caller) -> Iterator[None]:
+def leaving_no_trace(caller: Caller) -> Iterator[ExitStack]:
     """Take on the folder and the path of the run's caller, and then undo what a fit sets."""
     with ExitStack() as undo:
         undo.callback(RandomState.now(gpu=torch.cuda.is_initialized()).restore)
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         undo.callback(adopt_torch_settings, torch_settings())
-        undo.callback(_set_variables, {name: os.environ.get(name) for name in _VARIABLES})
+        undo.callback(set_variables, {name: os.environ.get(name) for name in _VARIABLES})
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 undo.callback(signal.signal, number, signal.getsignal(number) or signal.SIG_DFL)
@@ -47,7 +47,7 @@ def leaving_no_trace(caller: Caller) -> Iterator[None]:
         undo.enter_context(warnings.catch_warnings())
         for advice in _NOISE:
             warnings.filterwarnings("ignore", f".*{advice}")
-        yield
+        yield undo
 
 
 def cut_to_users_frames(error: BaseException) -> None:
@@ -94,7 +94,7 @@ def _open_debugger(*arguments: Any, **options: Any) -> None:
     Pdb().set_trace(frame and frame.f_back)
 
 
-def _set_variables(values: dict[str, str | None]) -> None:
+def set_variables(values: dict[str, str | None]) -> None:
     for name, value in values.items():
         os.environ.pop(name, None)
         os.environ.update({} if value is None else {name: value})

@@ -42,17 +42,20 @@ class ReplayChanges(Callback):
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
         """Lightning calls this."""
         self._held, self._left = Held(ResumeState(**self._stored)), list(self.changes)
-        self._held.prepare(trainer)
+        self._held.on_fit_start(trainer, module)
 
     def on_train_batch_start(self, trainer: Trainer, *args: Any) -> None:
         """Lightning calls this."""
         self._held.take_due(trainer, self._left)
-        self._held.before_batch(trainer)
 
     def on_before_optimizer_step(self, trainer: Trainer, *args: Any) -> None:
         """Lightning calls this."""
-        self._held.before_optimizer_step(trainer)
+        self._held.on_before_optimizer_step(trainer)
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any) -> None:
         """Lightning calls this."""
-        self._held.rate.apply(trainer)
+        self._held.on_train_batch_end(trainer)
+
+    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+        """Lightning calls this."""
+        self._held.rate.release_optimizers()

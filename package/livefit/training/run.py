@@ -89,8 +89,8 @@ class Run(InsideRun, Housekeeping):
         for attempt in self._directory.attempts()[-1:]:
             request, is_live = attempt.request, attempt.outcome is None
             for planned, claim in zip(request.ranks, attempt.ranks(), strict=True):
-                device = f"cuda:{planned.gpu}" if request.gpu else "cpu"
-                name = planned.gpu_name or "GPU" if request.gpu else "CPU"
+                device = planned.device or (f"cuda:{planned.gpu}" if request.gpu else "cpu")
+                name = planned.gpu_name or "GPU" if request.gpu else device.split(":")[0].upper()
                 usage = dict(claim.usage or {}) if claim and is_live else {}
                 ranks.append(
                     Rank(planned.host, claim.pid if claim else None, device, name, **usage)
@@ -219,7 +219,8 @@ class Run(InsideRun, Housekeeping):
             self._wait_until(lambda status: status.state.has_ended, timeout)
             if timeout and (status := self.status).stop_unanswered:
                 remedy = _IF_FORCE_FAILS if force else _IF_STOP_FAILS
-                remedy = _IF_WATCHED_STOP_FAILS if is_watched else remedy
+                if is_watched or (force and self._directory.attempts()[-1].request.in_caller):
+                    remedy = _IF_WATCHED_STOP_FAILS
                 cause = f" {status.cause}" if status.stalled else ""
                 warnings.warn(
                     f"{self.name} has not answered the stop.{cause} {remedy}", stacklevel=2

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from lightning.pytorch import Callback, LightningModule
@@ -15,20 +16,17 @@ from livefit.errors import OptionError
 from livefit.files import PathLike
 from livefit.hooks import call_hook
 from livefit.lightning_packages import overrides
-from livefit.rank.callback_states import take_back
+from livefit.rank.hand_back import shared_objects, take_changes
 from livefit.rank.job import Job
 from livefit.rank.trainer_setup import listed
 from livefit.runs.manifest import UsersLoader
 from livefit.runs.settings import Settings
 from livefit.runs.tags import checked_tags
 from livefit.training.batch_sizes import with_loaders_size
-from livefit.training.core import (
-    TrainerCore,
-    package_of_job,
-    show_until_ended,
-)
+from livefit.training.core import TrainerCore, package_of_job
 from livefit.training.data_checks import check_data, check_dataset
-from livefit.training.evaluating import evaluated, merged_scores
+from livefit.training.evaluating import merged_scores
+from livefit.training.given_callbacks import as_given, noting_changes
 from livefit.training.limits import ONE_UNLESS_LIMITED, ZERO_UNLESS_SEEDED, epoch_limit
 from livefit.training.options import SETTINGS, check_model, check_options
 from livefit.training.results import RateSearch
@@ -162,13 +160,10 @@ class LightningTrainer(TrainerCore):
         Example:
             >>> trainer.fit(train, val).history().tail()
         """
-        run = self.start(train_data, val_data)
-        try:
-            show_until_ended(run)
-        except KeyboardInterrupt:
-            self._load_last(run)
-            raise
-        self._load_last(run)
+        job, settings, loader = self._prepare(train_data, val_data)
+        job = replace(job, shared=self._shared())
+        run = self._start_fit(job, settings, loader)
+        self._await_fit(job, run)
         return run
 
     def dashboard(
@@ -213,10 +208,9 @@ class LightningTrainer(TrainerCore):
                 "now. To evaluate those, use LightningTrainer(run.model()).evaluate(data).",
                 stacklevel=2,
             )
-        settings = replace(self._settings, tensorboard=False, max_restarts=0)
         job = Job(self.model, None, data, self._options, "validate", {"verbose": False})
-        with evaluated(self._launch(job, settings, "evaluation", {})) as evaluation:
-            return merged_scores(evaluation.result)
+        job = replace(job, shared=self._shared())
+        return merged_scores(self._evaluate_on_cluster(job, self._settings))
 
     def debug(
         self, train_data: Any, val_data: Any = None, steps: int = 3, *, use_gpu: bool | None = None
@@ -267,9 +261,20 @@ class LightningTrainer(TrainerCore):
     def _start(self, train: Any, val: Any, **changes: Any) -> Run:
         return self._start_fit(*self._prepare(train, val), **changes)
 
-    def _load_last(self, run: Run) -> None:
-        directory = run._directory
-        if directory.checkpoints.last() is not None:
-            load_last_into(self.model, directory)
+    def _shared(self) -> list[Any]:
+        with as_given(callbacks := listed(self._options["callbacks"])):
+            return shared_objects(self.model, callbacks, [])
+
+    def _take_back(self, job: Job, folder: Path, run: Run) -> str:
+        callbacks = listed(self._options["callbacks"]) if job.method == "fit" else []
+        with noting_changes(callbacks):
+            package = run._directory.manifest.package
+            returned = take_changes(folder, job.shared or [], None, package, spared=callbacks)
+        if job.method == "fit":
             self._loaded = run, run.step
-        take_back(listed(self._options["callbacks"]), self.model, directory.attempts()[-1].path)
+        return returned.left_behind
+
+    def _do_without_changes(self, job: Job, run: Run) -> None:
+        if run._directory.checkpoints.last() is not None:
+            load_last_into(self.model, run._directory)
+            self._loaded = run, run.step

@@ -18,7 +18,7 @@ from livefit.models.model_file import build_model, save_model
 from livefit.models.modes import ready_to_predict
 from livefit.models.onnx_file import check_onnx, save_onnx
 from livefit.models.stored_loss import MissingLoss
-from livefit.rank import checkpoint_file
+from livefit.rank import checkpoint_file, frozen_weights
 from livefit.rank.knobs import put_into
 from livefit.runs.directory import RunDirectory
 from livefit.training.choosing import Which, choose
@@ -98,19 +98,29 @@ def _sample_input(directory: RunDirectory, model: Any) -> torch.Tensor:
 
 
 def lightning_file(directory: RunDirectory, which: Which) -> Path:
-    """Format 1 hid some hyperparameters from Lightning, so such a file is written out again."""
+    """A checkpoint that Lightning could not read as it is stored is written out again, whole."""
     file, arguments = choose(directory, which).file, directory.manifest.model.arguments
     checkpoint_file.allow_plain_data()
-    with suppress(pickle.UnpicklingError):  # it holds the user's objects, as Lightning's would
+    try:
         content = checkpoint_file.read_plain_values(file, mapped=True)
-        if "hyper_parameters" not in content and (arguments or "pickled" in content):
-            if arguments is None:
-                content = read_runs_checkpoint(file, directory.job)
+    except pickle.UnpicklingError:  # it holds the user's objects, as Lightning's would
+        if not frozen_weights.are_left_out(file):
+            return file
+        content = read_runs_checkpoint(file, directory.job, mapped=True)
+    else:
+        # Format 1 hid some hyperparameters from Lightning.
+        hides = "hyper_parameters" not in content and (arguments or "pickled" in content)
+        if not (hides or frozen_weights.KEY in content):
+            return file
+        if hides and arguments is None:
+            content = read_runs_checkpoint(file, directory.job)
+        if hides:
             content = {"hyper_parameters": arguments or {}, **content}
-            (file := directory.path / "converted" / file.name).parent.mkdir(exist_ok=True)
-            with appearing_whole(file) as draft, draft.open("wb") as output:
-                checkpoint_file.write_checkpoint(content, output, weights_only=False)
-    return file
+        content = frozen_weights.put_back(content, file)
+    (whole := directory.path / "converted" / file.name).parent.mkdir(exist_ok=True)
+    with appearing_whole(whole) as draft, draft.open("wb") as output:
+        checkpoint_file.write_checkpoint(content, output, weights_only=False)
+    return whole
 
 
 def _own_loss(directory: RunDirectory, weights: dict[str, Any]) -> Any:
@@ -125,7 +135,7 @@ def _read(directory: RunDirectory, which: Which) -> tuple[int, dict[str, Any]]:
         try:
             if directory.manifest.model.arguments is None:
                 return step, read_runs_checkpoint(file, directory.job)
-            return step, checkpoint_file.read_plain_values(file)
+            return step, frozen_weights.put_back(checkpoint_file.read_plain_values(file), file)
         except FileNotFoundError:
             if file.exists():  # otherwise the live run has just deleted it
                 raise

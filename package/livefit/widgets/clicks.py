@@ -47,6 +47,8 @@ class ClickHandler:
         self.run: Any = None
         self.family: list[RunHandle] = []
         """The runs that the view can switch between: its own, their forks, and earlier ones."""
+        self.offered: list[RunHandle] = []
+        """Earlier runs that the card points to even while it shows another."""
         self.own: set[RunHandle] = set()
         """The runs that this view started, and their forks."""
         self.error: Exception | None = None

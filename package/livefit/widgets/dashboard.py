@@ -116,11 +116,17 @@ class Dashboard(LiveWidget):
     def __repr__(self) -> str:
         return f"<Dashboard of {self.run.path.name if self.run else self._title}>"
 
-    def _show_while(self, blocking: Callable[[Callable[[], None]], object]) -> None:
-        """Display the dashboard during a call, which is given a function to call as it polls."""
+    def _offer(self, runs: Sequence[RunHandle]) -> None:
+        """Point to these earlier runs, beside the one that is shown."""
+        self._clicks.family[:0] = runs
+        self._clicks.offered += runs
+
+    @contextmanager
+    def _shown_during_a_call(self) -> Iterator[Callable[[], None]]:
+        """Display the dashboard, and yield a function for the blocking call to call as it polls."""
         display(self)
         with self._during_a_cell(_DURING_FIT):
-            blocking(compat.read_messages)
+            yield compat.read_messages
 
     @contextmanager
     def _during_a_cell(self, hint: str) -> Iterator[None]:

@@ -10,6 +10,7 @@ from livefit.runs.directory import MANIFEST
 from livefit.runs.state import State
 from livefit.watching import wording
 from livefit.watching.edits import EditWatcher
+from livefit.watching.handle import RunHandle
 from livefit.watching.hints import Hint
 from livefit.watching.watched_run import WatchedRun
 from livefit.widgets.clicks import ClickHandler
@@ -33,7 +34,7 @@ def notices(
         lines = [] if isinstance(error, LivefitError) else traceback.format_exception(error)
         found.append(_failure(str(error) or type(error).__name__, {"Traceback": "".join(lines)}))
     if run is None:
-        found += [*_of_edits(None, edits), *_offers(clicks)]
+        found += [*_of_edits(None, edits), *_offers(clicks.family)]
     else:
         status = run.status
         if status.state in (State.FAILED, State.LOST):
@@ -48,6 +49,7 @@ def notices(
         found.append(_notice("note", _UNANSWERED * status.stop_unanswered))
         found += [_notice("note", f"{each.evidence} {each.remedy}") for each in hints]
         found += _of_edits(run, edits)
+        found += _offers([each for each in clicks.offered if each != run.run])
         found += [_notice("remark", each) for each in run.run.remarks]
     return [each for each in found if each["text"]]
 
@@ -85,9 +87,9 @@ def _of_edits(run: WatchedRun | None, edits: EditWatcher) -> list[Notice]:
     return found
 
 
-def _offers(clicks: ClickHandler) -> list[Notice]:
+def _offers(runs: list[RunHandle]) -> list[Notice]:
     offers = []
-    for run in clicks.family[: -_OFFERED - 1 : -1]:
+    for run in runs[: -_OFFERED - 1 : -1]:
         if (run.path / MANIFEST).exists():
             status = run.status
             verb = (

@@ -4,19 +4,17 @@ Lightning's own restart skips hooks and plateau updates, and repeats or loses ba
 never told of a restart: its counters are set, and it goes on as if nothing had happened.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple, cast
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import torch
 from lightning.pytorch import Trainer
-from lightning.pytorch.loops import _TrainingEpochLoop
-from lightning.pytorch.trainer.connectors.logger_connector.result import (
-    _Metadata,
-    _ResultMetric,
-    _Sync,
-)
 
+from livefit.imports import is_rank
+from livefit.lightning_packages import class_in, package_of
 from livefit.loading.seeding import RandomState, generators_of
 from livefit.rank.compat.lightning_internals import logged_in_step
 from livefit.rank.resume_state import Position
@@ -24,22 +22,51 @@ from livefit.rank.resume_state import Position
 _LOG_OPTIONS = ("fx", "name", "prog_bar", "logger", "on_step", "on_epoch", "metric_attribute")
 
 
+_RESULTS = "trainer.connectors.logger_connector.result"
+_RESULT_CLASSES = ("_Metadata", "_Sync", "_ResultMetric")
+
+if TYPE_CHECKING:
+    from lightning.pytorch.loops import _TrainingEpochLoop as _Loop
+else:
+    _Loop = object  # it is mixed into the trainer's own loop, from either of Lightning's packages
+
+
 class Hooks(NamedTuple):
     """The functions to call at moments for which Lightning has no hook."""
 
-    resumed_in_mid_epoch: Callable[[Trainer], None]
     trained: Callable[[Trainer, Any], None]
     """Called after a batch, with all that was logged for it."""
-    batch_is_over: Callable[[Trainer], None]
-    """Called after a batch's validation, if it has one."""
     before_fetch: Callable[[], None]
     after_fetch: Callable[[], None]
+    batch_is_over: Callable[[Trainer], None] = lambda trainer: None
+    """Called after a batch's validation, if it has one."""
+    resumed_in_mid_epoch: Callable[[Trainer], None] = lambda trainer: None
 
 
-class ResumingEpochLoop(_TrainingEpochLoop):
-    def __init__(self, trainer: Trainer, start: Position, hooks: Hooks, *, replays: bool) -> None:
-        """With `replays`, positions hold the random state, since nothing is seeded by position."""
-        super().__init__(trainer, trainer.min_steps, trainer.max_steps)
+@contextmanager
+def resuming(trainer: Trainer, start: Position, hooks: Hooks, *, replays: bool) -> Iterator[None]:
+    """With `replays`, positions hold the random state, since nothing is seeded by position."""
+    loop = epoch_loop(trainer)
+    kind: Any = type(loop)
+    attributes = set(vars(loop))
+    loop.__class__ = _mixed_into(kind)
+    loop.take_over(start, hooks, replays=replays)
+    added = set(vars(loop)) - attributes
+    try:
+        yield
+    finally:
+        loop.__class__ = kind
+        for name in added:
+            delattr(loop, name)
+
+
+@cache
+def _mixed_into(kind: type) -> Any:
+    return type(kind.__name__, (ResumingEpochLoop, kind), {})
+
+
+class ResumingEpochLoop(_Loop):
+    def take_over(self, start: Position, hooks: Hooks, *, replays: bool) -> None:
         self._hooks, self._replays = hooks, replays
         self._random_at_epoch_start: RandomState | None = None
         self._random_before_batch: RandomState | None = None
@@ -48,8 +75,9 @@ class ResumingEpochLoop(_TrainingEpochLoop):
         self._step_arguments: tuple[Any, tuple[str, ...]] = None, ()
         self.first_number = 0
         """The number that the first batch is to have, whichever batch the loader gives."""
-        trainer.fit_loop.epoch_loop = self
-        self.begin_at(start)
+        self.start = start
+        if start != Position():  # otherwise the trainer goes on from its earlier calls
+            self.begin_at(start)
 
     def begin_at(self, start: Position) -> None:
         self.start = start
@@ -138,7 +166,13 @@ class ResumingEpochLoop(_TrainingEpochLoop):
 
     def on_advance_end(self, data_fetcher: Any) -> None:
         self._random_before_batch = self._random()  # a resume begins a validation again
-        super().on_advance_end(data_fetcher)
+        try:
+            super().on_advance_end(data_fetcher)
+        except BaseException as error:
+            if self.trainer.validating and not isinstance(error, Exception):  # a stop or a rewind
+                self.val_loop._on_evaluation_model_train()
+                self.val_loop._results.reset()
+            raise
         self._random_before_batch = None
         self._hooks.batch_is_over(self.trainer)
 
@@ -159,6 +193,8 @@ class ResumingEpochLoop(_TrainingEpochLoop):
 
     def _broadcast_sigterm_tensor(self) -> None:
         """SIGTERM simply ends a rank, so each step is spared this broadcast and its GPU sync."""
+        if not is_rank():
+            super()._broadcast_sigterm_tensor()
 
     def position(self, gather: Any) -> Position:
         """Describe where training is. Every rank must call this."""
@@ -211,10 +247,13 @@ class ResumingEpochLoop(_TrainingEpochLoop):
     def _restore_means(self, means: list[dict[str, Any]]) -> None:
         strategy = self.trainer.strategy
         self.trainer._logger_connector._first_loop_iter = False  # or the next log clears them
+        package = str(package_of(self.trainer.lightning_module))
+        kinds = (class_in(package, f"{_RESULTS}.{name}") for name in _RESULT_CLASSES)
+        metadata, sync, result_metric = kinds
         for mean in means:
-            meta = _Metadata(**mean["options"])
-            meta.sync = _Sync(_should=mean["sync"], fn=strategy.reduce)
-            result = _ResultMetric(meta, is_tensor=True)
+            meta = metadata(**mean["options"])
+            meta.sync = sync(_should=mean["sync"], fn=strategy.reduce)
+            result = result_metric(meta, is_tensor=True)
             result.value, result.cumulated_batch_size = mean["sum"], mean["count"]
             result._update_count, result._forward_cache = 1, mean["sum"] / mean["count"]
             self._results[mean["key"]] = result.to(strategy.root_device)
@@ -222,6 +261,12 @@ class ResumingEpochLoop(_TrainingEpochLoop):
 
 def epoch_loop(trainer: Trainer) -> ResumingEpochLoop:
     return cast(ResumingEpochLoop, trainer.fit_loop.epoch_loop)
+
+
+def batches_done(trainer: Trainer) -> int:
+    """Count this epoch's batches. A trainer that only evaluates has none."""
+    loop = trainer.fit_loop.epoch_loop
+    return loop.batches_done() if isinstance(loop, ResumingEpochLoop) else 0
 
 
 def count_from(trainer: Trainer, start: Position) -> None:

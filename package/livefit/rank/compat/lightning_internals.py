@@ -1,5 +1,7 @@
 """What livefit needs of Lightning's trainer, and Lightning gives no public way to."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
@@ -10,6 +12,20 @@ from livefit.runs.best import Mode
 BOOKKEEPING = ("_current_fx_name", "_metric_attributes")
 """The attributes of a module that Lightning changes as it calls hooks and logs."""
 _LOOPS = ("fit_loop", "validate_loop", "test_loop", "predict_loop")
+
+
+@contextmanager
+def replacing(owner: Any, name: str, method: Any) -> Iterator[None]:
+    """Give one object another method for a while."""
+    attributes = vars(owner)
+    before = {name: attributes[name]} if name in attributes else {}
+    attributes[name] = method
+    try:
+        yield
+    finally:
+        if attributes.get(name) is method:  # otherwise someone else has wrapped it since
+            del attributes[name]
+            attributes.update(before)
 
 
 def dump_checkpoint(trainer: Trainer) -> dict[str, Any]:
@@ -59,8 +75,16 @@ def logged_in_step(trainer: Trainer) -> dict[str, Any]:
     return trainer.fit_loop.epoch_loop._results.metrics(on_step=True)["log"]
 
 
-def batches_trained(trainer: Trainer) -> int:
-    return trainer.fit_loop.epoch_loop.batch_progress.current.completed
+def set_metrics(trainer: Trainer, metrics: dict[str, dict[str, Any]]) -> None:
+    """Each call of Lightning's makes new dicts, so those that the user kept stay as they are."""
+    trainer._logger_connector.reset_metrics()
+    for name, values in metrics.items():
+        getattr(trainer, name).update(values)
+
+
+def is_only_tuning(trainer: Any) -> bool:
+    """Whether `Tuner` has called `fit`, which then ends before it trains."""
+    return any(getattr(each, "_early_exit", False) for each in trainer.callbacks)
 
 
 def logged_keys(trainer: Trainer) -> list[str]:
@@ -109,6 +133,11 @@ def ddp_options(strategy: Any) -> dict[str, Any]:
     """Return the arguments that a `DDPStrategy` passes on to torch."""
     hooks = ("ddp_comm_state", "ddp_comm_hook", "ddp_comm_wrapper", "model_averaging_period")
     return {name: getattr(strategy, f"_{name}") for name in hooks} | strategy._ddp_kwargs
+
+
+def start_method(strategy: Any) -> str | None:
+    """Say how a `DDPStrategy` starts its processes."""
+    return getattr(strategy, "_start_method", None)
 
 
 def running_hook(module: LightningModule) -> str | None:

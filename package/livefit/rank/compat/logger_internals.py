@@ -5,18 +5,17 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from lightning.pytorch.loggers import CSVLogger, MLFlowLogger, TensorBoardLogger
-from lightning.pytorch.loggers.csv_logs import ExperimentWriter
+from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 
-from livefit.lightning_packages import is_a
+from livefit.lightning_packages import class_in, is_a, package_of
 
 
 def set_version(logger: Any, version: str | int | None) -> None:
     """Have the logger write to this version or run. With None, it begins a new one."""
-    if isinstance(logger, CSVLogger | TensorBoardLogger):
+    if is_a(logger, "loggers.CSVLogger") or is_a(logger, "loggers.TensorBoardLogger"):
         logger._version, logger._experiment = version, None
-    elif isinstance(logger, MLFlowLogger):
-        logger._run_id, logger._initialized = version and str(version), False  # type: ignore[assignment]
+    elif is_a(logger, "loggers.MLFlowLogger"):
+        logger._run_id, logger._initialized = version and str(version), False
     elif is_a(logger, "loggers.WandbLogger"):
         logger._id = logger._wandb_init["id"] = version
         logger._wandb_init["resume"], logger._experiment = "allow", None
@@ -29,9 +28,10 @@ def has_open_csv(logger: CSVLogger) -> bool:
 def reopen_csv(logger: CSVLogger, rows: int | None) -> None:
     """Append after the first `rows` rows. Lightning's own writer would delete the file."""
     if logger._experiment is None:
-        writer = logger._experiment = object.__new__(ExperimentWriter)
+        kind = class_in(str(package_of(logger)), "loggers.csv_logs.ExperimentWriter")
+        writer = logger._experiment = object.__new__(kind)
         vars(writer)["_check_log_dir_exists"] = lambda: None
-        ExperimentWriter.__init__(writer, logger.log_dir)
+        kind.__init__(writer, logger.log_dir)
         del vars(writer)["_check_log_dir_exists"]
     header, *earlier = read_csv(logger) or [[]]
     logger._experiment.metrics_keys = header
@@ -51,7 +51,9 @@ def reopen_tensorboard(logger: TensorBoardLogger, hidden_from: int | None) -> No
     """Hide the steps that are about to be trained again, and log no second `hp_metric`."""
     logger._default_hp_metric = False
     if hidden_from is not None:
-        logger._kwargs = {**logger._kwargs, "purge_step": hidden_from}
+        given, logger._kwargs = logger._kwargs, {**logger._kwargs, "purge_step": hidden_from}
+        _ = logger.experiment  # which opens the record
+        logger._kwargs = given
 
 
 def wandb_run(logger: Any) -> Any:
@@ -65,8 +67,7 @@ def close_wandb(logger: Any, exit_code: int = 0) -> None:
     """End this process's part of a W&B run, so that another process can go on with it."""
     if (run := wandb_run(logger)) is None:
         return
-    place = {"project": run.project, "entity": run.entity or None, "name": run.name}
-    logger._wandb_init |= place | {"mode": run.settings.mode}
+    logger._wandb_init |= _place_of(run)
     set_version(logger, run.id)
     run.finish(exit_code)
 
@@ -74,5 +75,14 @@ def close_wandb(logger: Any, exit_code: int = 0) -> None:
 def without_connection(item: Any) -> Any:
     """Reduce a `WandbLogger`, whose own pickling starts a run that ends with this process."""
     if hasattr(type(item), "LOGGER_JOIN_CHAR") and is_a(item, "loggers.WandbLogger"):
-        return object.__new__, (type(item),), vars(item) | {"_experiment": None}
+        state = vars(item) | {"_experiment": None}
+        if run := wandb_run(item):  # it stays open in a caller that trains
+            place = _place_of(run) | {"id": run.id, "resume": "allow"}
+            state |= {"_id": run.id, "_wandb_init": item._wandb_init | place}
+        return object.__new__, (type(item),), state
     return None
+
+
+def _place_of(run: Any) -> dict[str, Any]:
+    place = {"project": run.project, "entity": run.entity or None, "name": run.name}
+    return place | {"mode": run.settings.mode}

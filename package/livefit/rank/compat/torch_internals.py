@@ -1,7 +1,8 @@
 """What livefit needs of torch, and torch gives no public way to."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -16,6 +17,18 @@ def call_uncompiled(layer: nn.Module, *inputs: Any, **named: Any) -> Any:
 def replace_call(layer: nn.Module, call: Callable[..., Any]) -> None:
     """This is how `Module.compile` works, and it leaves the weights' names as they are."""
     layer._compiled_call_impl = call
+
+
+@contextmanager
+def keeping_calls(model: nn.Module) -> Iterator[None]:
+    """Undo each `replace_call` in the block."""
+    before = [(vars(each), vars(each).get("_compiled_call_impl")) for each in model.modules()]
+    try:
+        yield
+    finally:
+        for attributes, call in before:
+            attributes.pop("_compiled_call_impl", None)
+            attributes.update({"_compiled_call_impl": call} if call else {})
 
 
 def clone_tensors(outputs: Any) -> Any:
@@ -36,13 +49,20 @@ def is_one_cycle(scheduler_state: dict[str, Any]) -> bool:
     return "_schedule_phases" in scheduler_state
 
 
-def uncompiled(model: Any) -> Any:
-    """Return the module inside what `torch.compile` gave, or else the model itself."""
-    return vars(model).get("_modules", {}).get("_orig_mod", model)
-
-
 LAYER_CONTENTS = ("_modules", "_parameters", "_buffers")
 """The attributes in which a layer keeps its parts."""
+REBUILT = ("_flat_weight_refs",)
+"""What a recurrent layer makes again by itself, after it has been moved or unpickled."""
+
+
+def forward_hooks(model: nn.Module) -> list[Any]:
+    kinds = (kind for e in model.modules() for kind in (e._forward_hooks, e._forward_pre_hooks))
+    return [hook for hooks in kinds for hook in hooks.values()]
+
+
+def hooks_of(model: nn.Module) -> list[Any]:
+    kinds = (kind for e in model.modules() for kind in (e._backward_hooks, e._backward_pre_hooks))
+    return forward_hooks(model) + [hook for hooks in kinds for hook in hooks.values()]
 
 
 def gradient_hooks(weight: Tensor) -> tuple[list[Any], list[Any]]:

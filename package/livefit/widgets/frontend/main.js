@@ -48,7 +48,9 @@ function mount(link, el) {
     element("style"),
   ];
   const reopening = element("code");
-  const advice = "This view has lost its kernel. Runs go on without one. Run this cell again, or ";
+  const advice =
+    "This view has lost its kernel. A run goes on without one, unless a cell was waiting for it " +
+    "in fit(): that one has ended, and can be resumed. Run this cell again, or ";
   const lost = box("notice note lost", advice, reopening);
   const card = box("card", hiding, lost, silent, trouble);
   card.classList.add("livefit", "tex2jax_ignore", "mathjax_ignore");

@@ -1,0 +1,55 @@
+"""Describing the caller's process for a job, and making a rank's process like it."""
+
+import re
+import sys
+import warnings
+from itertools import filterfalse
+from typing import Any
+
+from livefit.launch.job_pickling import definitions_of, is_unimportable
+from livefit.launch.surroundings.logging_setup import adopt_logging, describe_logging
+from livefit.launch.surroundings.module_values import adopt_values, changed_values
+from livefit.pickling.picklers import Pickler
+from livefit.runs.code import module_of
+
+_NOISE = (".*smaller than the logging interval", ".*LeafSpec")  # the latter is Lightning's doing
+
+
+def describe_surroundings(pickler: Pickler) -> dict[str, Any]:
+    """Call this once the job is pickled. The result names none of livefit's classes."""
+    modules = dict.fromkeys(filter(None, map(module_of, [*pickler.met, *definitions_of(pickler)])))
+    names = {name for code in pickler.codes for name in code.co_names}
+    values = changed_values(filterfalse(is_unimportable, modules), names)
+    return {"values": values, "logging": describe_logging(), "warnings": _describe_filters()}
+
+
+def adopt_surroundings(described: dict[str, Any]) -> str:
+    """Return a remark on what is otherwise here, or ""."""
+    remark = ""
+    if described:  # run format 2 has none
+        adopt_values(described["values"])
+        remark = adopt_logging(described["logging"])
+        _adopt_filters(described["warnings"])
+    for message in _NOISE:
+        warnings.filterwarnings("ignore", message)
+    return remark
+
+
+def _describe_filters() -> list[tuple[Any, ...]]:
+    """A category goes by its name, or a rank would import every library that has set a filter."""
+    return [
+        (action, _pattern(message), kind.__module__, kind.__qualname__, _pattern(module), line)
+        for action, message, kinds, module, line in warnings.filters
+        for kind in (kinds if isinstance(kinds, tuple) else [kinds])
+    ]
+
+
+def _pattern(given: Any) -> str:
+    return rf"{re.escape(given)}\Z" if isinstance(given, str) else getattr(given, "pattern", "")
+
+
+def _adopt_filters(filters: list[tuple[Any, ...]]) -> None:
+    warnings.resetwarnings()
+    for action, message, home, name, module, line in filters:
+        if kind := getattr(sys.modules.get(home), name, None):
+            warnings.filterwarnings(action, message, kind, module, line, append=True)

@@ -1,0 +1,70 @@
+"""Putting livefit's callbacks on a Lightning trainer for one fit, and taking them off again."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from lightning.pytorch import Callback
+
+from livefit.lightning_packages import is_a
+from livefit.rank.compat.lightning_internals import metrics_receiver, replacing
+from livefit.rank.recorder import Recording
+
+_STEP_HOOKS = (
+    "on_train_batch_start",
+    "on_before_zero_grad",
+    "on_before_backward",
+    "on_after_backward",
+    "on_before_optimizer_step",
+    "on_train_batch_end",
+)
+
+
+@contextmanager
+def attached(trainer: Any, ours: list[Callback], recorder: Recording) -> Iterator[None]:
+    """Ours come before the user's callbacks, and after Lightning's searches."""
+    for callback in ours:
+        _drop_idle_hooks(callback)
+    searches = [each for each in trainer.callbacks if is_search(each)]
+    others = [each for each in trainer.callbacks if not is_search(each)]
+    trainer.callbacks = [*searches, *ours, *others]
+    # The first logger is tapped, since callbacks and modules may call loggers directly.
+    source = metrics_receiver(trainer)
+    forward = source.log_metrics
+
+    def log_metrics(metrics: Mapping[str, Any], *args: Any, **options: Any) -> None:
+        forward(metrics, *args, **options)
+        is_searching = ours[0] not in trainer.callbacks  # a search takes the callbacks away
+        if not is_searching and (values := _numbers(metrics)):
+            recorder.add({"epoch": trainer.current_epoch} | values)
+            if not trainer.training:
+                recorder.flush()
+
+    try:
+        with replacing(source, "log_metrics", log_metrics):
+            yield
+    finally:
+        own = set(map(id, ours))
+        trainer.callbacks = [each for each in trainer.callbacks if id(each) not in own]
+
+
+def is_search(callback: Any) -> bool:
+    kinds = ("callbacks.BatchSizeFinder", "callbacks.LearningRateFinder")
+    return any(is_a(callback, kind) for kind in kinds)
+
+
+def _drop_idle_hooks(callback: Callback) -> None:
+    """Lightning times each call of a hook, also of an empty one, but passes over None."""
+    for name in _STEP_HOOKS:
+        if getattr(type(callback), name) is getattr(Callback, name):
+            setattr(callback, name, None)
+
+
+def _numbers(metrics: Mapping[str, Any]) -> dict[str, float]:
+    return {
+        name: float(value)
+        for name, value in metrics.items()
+        if hasattr(value, "__float__") and math.prod(getattr(value, "shape", ())) == 1
+        if not (name == "hp_metric" and value == -1)  # TensorBoard's placeholder
+    }

@@ -1,0 +1,113 @@
+"""Polling for commands and obeying them, on all ranks at the same optimizer step."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from livefit.rank.clock import Clock
+from livefit.rank.compat.epoch_loop import epoch_loop
+from livefit.rank.group import Peers
+from livefit.rank.held import Held
+from livefit.rank.poll_schedule import PollSchedule
+from livefit.rank.recorder import Recording
+from livefit.runs.commands import Command
+from livefit.runs.state import State
+
+_POLL_SECONDS = 0.05
+
+
+class OwnCommand(Command):
+    """A command that rank 0 gives itself, and that has no file."""
+
+
+class CommandLoop(Callback):
+    """Pause, resume and set the rate. A subclass says what a stop does, and may take more.
+
+    Commands are obeyed just before a batch, when the last step and its validation are complete.
+    This callback must come before the user's, so that none of them has seen that batch yet.
+    """
+
+    def __init__(
+        self,
+        group: Peers,
+        recorder: Recording,
+        clock: Clock,
+        held: Held,
+        on_delay: Callable[[float], None],
+    ) -> None:
+        self._group, self._recorder, self._clock, self._held = group, recorder, clock, held
+        self._on_delay = on_delay
+        self._polls = PollSchedule()
+        self._paused_since: float | None = None
+        self._validation_polls = 0
+
+    def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
+        if not epoch_loop(trainer).batches_done():
+            self._polls.start_over()
+            self._steer(trainer)
+
+    def on_train_batch_start(
+        self, trainer: Trainer, module: LightningModule, batch: Any, number: int
+    ) -> None:
+        if number and number % trainer.accumulate_grad_batches == 0 and self._polls.is_due():
+            self._steer(trainer)
+
+    def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
+        # Ranks may have unequal numbers of batches, and each poll needs them all.
+        can_steer = not trainer.sanity_checking and not epoch_loop(trainer).is_accumulating()
+        batches = sum(trainer.num_val_batches) if can_steer else 0
+        self._validation_polls = min(self._group.gather(batches))
+
+    def on_validation_batch_start(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
+        if self._validation_polls > 0:
+            self._validation_polls -= 1
+            self._steer(trainer)
+
+    def _steer(self, trainer: Trainer) -> None:
+        start = time.monotonic()
+        while True:
+            for command in self._agree_on([] if self._group.rank else self._poll(trainer)):
+                self._obey(trainer, command)
+            if self._paused_since is None:
+                break
+            # All ranks keep polling. If one slept alone, the others would time out waiting for it.
+            time.sleep(_POLL_SECONDS)
+        self._on_delay(time.monotonic() - start)
+
+    def _agree_on(self, commands: list[Command]) -> list[Command]:
+        """Broadcast rank 0's commands, with its clock and the number of steps to the next poll."""
+        if self._group.size > 1:
+            paused = 0 if self._paused_since is None else time.monotonic() - self._paused_since
+            numbers = self._clock.time_elapsed() - paused, self._polls.propose_gap()
+            commands, (self._clock.agreed, gap) = self._group.from_leader(commands, *numbers)
+            self._polls.agree(int(gap))
+        return commands
+
+    def _poll(self, trainer: Trainer) -> list[Command]:
+        commands = self._recorder.new_commands()
+        if self._paused_since is not None and trainer.received_sigterm:  # Lightning then ends it
+            commands.append(OwnCommand(name="resume", value=None, time=0))
+        return commands
+
+    def _acknowledge(self, command: Command) -> None:
+        if not isinstance(command, OwnCommand):
+            self._recorder.acknowledge(command)
+
+    def _obey(self, trainer: Trainer, command: Command) -> None:
+        self._acknowledge(command)
+        self._take(command)
+        self._recorder.report(now=True)
+
+    def _take(self, command: Command) -> None:
+        if command.name == "set_lr":
+            self._held.rate.hold(command.rate)
+        elif command.name == "pause" and self._paused_since is None:
+            self._paused_since = time.monotonic()
+            self._recorder.show(State.PAUSED)
+        elif command.name in ("resume", "stop") and self._paused_since is not None:
+            self._clock.discount(time.monotonic() - self._paused_since)
+            self._paused_since = None
+            if command.name == "resume":
+                self._recorder.show(State.RUNNING)

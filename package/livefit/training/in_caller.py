@@ -1,0 +1,69 @@
+"""A fit on the user's own objects, in their own process, as a run."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+
+from livefit.errors import RunError
+from livefit.models.modes import eval_layers, set_eval_layers
+from livefit.rank.compat.torch_internals import keeping_calls
+from livefit.rank.fitting import Fit
+from livefit.rank.job import Job
+from livefit.rank.session import Ending, Session
+from livefit.rank.trainer_setup import compile_if_asked
+from livefit.rank.working import work_to_the_end
+from livefit.runs.attempt import Attempt
+from livefit.runs.directory import RunDirectory
+from livefit.training.beginning import Beginning
+from livefit.training.interrupts import Interrupts
+from livefit.training.own_attempt import alive, conclude_with
+from livefit.training.own_output import copying_output
+from livefit.training.own_process import set_variables
+
+
+def fit_in_caller(
+    trainer: Any,
+    call: Callable[..., object],
+    job: Job,
+    directory: RunDirectory,
+    attempt: Attempt,
+    showing: Callable[[ExitStack], Callable[[], object]],
+) -> None:
+    """`call` is Lightning's `fit` with its arguments. `showing` gives what each poll is to call."""
+    interrupts = Interrupts(directory, attempt)
+
+    def work(session: Session) -> Ending:
+        session.on_poll, session.why_no_beginning = on_poll, beginning.hindrance
+        fit = Fit(session)
+        if session.carried.is_rewound:
+            beginning.restore(with_weights=not fit.resumes)
+        with keeping_calls(job.model):
+            compile_if_asked(job, session.recorder, gpu=attempt.request.gpu)
+            return fit.run(trainer, train)
+
+    def train(**checkpoint: Any) -> None:
+        with interrupts.while_training():
+            call(**checkpoint)
+
+    def each_second() -> None:
+        log.save_newest()
+        interrupts.force_if_asked()
+
+    with ExitStack() as shown, interrupts.handled(), ExitStack() as undo:
+        log = undo.enter_context(copying_output(directory.log(0)))
+        undo.enter_context(alive(attempt, each_second))
+        try:
+            if directory.manifest.settings.threads:
+                undo.callback(torch.set_num_threads, torch.get_num_threads())
+            undo.callback(set_variables, {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS")})
+            set_eval_layers(job.model, eval_layers(job.model))
+            beginning, on_poll = Beginning(trainer, job, directory.job), showing(shown)
+            work_to_the_end(directory, attempt, 0, lambda: job, work)
+        except BaseException as error:
+            conclude_with(attempt, error)
+            if isinstance(error, OSError) and attempt.is_gone:
+                raise RunError(f"The folder {directory.path} was renamed or deleted.") from error
+            raise
