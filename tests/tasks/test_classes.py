@@ -55,6 +55,15 @@ def test_it_learns_and_its_best_is_the_mean_iou_that_torchmetrics_gives(learnt):
     assert row.val_accuracy == pytest.approx((predicted == labels).mean())
 
 
+def test_an_ignored_class_has_no_iou_and_predicting_it_is_a_miss():
+    truth, predicted = torch.tensor([[0, 1, 1, 2, 2]]), torch.tensor([[1, 0, 1, 2, 2]])
+    task = lf.Supervised(torch.nn.Identity(), classes=NAMES, ignore=0).task
+    task.count(torch.eye(3)[predicted].movedim(-1, 1), task.labels(truth))
+    scores = {name: float(value) for name, value in task.scores().items()}
+    assert scores == {"miou": 0.75, "accuracy": 0.75, f"iou/{NAMES[1]}": 0.5, f"iou/{NAMES[2]}": 1}
+    assert scores["miou"] == multiclass_jaccard_index(predicted, truth, 3, ignore_index=0)
+
+
 def test_the_dashboard_has_a_legend_and_the_confusion(learnt):
     from livefit.widgets.dashboard import Dashboard
 

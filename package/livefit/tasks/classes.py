@@ -107,7 +107,7 @@ class ClassTask(nn.Module):
         self.confusion.update(logits.max(1).indices, labels)
 
     def scores(self) -> dict[str, Tensor]:
-        """Classes that are neither labelled nor predicted have no IoU, and are not in the mean."""
+        """A class that is ignored, or neither labelled nor predicted, has no IoU for the mean."""
         matrix = self.last_confusion = self.confusion.compute().cpu()
         self.confusion.reset()
         if not matrix.any():
@@ -118,7 +118,9 @@ class ClassTask(nn.Module):
         right = matrix.diagonal().double()
         unions = matrix.sum(0) + matrix.sum(1) - right
         ious = {
-            name: a / b for name, a, b in zip(self.options.classes, right, unions, strict=True) if b
+            name: right[number] / unions[number]
+            for number, name in enumerate(self.options.classes)
+            if unions[number] and number != self.options.ignore
         }
         scores = {
             "miou": torch.stack([*ious.values()]).mean(),
