@@ -1,6 +1,7 @@
 """Output, calls, profiles, layers and the range test."""
 
 import json
+import math
 import os
 import sys
 import threading
@@ -13,7 +14,7 @@ import pytest
 import torch
 from lightning.pytorch.tuner import Tuner
 from torch import nn
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, TensorDataset
 from typer.testing import CliRunner
 
 import livefit as lf
@@ -27,6 +28,8 @@ from support.steered import Tunable
 from support.toys import Paced, assert_same_weights, points
 from support.views import answers, card_of, click
 from support.waiting import until
+
+QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
 
 
 def test_logs_read_as_a_terminal_would_leave_them():
@@ -171,11 +174,46 @@ def test_the_find_button_tests_our_unet_on_scaled_amplitudes(cluster):
     dashboard._close()
 
 
-def test_the_suggestion_lies_where_the_loss_falls():
-    rates = np.logspace(-8, 0, 100).tolist()
-    flat = 1 + 0.002 * np.random.default_rng(0).normal(size=100)
-    falling = (flat - 0.5 / (1 + (1e-3 / np.array(rates)) ** 2) + np.array(rates) ** 2).tolist()
-    assert RateSearch(rates, falling, 1e-7).suggestion == pytest.approx(1e-3, 0.4)
-    assert RateSearch(rates, falling, 2e-3).suggestion == 2e-3
-    assert RateSearch(rates, flat.tolist(), 1e-7).suggestion is None
-    assert RateSearch(rates, [1, float("nan")], None).suggestion is None
+def range_test(model, loader, **options):
+    plain = lightning.Trainer(max_epochs=-1, **QUIET)
+    theirs = Tuner(plain).lr_find(model, loader, update_attr=False, **options)
+    return RateSearch(theirs.results["lr"], theirs.results["loss"], theirs.suggestion())
+
+
+class Line(lightning.LightningModule):
+    def __init__(self, rate=0.1):
+        super().__init__()
+        self.net, self.rate, self.losses = nn.Linear(3, 1), rate, []
+
+    def training_step(self, batch):
+        loss = nn.functional.mse_loss(self.net(batch[0]), batch[1])
+        self.losses.append(loss.item())
+        return loss
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), self.rate)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:lightning")
+@pytest.mark.parametrize("seed", range(6))
+def test_the_suggested_rate_trains_and_noise_gets_none(seed):
+    torch.manual_seed(seed)
+    loader = DataLoader(points(256), 8, shuffle=True)
+    found = range_test(model := Line(), loader)
+    assert found._steps.losses == pytest.approx(model.losses)  # Lightning's smoothing is undone
+    assert 0.005 < found.suggestion < 0.1
+    lightning.Trainer(max_epochs=5, **QUIET).fit(model := Line(found.suggestion), loader)
+    assert np.mean(model.losses[-32:]) < 0.12
+
+    noise = TensorDataset(torch.zeros(256, 3), 10 * torch.randn(256, 1))
+    assert range_test(Line(), DataLoader(noise, 4, shuffle=True)).suggestion is None
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:lightning")
+def test_a_short_range_test_suggests_a_rate_and_one_that_breaks_off_has_none():
+    torch.manual_seed(0)
+    assert 0.01 < range_test(Line(), DataLoader(points(8), 8), num_training=20).suggestion < 0.5
+    for losses in ([], [math.nan], [1, math.inf]):
+        found = RateSearch([1e-8, 1e-7], losses, None)
+        assert found.suggestion is None
+        assert np.isfinite(found.curve()).all()

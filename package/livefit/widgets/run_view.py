@@ -1,6 +1,5 @@
 """The kernel's side of a run's card: its state, and what a click on it may do."""
 
-import math
 import time
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
@@ -243,8 +242,7 @@ def _slow_state(run: WatchedRun) -> dict[str, Any]:
 
 
 def _describe_search(search: Any) -> dict[str, Any]:
-    points = [each for each in zip(*search.settled(), strict=True) if math.isfinite(each[1])]
-    return {"points": points, "suggestion": search.suggestion}
+    return {"points": list(zip(*search.curve(), strict=True)), "suggestion": search.suggestion}
 
 
 def _device(number: int, ranks: Sequence[Rank]) -> dict[str, Any]:
