@@ -114,7 +114,7 @@ def test_the_card_the_tables_and_the_files_agree():
     assert facts_of(run)["best val top1"] == "0.9 step 2"
     assert "val_top1 0.9" in CliRunner().invoke(app, ["runs"]).output
     row = lf.compare(run).table().iloc[0]
-    assert (row["best val_top1"], row["best val_loss"]) == pytest.approx((0.9, 0.3))
+    assert (row["best val_top1"], row["val_loss at best"]) == pytest.approx((0.9, 0.3))
     assert lf.load_model(run.export("m.safetensors"), into=Counter({})).weight == 2
     assert torch.load(run.checkpoint_path())["global_step"] == 2
 

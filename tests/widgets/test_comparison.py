@@ -30,7 +30,7 @@ def test_live_ended_and_forked_runs_are_overlaid_with_what_differs():
     assert comparison._part.state["marks 1"] == [(2, "forked, lr 0.01")]
     fork.log(train_loss=[1], val_loss=[0.5]).end("failed", "It broke.")
     table = awaited(comparison).table()
-    assert table.drop(columns="best val_acc").fillna("").to_dict("list") == {
+    assert table.drop(columns="val_acc at best").fillna("").to_dict("list") == {
         "run": ["first", "fork"],
         "state": ["finished", "failed"],
         "step": [3, 3],
@@ -41,7 +41,7 @@ def test_live_ended_and_forked_runs_are_overlaid_with_what_differs():
         "forked from": ["", "first at 2"],
         "reason": ["", "It broke."],
     }
-    assert table["best val_acc"][0] == 0.2  # of the checkpoint with the best loss
+    assert table["val_acc at best"][0] == 0.2
     headings = [column["name"] for column in shown(comparison)._part.state["columns"]]
     assert headings[1:3] == ["best val_loss", "val_acc at best"]
     assert "<img src=x" not in comparison._still().as_output("")["text/html"]
@@ -74,11 +74,26 @@ def test_a_run_with_no_best_shows_its_last_scores_and_no_column_is_empty():
     assert scores.to_dict("list") == {"best val_loss": [1, 0], "last val_top1": [0, 0.5]}
 
 
+def test_each_heading_is_true_of_every_cell_under_it():
+    by_loss = Logged().log(val_loss=[2, 1, 3], val_acc=[0.1, 0.2, 0.9], val_rare=[7, None, 8]).end()
+    by_accuracy = Logged().log(val_acc=[0.5, 0.7, 0.6]).end()
+    comparison = shown(lf.compare([by_loss, by_accuracy]))
+    scores = comparison.table().filter(like="val_")
+    assert scores.astype(float).fillna(-1).to_dict("list") == {
+        "best val_loss": [1, -1],
+        "best val_acc": [-1, 0.7],
+        "val_acc at best": [0.2, 0.7],
+        "val_rare at best": [-1, -1],  # it was not measured on those weights
+    }
+    assert [column["name"] for column in comparison._part.state["columns"]][1:] == list(scores)
+    assert comparison._still().table[0][3:] == list(scores)[:3]
+
+
 def test_a_hundred_runs_have_their_own_colours_and_all_their_scores():
     scores = {f"val_{name}": [1] for name in ("loss", "a", "b", "c", "d")}
     comparison = lf.compare([Logged().log(**scores).end() for _ in range(100)])
     assert len({row["colour"] for row in rows_of(comparison).values()}) == 100
-    assert comparison.table().filter(like="best val_").shape == (100, 5)
+    assert comparison.table().filter(like="val_").shape == (100, 5)
 
 
 def test_runs_of_one_name_are_told_apart():

@@ -1,13 +1,14 @@
 """`compare`: runs side by side."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from livefit.errors import FormatError, OptionError
 from livefit.files import PathLike, absolute
 from livefit.runs.directory import MANIFEST, SWEEP_MANIFEST
+from livefit.runs.sweep_directory import SweepDirectory
 from livefit.training.finding import find_runs, open_run
 from livefit.training.run import Run
 
@@ -26,7 +27,8 @@ def compare(
             mean, in a band of one standard deviation.
 
     Returns:
-        A widget. Its `table()` gives a DataFrame, and awaiting it waits for all of the runs.
+        A widget. Its `table()` gives a DataFrame, and awaiting it waits for all of the runs,
+        or for the sweep.
 
     Example:
         >>> lf.compare([run, run.fork(max_epochs=2).wait()]).table()
@@ -35,7 +37,8 @@ def compare(
 
     repeats = [over] if isinstance(over, str) else list(over)
     if isinstance(runs, str | os.PathLike) and (absolute(runs) / SWEEP_MANIFEST).exists():
-        return follow_folder(runs, repeats)
+        sweep = SweepDirectory(absolute(runs))
+        return follow_folder(runs, repeats, lambda: not sweep.status().state.has_ended)
     if isinstance(runs, str | os.PathLike):
         runs = [runs] if (absolute(runs) / MANIFEST).exists() else find_runs(runs)
     found, unreadable = [], dict(getattr(runs, "unreadable", {}))
@@ -56,16 +59,19 @@ def compare(
     return Comparison(list(dict.fromkeys(found)), unreadable, over=repeats)
 
 
-def follow_folder(root: PathLike, over: Sequence[str] = ()) -> "Comparison":
+def follow_folder(
+    root: PathLike, over: Sequence[str] = (), expects_more: Callable[[], bool] = lambda: False
+) -> "Comparison":
     """Compare the runs in a folder, which may be empty, and those that come to it later."""
     from livefit.widgets.comparison import Comparison
 
+    folder = absolute(root)
     known: dict[Path, Run] = {}
 
     def find() -> tuple[list[Run], dict[Path, str]]:
-        runs = find_runs(root, known)
+        runs = find_runs(folder, known)
         known.clear()
         known.update({run.path: run for run in runs})
         return runs, runs.unreadable
 
-    return Comparison(*find(), find, over)
+    return Comparison(*find(), find, over, expects_more)

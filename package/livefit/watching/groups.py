@@ -1,6 +1,6 @@
 """Runs that differ only in a seed or a fold, as one mean with a band."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, stdev
@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from livefit.errors import OptionError
 from livefit.runs.series import Series
 from livefit.runs.state import State
-from livefit.watching.scoreboard import Scoreboard, settings_of
-from livefit.watching.trials import parameters_text
+from livefit.watching.scoreboard import Scoreboard
 from livefit.watching.watched_run import WatchedRun
 
 EDGES = (" - std", " + std")
@@ -74,56 +72,33 @@ def _average(all_series: list[Series]) -> tuple[Any, Any, Any]:
         return steps, mean, np.sqrt(squares / np.maximum(1, counts.sum(0) - 1))
 
 
-def group_runs(runs: Sequence[WatchedRun], over: Collection[str]) -> dict[str, list[WatchedRun]]:
-    """Return the groups by a label of what tells them apart. Trials go by their parameters."""
-    settings = [_identity(run) for run in runs]
-    names = dict.fromkeys(name for each in settings for name in each)
-    if runs and (unknown := [name for name in over if name not in names]):
-        raise OptionError(
-            f"over={unknown[0]!r} is no setting of these runs. They have {', '.join(names)}."
-        )
-    differing = [
-        name
-        for name in names
-        if name not in over and len({repr(each.get(name)) for each in settings}) > 1
-    ]
-    groups: dict[str, tuple[str, list[WatchedRun]]] = {}
-    for run, each in zip(runs, settings, strict=True):
-        own = {name: each[name] for name in differing if each.get(name) is not None}
-        groups.setdefault(repr(own), (parameters_text(own) or "all", []))[1].append(run)
-    labels = [label for label, _ in groups.values()]
-    return {
-        label if labels.count(label) == 1 else key: each for key, (label, each) in groups.items()
-    }
-
-
-def _identity(run: WatchedRun) -> dict[str, Any]:
-    if trial := run.manifest.trial:
-        altered = run.run.path.name if run.directory.is_altered_trial() else None
-        return {"sweep": run.run.path.parent.name, **trial.parameters, "changed": altered}
-    return {name: value for name, value in settings_of(run).items() if name != "tags"}
-
-
 def average_board(board: Scoreboard, groups: dict[str, list[WatchedRun]]) -> Scoreboard:
     """A row for each group, under its first run's path. Only finished runs' scores are averaged."""
-    grouped = {run.run.path for members in groups.values() for run in members}
     rows: dict[Path, dict[str, Any]] = {}
     for label, members in groups.items():
         own = [board.rows[run.run.path] for run in members]
         finished = [row for row in own if row["state"] == State.FINISHED]
         state = next((row["state"] for row in own if row not in finished), State.FINISHED.value)
-        row = {"run": label, "state": state, "count": len(finished)}
-        for place, name in enumerate(board.scores):
-            values = [each[name] for each in finished if each[name] is not None]
-            row[name] = fmean(values) if values else None
-            if not place:
-                row["std"] = (
-                    stdev(values) if len(values) > 1 and np.isfinite(values).all() else None
-                )
+        row = {"run": label, "state": state} | _mean_scores(finished, list(board.scores))
         rows[members[0].run.path] = row | {
             "reason": next(filter(None, (e.get("reason") for e in own)), None)
         }
     blank = dict.fromkeys(next(iter(rows.values()), ()))
-    for path in board.rows.keys() - grouped:
-        rows[path] = blank | {name: board.rows[path][name] for name in ("run", "state", "reason")}
+    for path, row in board.rows.items():
+        if row["state"] == "unreadable":
+            rows[path] = blank | {name: row[name] for name in ("run", "state", "reason")}
     return Scoreboard(rows, board.scores)
+
+
+def _mean_scores(rows: list[dict[str, Any]], names: list[str]) -> dict[str, Any]:
+    """Every mean is of the same `count` runs, so a score that one of them lacks has none."""
+    first = next((name for name in names if any(row[name] is not None for row in rows)), None)
+    counted = [row for row in rows if first is None or row[first] is not None]
+    means: dict[str, Any] = {"count": len(counted)}
+    for name in names:
+        values = [row[name] for row in counted]
+        is_whole = bool(values) and None not in values
+        means[name] = fmean(values) if is_whole else None
+        has_spread = is_whole and len(values) > 1 and np.isfinite(values).all()
+        means.setdefault("std", stdev(values) if has_spread else None)
+    return means

@@ -1,7 +1,7 @@
 """A table of runs: their scores, and the settings that differ between them."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,26 +22,11 @@ def scoreboard(runs: Sequence[WatchedRun], unreadable: Mapping[Path, str]) -> Sc
     settings = [settings_of(run) for run in runs]
     names = dict.fromkeys(name for each in settings for name in each)
     differing = [name for name in names if len({repr(each.get(name)) for each in settings}) > 1]
-    modes = {run.best.name: run.best.mode for run in runs if run.best}
-    shown = {
-        "best": _score_names([run for run in runs if run.best], list(modes)),
-        "last": _score_names([run for run in runs if not run.best], []),
-    }
-    scores = {
-        f"{kind} {name}": modes.get(name) or metrics.plain_mode(name)
-        for kind in shown
-        for name in shown[kind]
-    }
-    tests = [_test_columns(run) for run in runs]
-    scores |= {name: metrics.plain_mode(name) for each in tests for name in each}
+    scores, cells = _score_columns(runs)
     rows = {}
-    for run, own, tested in zip(runs, settings, tests, strict=True):
+    for run, own, scored in zip(runs, settings, cells, strict=True):
         row = {"run": labels[run.run.path], "state": str(run.doing), "step": run.status.step}
-        kind = "best" if run.best else "last"
-        row |= dict.fromkeys(scores) | {f"{kind} {n}": run.delivered(n) for n in shown[kind]}
-        row |= tested
-        if run.best:
-            row[f"best {run.best.name}"] = run.best.value
+        row |= dict.fromkeys(scores) | scored
         row |= {name: own.get(name) for name in differing if name not in row}
         if run.status.state in (State.FAILED, State.LOST):
             row["reason"] = run.status.cause
@@ -62,7 +47,38 @@ def distinct_labels(paths: Sequence[Path]) -> dict[Path, str]:
     return labels
 
 
-def _score_names(runs: list[WatchedRun], first: list[str]) -> list[str]:
+def _score_columns(
+    runs: Sequence[WatchedRun],
+) -> tuple[dict[str, Mode | None], list[dict[str, float | None]]]:
+    """Return the headings with their directions, and each run's cells.
+
+    Only the metric that chose a run's checkpoint is its "best". The others are "at best".
+    """
+    bests = [run.best for run in runs if run.best]
+    ranked, unranked = [run for run in runs if run.best], [run for run in runs if not run.best]
+
+    def mode_of(name: str) -> Mode | None:
+        modes = {best.mode for best in bests if best.name == name} or {metrics.plain_mode(name)}
+        return modes.pop() if len(modes) == 1 else None
+
+    chosen = dict.fromkeys(best.name for best in bests)
+    beside = {name for run in ranked for name in run.series if run.best and name != run.best.name}
+    at_best = {f"{name} at best": name for name in _score_names(ranked, chosen) if name in beside}
+    last = {f"last {name}": name for name in _score_names(unranked, ())}
+    columns = {f"best {name}": name for name in chosen} | at_best | last
+    cells = []
+    for run in runs:
+        shown = at_best if run.best else last
+        own = {heading: run.delivered(name) for heading, name in shown.items()}
+        if run.best:
+            own[f"best {run.best.name}"] = run.best.value
+        tested = _test_columns(run)
+        columns |= {name: name for name in tested}
+        cells.append(own | tested)
+    return {heading: mode_of(name) for heading, name in columns.items()}, cells
+
+
+def _score_names(runs: list[WatchedRun], first: Iterable[str]) -> list[str]:
     others = metrics.scores(dict.fromkeys(name for run in runs for name in run.series))
     return list(dict.fromkeys([*first, *others]))
 
@@ -72,15 +88,19 @@ def _test_columns(run: WatchedRun) -> dict[str, float]:
     return {name if name.startswith("test") else f"test {name}": value for name, value in scores}
 
 
+def first_rate(run: WatchedRun) -> float | None:
+    if run.base_rate is None and "lr" in run.series:
+        return run.series["lr"].values[0]
+    return run.base_rate
+
+
 def settings_of(run: WatchedRun) -> dict[str, Any]:
     """Return a run's settings, with the learning rate at the step whose scores are shown."""
     manifest, changes = run.manifest, run.rate_changes
     model, parent = manifest.model, manifest.parent
     until = run.best.step if run.best else run.status.step
     held = next((rate for step, rate in reversed(changes) if step < until), None)
-    rate = run.base_rate if held is None else held
-    if rate is None and "lr" in run.series:
-        rate = run.series["lr"].values[0]
+    rate = first_rate(run) if held is None else held
     steered = (f"{'auto' if r is None else f'{r:g}'} from {step:,}" for step, r in changes)
     return {
         "model": model.name,

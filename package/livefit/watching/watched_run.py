@@ -1,6 +1,7 @@
 """The data that views show of a run, refreshed at a cost that does not grow with its length."""
 
 import math
+from bisect import bisect_left
 from dataclasses import replace
 from operator import itemgetter
 from pathlib import Path
@@ -102,10 +103,13 @@ class WatchedRun:
         return self.series[name].values[-1] if name in self.series else None
 
     def delivered(self, name: str) -> float | None:
-        """Return a metric's value at the best checkpoint, or its latest if there is no best."""
+        """Return what was measured at the best checkpoint, or the latest if there is no best."""
         if self.best is None or name not in self.series:
             return self.latest(name)
-        return self.series[name].at(self.best.step)
+        series = self.series[name]
+        place = bisect_left(series.steps, self.best.step)
+        is_measured = place < len(series) and series.steps[place] == self.best.step
+        return series.values[place] if is_measured else None
 
     def samples_per_second(self) -> float | None:
         rates = [rate for rate in self._recent("samples_per_second") if rate > 0]

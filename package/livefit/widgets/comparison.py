@@ -13,7 +13,8 @@ from livefit.errors import LivefitError
 from livefit.plots.numbers import score
 from livefit.watching.awaiting import wait_until
 from livefit.watching.charts import lines_in_comparison
-from livefit.watching.groups import MeanRun, average_board, group_runs
+from livefit.watching.grouping import group_runs
+from livefit.watching.groups import MeanRun, average_board
 from livefit.watching.handle import RunHandle
 from livefit.watching.scoreboard import Scoreboard, scoreboard
 from livefit.watching.watched_run import WatchedRun
@@ -43,6 +44,7 @@ class Comparison(LiveWidget):
         unreadable: The folders that could not be opened as runs, each with the reason.
         find: A function that gives the runs and the unreadable folders anew, to follow a folder.
         over: The settings to average over. Runs that differ only in these get one row and line.
+        expects_more: A function that says whether more runs are to come, as in a live sweep.
 
     Example:
         >>> comparison = lf.compare([run])
@@ -55,6 +57,7 @@ class Comparison(LiveWidget):
         unreadable: dict[Path, str],
         find: Finder | None = None,
         over: Sequence[str] = (),
+        expects_more: Callable[[], bool] = lambda: False,
     ) -> None:
         super().__init__()
         self.runs, self._unreadable, self._find = list(runs), unreadable, find
@@ -62,7 +65,7 @@ class Comparison(LiveWidget):
         self._numbers: dict[Path, int] = {}
         self._turns, self._found_at = count(), time.monotonic()
         self._opened: RunView | None = None
-        self._over = over
+        self._over, self._expects_more = over, expects_more
         self._groups: dict[str, list[WatchedRun]] = {}
         self._means: dict[Path, MeanRun] = {}
         self._averaged_at = -math.inf
@@ -73,7 +76,9 @@ class Comparison(LiveWidget):
         """Tabulate the runs.
 
         Returns:
-            A DataFrame with a row for each run: its best scores, and the settings that differ.
+            A DataFrame with a row for each run: its scores, and the settings that differ.
+            "best val_loss" is the score that chose a run's best checkpoint, and "val_acc at best"
+            is another score of that checkpoint.
             With `over`, a row has the means of a group's finished runs, and their `count`.
         """
         import pandas as pd
@@ -83,21 +88,30 @@ class Comparison(LiveWidget):
             return pd.DataFrame(list(self._scoreboard().rows.values()))
 
     def __await__(self) -> Generator[Any, None, Self]:
-        yield from wait_until(
-            lambda: all(run.state.has_ended for run in self.runs), "The runs go on."
-        )
+        yield from wait_until(self._has_ended, "The runs go on.")
         self._confirm_still()
         return self
 
     def __repr__(self) -> str:
         return f"<Comparison of {', '.join(run.path.name for run in self.runs)}>"
 
-    def _refresh_runs(self, *, whole: bool = False) -> None:
-        """Refresh the live runs, and a few of the ended ones in turn."""
-        if self._find and time.monotonic() > self._found_at + _FIND_SECONDS:
+    def _has_ended(self) -> bool:
+        if self._expects_more():
+            return False
+        with self._lock:
+            self._find_runs()
+            return all(run.state.has_ended for run in self.runs)
+
+    def _find_runs(self) -> None:
+        if self._find:
             runs, unreadable = self._find()
             self.runs, self._unreadable = list(runs), dict(unreadable)
             self._found_at = time.monotonic()
+
+    def _refresh_runs(self, *, whole: bool = False) -> None:
+        """Refresh the live runs, and a few of the ended ones in turn."""
+        if whole or time.monotonic() > self._found_at + _FIND_SECONDS:
+            self._find_runs()
         turn, turns = next(self._turns), math.ceil(len(self.runs) / _ENDED_AT_A_TIME)
         known, followed = self._followed, {}
         for place, handle in enumerate(list(self.runs)):
@@ -163,7 +177,7 @@ class Comparison(LiveWidget):
             is_quiet = not self._opened or self._opened.draw() is not None
         except (LivefitError, OSError):  # its row says why
             self._opened, is_quiet = None, False
-        self._ending = endings if all(endings) and is_quiet else None
+        self._ending = endings if all(endings) and is_quiet and not self._expects_more() else None
 
     def _hear(self, message: Message) -> None:
         if message["part"] == "run":
@@ -196,7 +210,7 @@ class Comparison(LiveWidget):
             values = [row[name] for row in rows.values() if _order(row[name]) is not None and mode]
             best[name] = (max if mode == "max" else min)(values, default=None)
         state: dict[str, Any] = {
-            "columns": [{"name": self._heading(name), "mode": scores.get(name)} for name in names],
+            "columns": [{"name": name, "mode": scores.get(name)} for name in names],
             "rows": [str(self._number(path)) for path in rows],
         }
         for path, row in rows.items():
@@ -223,16 +237,6 @@ class Comparison(LiveWidget):
             }
         return state
 
-    def _heading(self, column: str) -> str:
-        """Only the metric that chose the best checkpoint has its own best value there."""
-        chosen = {f"best {run.best.name}" for run in self._followed.values() if run.best}
-        is_beside = column in self._board.scores and column.startswith("best ")
-        return (
-            f"{column.removeprefix('best ')} at best"
-            if is_beside and column not in chosen
-            else column
-        )
-
     def _reopening(self) -> str:
         paths = [str(run.path) for run in self.runs]
         folders = {str(run.path.parent) for run in self.runs}
@@ -251,7 +255,7 @@ class Comparison(LiveWidget):
         names = [name for name in names if name in kept]
         table = [[_text(row[name], name in scores)[:40] for name in names] for row in shown]
         reasons = [shorten(one_line(row.get("reason") or ""), 60, placeholder="…") for row in shown]
-        table = [list(map(self._heading, names)), *table]
+        table = [list(names), *table]
         for row, reason in zip(table, ["cause", *reasons], strict=True) if any(reasons) else ():
             row.append(reason)
         summary = f"{len(rows)} {'group' if self._over else 'run'}" + "s" * (len(rows) != 1)
