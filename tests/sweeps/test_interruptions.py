@@ -11,7 +11,8 @@ import livefit as lf
 from livefit.runs.history import History
 from support.stock import StockCluster
 from support.toys import Paced, Regressor, assert_same_weights, points
-from support.trials import held, scored, states
+from support.trials import by_level, held, scored, states
+from support.views import awaited
 from support.waiting import is_gone, until
 
 
@@ -107,6 +108,62 @@ def test_a_kill_loses_no_trial_and_repeats_none(victim):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("way", ["stop", "stop --force", "shutdown"])
+def test_the_end_of_its_cluster_only_interrupts_it(way, monkeypatch, tmp_path):
+    monkeypatch.setenv("LIVEFIT_HOME", str(tmp_path / "home"))  # the command ends all that it finds
+    cluster = lf.Cluster.local(1, False)
+    try:
+        grid = under_way(cluster=cluster)
+        waiting = lf.grid(scored, level=[5], cluster=cluster)
+        until(lambda: waiting.state == "queued")
+        if way == "shutdown":
+            cluster.shutdown()
+            until(lambda: grid.state == waiting.state == "lost")
+        else:
+            subprocess.run([sys.executable, "-m", "livefit", "cluster", *way.split()], check=True)
+            assert (grid.state, waiting.state) == ("stopped", "stopped")
+            assert states(grid) == ["finished", "stopped"]
+        assert "1 of 3 trials" in repr(grid)
+        assert_goes_on_exactly(grid)
+        assert states(waiting.resume().wait(60)) == ["finished"]
+    finally:
+        cluster.shutdown()
+
+
+def test_awaiting_its_comparison_waits_for_the_trials_that_are_yet_to_come(cluster):
+    grid = lf.grid(scored, level=[0, 1], parallel=1)
+    comparison = awaited(lf.compare(grid))
+    assert (grid.state, len(comparison.runs)) == ("finished", 2)
+    assert list(comparison.table()["best cost"]) == [0.5, 1.5]
+
+
+def test_a_journal_that_is_cut_anywhere_is_refused(cluster):
+    grid = lf.grid(scored, level=[2, 1, 0], parallel=1).wait(60)
+    whole = (journal := grid.path / "study.log").read_bytes()
+    for size in [*range(0, len(whole), 40), len(whole) - 1]:
+        journal.write_bytes(whole[:size])
+        for look in ("best", "study"):
+            with pytest.raises(lf.LivefitError, match=r"study\.log.*Restore it"):
+                getattr(lf.open_sweep(grid.path), look)
+    journal.write_bytes(whole)
+    assert lf.open_sweep(grid.path).study.best_params == {"level": 0}
+    journal.unlink()
+    with pytest.raises(lf.LivefitError, match="Restore it"):
+        lf.open_sweep(grid.path).table()
+    lf.open_sweep(grid.path).delete()
+    assert not grid.path.exists()
+
+
+def test_more_trials_never_replace_those_that_a_cut_journal_has_lost(cluster):
+    search = lf.sweep(by_level, 3, parallel=1, pruner=False).wait(60)
+    created = [run._directory.manifest.created for run in search.runs]
+    os.truncate(journal := search.path / "study.log", journal.stat().st_size // 2)
+    with pytest.raises(lf.LivefitError, match="Restore it"):
+        lf.open_sweep(search.path).extend(1).wait(60)
+    assert [run._directory.manifest.created for run in lf.list_runs(search)] == created
+
+
+@pytest.mark.slow
 def test_it_outlives_its_script_and_a_kill_inside_make_keeps_the_values(cluster):
     script = """
 import time, pathlib, livefit as lf
@@ -118,7 +175,8 @@ def make(trial):
     return scored(level)
 lf.sweep(make, 3, name="left", parallel=1, pruner=False)
 """
-    variables = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    folders = [Path(lf.__file__).parents[1], Path(__file__).parents[1]]
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, folders))}
     subprocess.run([sys.executable, "-c", script], env=variables, check=True)
     search = lf.open_sweep("left")
     levels = until(

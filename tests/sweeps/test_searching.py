@@ -6,15 +6,17 @@ import numpy as np
 import optuna
 import pytest
 import torch
-from lightning.pytorch.callbacks import EarlyStopping
+from lightning.pytorch.callbacks import Callback, EarlyStopping
 from optuna_integration import PyTorchLightningPruningCallback
 from torch.utils.data import DataLoader, TensorDataset
 
 import livefit as lf
 from livefit.plots.numbers import score
 from livefit.runs.disk_use import disk_use
+from livefit.widgets.sweep_view import SweepView
 from support.toys import Regressor, assert_same_weights, points
 from support.trials import Held, Scored, by_level, scored, states
+from support.views import shown
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 
@@ -194,6 +196,34 @@ def test_it_stops_when_the_first_few_fail_and_shows_the_line(cluster):
     unscored = lf.sweep(lambda trial: (lf.LightningTrainer(Regressor()), points(2)), 1)
     with pytest.raises(lf.LivefitError, match="finished without a score"):
         unscored.wait(60)
+
+
+def test_a_trial_keeps_its_score_if_it_fails_later_and_one_of_nan_is_told_so(cluster):
+    class Breaks(Callback):
+        def on_train_epoch_start(self, trainer, module):
+            assert trainer.current_epoch == 0, "a bug"
+
+    def make(level):
+        return scored(float(level), callbacks=[Breaks()] * (level == "0"))
+
+    grid = lf.grid(make, level=["5", "0", "nan"], parallel=1).wait(120)
+    table = grid.table()
+    assert list(table.state) == ["finished", "failed", "failed"]
+    assert (table.cost.idxmin(), grid.best, grid.best.best.value) == (1, grid.trial(1), 1)
+    assert grid.best.model().level == 0
+    card = shown(SweepView(grid))
+    assert (card._part.state["best"], card._still().table[1][:2]) == (1, ["1", "failed"])
+    assert table.cause[2].startswith("Its cost was NaN or infinite at every validation.")
+
+
+def test_a_search_that_repeats_a_seed_counts_it_once(cluster):
+    def make(trial):
+        return scored(trial.suggest_int("seed", 0, 1))
+
+    search = lf.sweep(make, 5, parallel=1, pruner=False).wait(120)
+    assert list(search.summary().iloc[0]) == pytest.approx([1, 0.5**0.5, 2])
+    means = lf.compare(search, over="seed").table()
+    assert [*zip(means["count"], means["best cost"], strict=True)] == [(2, 1)]
 
 
 def test_a_sampler_may_end_the_sweep(cluster):

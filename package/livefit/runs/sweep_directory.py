@@ -17,6 +17,7 @@ from livefit.runs.state import State, Status
 from livefit.runs.status import find_loss, is_occupied
 
 SWEEP_FORMAT = 1
+_TRIALS = f"trial-*/{MANIFEST}"
 GOES_ON = "resume() goes on with the trials that had not ended."
 _LOST = f"Its driver's Dask worker died, or its folder was moved. {GOES_ON}"
 
@@ -48,6 +49,11 @@ class SweepDirectory:
         self.study, self.first_study = path / "study.log", path / "first-study.log"
         self.log = path / "driver.log"
         self.commands = Commands(path / "commands")
+
+    @property
+    def journal(self) -> Path:
+        """The file of the study that counts now. It may be yet to come."""
+        return self.study if self.study.exists() else self.first_study
 
     def make_folders(self) -> None:
         for folder in (self.recipe, self.commands.path, self.path / "attempts"):
@@ -93,6 +99,10 @@ class SweepDirectory:
 
     def trial(self, number: int) -> RunDirectory:
         return RunDirectory(self.path / f"trial-{number}")
+
+    def trials_with_runs(self) -> list[int]:
+        numbers = (file.parent.name.removeprefix("trial-") for file in self.path.glob(_TRIALS))
+        return sorted(int(each) for each in numbers if each.isdecimal())
 
     def attempt(self, number: int) -> Attempt:
         return Attempt(self.path / "attempts" / f"{number:04d}")

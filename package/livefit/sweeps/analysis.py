@@ -42,15 +42,16 @@ def summary_table(standing: Standing, over: str | Iterable[str]) -> Any:
         )
     own = ["mean", "std", "count"]
     names = _column_names([name for name in known if name not in repeats], own)
-    groups: dict[tuple[Any, ...], list[float]] = {}
+    groups: dict[tuple[Any, ...], dict[tuple[Any, ...], float]] = {}
     for trial in standing.trials:
         if trial.state != "making":
-            scores = groups.setdefault(tuple(trial.parameters.get(name) for name in names), [])
+            scores = groups.setdefault(tuple(trial.parameters.get(name) for name in names), {})
             if trial.state == "finished" and trial.score is not None and not trial.is_altered:
-                scores.append(trial.score)
+                # A search may draw the same values again, and that is no further sample.
+                scores[tuple(map(trial.parameters.get, repeats))] = trial.score
     if altered := [str(trial.number) for trial in standing.trials if trial.is_altered]:
         warn(f"Left out, as their settings were changed by hand: trial {', '.join(altered)}.", 3)
-    series = {setting: pd.Series(scores, dtype=float) for setting, scores in groups.items()}
+    series = {setting: pd.Series([*each.values()], dtype=float) for setting, each in groups.items()}
     rows = [[*setting, each.mean(), each.std(), len(each)] for setting, each in series.items()]
     table = pd.DataFrame(rows, columns=[*names.values(), *own])
     rises = bool(standing.criterion and standing.criterion.mode == "max")

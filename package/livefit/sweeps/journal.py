@@ -5,6 +5,7 @@ of a provisional study, which is copied into the real one before any score is to
 """
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +14,18 @@ from filelock import FileLock
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
-from livefit.errors import FormatError
+from livefit.errors import FormatError, LivefitError
 from livefit.files import appearing_whole
 from livefit.runs.best import Criterion
+from livefit.runs.directory import RunDirectory
+from livefit.runs.state import State
 from livefit.runs.sweep_directory import SweepDirectory
 
 CAUSE, TRACEBACK = "cause", "traceback"
 """The user attributes of a trial that did not finish."""
 _MONITOR, _ASSUMED = "monitor", "monitor is assumed"
 _TAIL_BYTES = 2**20
+_RESTORE = "Restore it from a copy. The trials beside it are whole runs, which list_runs() lists."
 
 
 def open_storage(file: Path) -> JournalStorage:
@@ -30,10 +34,42 @@ def open_storage(file: Path) -> JournalStorage:
     try:
         return JournalStorage(JournalFileBackend(str(file), lock_obj=lock))
     except (ValueError, KeyError, TypeError) as error:
-        raise FormatError(
-            f"{file} is damaged ({error}). Restore it from a copy. The trials beside it are "
-            "whole runs, which list_runs() lists."
-        ) from error
+        raise FormatError(f"{file} is damaged ({error}). {_RESTORE}") from error
+
+
+def read_study(directory: SweepDirectory) -> optuna.Study | None:
+    """Return None before there is one. Refuse one that has lost what the trials' runs tell.
+
+    Optuna takes a journal that was cut short for a younger study, which has another winner.
+    """
+    # These are read first, because a live sweep writes to its journal before it changes them.
+    is_at_rest = directory.status().state in (State.FINISHED, State.STOPPED)
+    numbers, file, name = directory.trials_with_runs(), directory.journal, directory.manifest.name
+    try:
+        storage = open_storage(file) if file.exists() else None
+        study = optuna.load_study(study_name=name, storage=storage) if storage else None
+    except KeyError as error:
+        raise FormatError(f"{file} holds no study called {name}. {_RESTORE}") from error
+    trials = study.get_trials(deepcopy=False) if study else []
+    for number in numbers:
+        if number >= len(trials) or _lags(trials[number], directory.trial(number), is_at_rest):
+            raise FormatError(
+                f"{directory.study} is cut short or missing: it lacks some or all of trial "
+                f"{number}. {_RESTORE}"
+            )
+    return study
+
+
+def _lags(stored: FrozenTrial, run: RunDirectory, is_at_rest: bool) -> bool:
+    """Whether it lacks a parameter of its run, or an end that a driver has seen."""
+    if stored.state.is_finished():
+        return False
+    with suppress(LivefitError):  # a damaged run tells nothing, and its row says so
+        if (origin := run.manifest.trial) and origin.parameters.keys() - stored.params.keys():
+            return True
+        outcomes = [each.outcome for each in run.attempts()[-1:] if each.request.sweep]
+        return is_at_rest and any(each and each.state == State.FINISHED for each in outcomes)
+    return False
 
 
 def criterion_of(study: optuna.Study) -> Criterion | None:
@@ -57,10 +93,10 @@ class Journal:
     def __init__(self, directory: SweepDirectory, sampler: Any, pruner: Any) -> None:
         self._directory, self._name = directory, directory.manifest.name
         self._sampler, self._pruner = sampler, pruner
-        file = directory.study if directory.study.exists() else directory.first_study
+        file = directory.journal
         if file.exists():
             _drop_torn_line(file)
-        else:
+        if read_study(directory) is None:  # with a cut one, new trials would replace earlier runs
             self._create(file, None, [])
         self._open(file)
         if self.study.get_trials(deepcopy=False):

@@ -8,6 +8,7 @@ import os
 import signal
 import time
 import traceback
+import uuid
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -31,6 +32,7 @@ from livefit.runs.sweep_directory import GOES_ON, SweepDirectory
 from livefit.sweeps.slots import Slot
 
 _TAKE_UP_SECONDS, _POLL_SECONDS = 10, 0.25
+_TASK = "livefit-sweep"
 
 
 def start_driver(backend: Backend, directory: SweepDirectory, number: int, **changes: Any) -> None:
@@ -47,12 +49,19 @@ def start_driver(backend: Backend, directory: SweepDirectory, number: int, **cha
     with attempt.failing_visibly():
         directory.publish(directory.manifest.changed(cluster=backend.choice, **changes))
         arguments = str(directory.path), number, Handover.to(backend, len(workers))
-        pinned = {"workers": [home.address], "pure": False, "priority": 1000}
+        key = (_TASK, uuid.uuid4().hex, str(directory.path))
+        pinned = {"workers": [home.address], "key": key, "priority": 1000}
         fire_and_forget(backend.client.submit(keep, *arguments, **pinned))
         # The caller may exit at once, and the task must have left its process by then.
         deadline = time.monotonic() + _TAKE_UP_SECONDS
         while time.monotonic() < deadline and not attempt.rank(0):
             time.sleep(0.005)
+
+
+def driven_sweeps(client: Any) -> list[Path]:
+    """Return the folders of a cluster's sweeps, whether or not any of their trials trains now."""
+    keys = [key for each in client.processing().values() for key in each]
+    return [Path(key[2]) for key in keys if isinstance(key, tuple) and key[0] == _TASK]
 
 
 def _home(backend: Backend, directory: SweepDirectory, workers: list[Placement]) -> Placement:

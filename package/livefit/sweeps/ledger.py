@@ -6,20 +6,19 @@ A run has the last word on its trial, since it can be resumed after the study ha
 import math
 import threading
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from livefit.errors import FormatError, LivefitError
+from livefit.errors import LivefitError
 from livefit.runs.best import Criterion
 from livefit.runs.directory import MANIFEST, RunDirectory
 from livefit.runs.state import State, Status
 from livefit.runs.status import read_status
 from livefit.runs.sweep_directory import SweepDirectory
 from livefit.runs.validations import Validations
-from livefit.sweeps.journal import CAUSE, criterion_of, open_storage
+from livefit.sweeps.journal import CAUSE, criterion_of, read_study
 from livefit.sweeps.trial_run import PRUNED
 from livefit.watching.trials import ENDED, Standing, Trial
 
@@ -31,17 +30,16 @@ class Ledger:
     def __init__(self, directory: SweepDirectory) -> None:
         self._directory, self._manifest = directory, directory.manifest
         self._lock = threading.Lock()
-        self._opened: tuple[Path, optuna.Study] | None = None
+        self._file = directory.journal
+        self._study: optuna.Study | None = None
         self._runs: dict[int, RunDirectory] = {}
         self._known: dict[int, tuple[object, Trial]] = {}
 
     def open_study(self) -> optuna.Study | None:
-        files = (self._directory.study, self._directory.first_study)
-        if (file := next(filter(Path.exists, files), None)) is None:
-            return None
-        if not self._opened or self._opened[0] != file:
-            self._opened = file, load_study(file, self._manifest.name)
-        return self._opened[1]
+        file = self._directory.journal
+        if self._study is None or file != self._file:
+            self._file, self._study = file, read_study(self._directory)
+        return self._study
 
     def read(self) -> Standing:
         with self._lock:
@@ -94,15 +92,6 @@ class Ledger:
         if stored.state.is_finished() and trial.state in ENDED:
             self._known[stored.number] = (stamp, criterion), trial
         return trial
-
-
-def load_study(file: Path, name: str) -> optuna.Study:
-    try:
-        return optuna.load_study(study_name=name, storage=open_storage(file))
-    except KeyError as error:
-        raise FormatError(
-            f"{file} holds no study called {name}. Restore it from a copy."
-        ) from error
 
 
 def _from_study(stored: FrozenTrial, criterion: Criterion | None, sweep: Status) -> Trial:

@@ -67,7 +67,7 @@ class Scorer:
         if ending.state != TrialState.FAIL and (other := self._other_metric(trial)):
             ending = Ending(TrialState.FAIL, other)
         elif ending.state == TrialState.COMPLETE and not best:
-            ending = Ending(TrialState.FAIL, _NO_SCORE)
+            ending = Ending(TrialState.FAIL, self._why_unscored(trial))
         self.tell(trial.number, ending, best[0].value if best else None)
 
     def tell(self, number: int, ending: Ending, value: float | None = None) -> None:
@@ -77,6 +77,15 @@ class Scorer:
         self._has_scored |= value is not None
         if ending.state == TrialState.FAIL:
             self.failures.append((number, ending))
+
+    def _why_unscored(self, trial: TrialRun) -> str:
+        values, criterion = trial.validations.read(), self._journal.criterion
+        if not values or any(map(math.isfinite, values)):
+            return _NO_SCORE
+        return (
+            f"Its {criterion.name if criterion else 'score'} was NaN or infinite at every "
+            "validation. Its training may have diverged, or its validation data may hold NaN."
+        )
 
     def _other_metric(self, trial: TrialRun) -> str:
         """Return why this trial's scores cannot be compared with the others', or ""."""

@@ -16,9 +16,11 @@ from livefit.runs.disk_use import remove_folder
 from livefit.runs.state import State, Status
 from livefit.runs.sweep_directory import SweepDirectory
 from livefit.sweeps import analysis
-from livefit.sweeps.ledger import Ledger, load_study
+from livefit.sweeps.journal import read_study
+from livefit.sweeps.ledger import Ledger
 from livefit.sweeps.limits import checked_count, checked_seconds
 from livefit.sweeps.trial_run import INTERRUPTED
+from livefit.training.finding import find_runs
 from livefit.training.inside_run import OBEY_SECONDS
 from livefit.training.listing import RunList
 from livefit.training.run import Run
@@ -94,10 +96,9 @@ class Sweep:
         """The Optuna study. If the trainer has no `mode`, this waits for the first score."""
         directory = self._directory
         self._wait_until(lambda s: directory.study.exists() or s.state.has_ended, None)
-        file = directory.study if directory.study.exists() else directory.first_study
-        if not file.exists():
+        if (study := read_study(directory)) is None:
             raise RunError(f"{self.name} has no study yet: it is {self.state}. {self.status.cause}")
-        return load_study(file, self.name)
+        return study
 
     def trial(self, number: int) -> Run:
         """Find the run of a trial.
@@ -288,7 +289,7 @@ class Sweep:
             >>> lf.sweep(make, 1).wait().delete()
         """
         _ = self._directory.manifest  # raises if the folder is no sweep
-        for each in (self, *self.runs):
+        for each in (self, *find_runs(self.path)):
             if not (state := each.state).has_ended:
                 raise RunError(
                     f"Cannot delete {self.name}: {each.path.name} is {state}. Stop it first."
@@ -370,7 +371,7 @@ class Sweep:
 
     def _stop_orphans(self, force: bool, timeout: float) -> None:
         """Trials go on without their driver."""
-        orphans = [run for run in self.runs if not run.state.has_ended]
+        orphans = [run for run in find_runs(self.path) if not run.state.has_ended]
         for run in orphans:
             run._directory.commands.add("stop", INTERRUPTED)
         for run in orphans:

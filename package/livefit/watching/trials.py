@@ -46,12 +46,15 @@ class Standing(NamedTuple):
     """Optuna's distribution of each parameter, in the order in which they were first chosen."""
 
     @property
-    def best(self) -> Trial | None:
-        scored = [
-            e for e in self.trials if e.score is not None and e.folder and e.state != "failed"
-        ]
+    def ranked(self) -> list[Trial]:
+        """The trials whose scored weights can be had, however they ended, from best to worst."""
         by = self.criterion
-        return min(scored, key=lambda e: by.signed(e.score or 0), default=None) if by else None
+        scored = [each for each in self.trials if each.score is not None and each.folder]
+        return sorted(scored, key=lambda each: by.signed(each.score or 0)) if by else []
+
+    @property
+    def best(self) -> Trial | None:
+        return next(iter(self.ranked), None)
 
     @property
     def progress(self) -> str:

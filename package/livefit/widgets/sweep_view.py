@@ -160,14 +160,13 @@ class SweepView(LiveWidget):
         summary = "\n".join(filter(None, lines))
         if not (by and (best := now.best)):
             return Still(summary, None, self._reopening())
-        scored = [each for each in now.trials if each.score is not None and each.state != "failed"]
-        top = sorted(scored, key=lambda each: by.signed(each.score or 0))[:_IN_A_STILL]
+        scored = [each for each in now.trials if each.score is not None]
         table = [
             [
                 *(str(each.number), each.state, score(each.score or 0)),
                 *(value_text(each.parameters.get(name, ""))[:40] for name in now.distributions),
             ]
-            for each in top
+            for each in now.ranked[:_IN_A_STILL]
         ]
         curves = [TrialCurve(e.number, e.curve, e.score or 0, e.state == "pruned") for e in scored]
         figure = plot_trials(curves, best.number, by.name, by.mode == "max", self._shares)

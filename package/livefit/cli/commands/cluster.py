@@ -40,7 +40,7 @@ def status() -> None:
 
 @cluster.command()
 def stop(force: Force = False, everywhere: _Everywhere = False) -> None:
-    """Stop the runs on the local clusters, each with a checkpoint, and end the clusters."""
+    """Stop the runs and sweeps on the local clusters, with checkpoints, and end the clusters."""
     for host in _hosts():
         pid = host.record.process.pid
         if not everywhere and (place := host.other_location()):
@@ -56,7 +56,9 @@ def stop(force: Force = False, everywhere: _Everywhere = False) -> None:
             )
             continue
         with suppress(lf.LivefitError):  # one that does not answer is ended all the same
-            runs = _runs(host)
+            sweeps, runs = _stop_sweeps(host), _runs(host)
+            _interrupt_trials(runs)
+            runs += sweeps
             if not force:
                 _stop_all(runs, _PATIENCE_SECONDS, force=False)
             _stop_all(runs, _ANSWER_SECONDS, force=True)
@@ -64,6 +66,30 @@ def stop(force: Force = False, everywhere: _Everywhere = False) -> None:
                 print(run)
         host.end()
         print(f"Ended the cluster with pid {pid}.")
+
+
+def _stop_sweeps(host: "LiveHost") -> list[Any]:
+    """They are told first, so that they start no more trials."""
+    from livefit.sweeps.keeper import driven_sweeps
+
+    with _connect(host) as client:
+        folders = driven_sweeps(client)
+    sweeps = []
+    for folder in folders:
+        with suppress(lf.LivefitError, OSError):
+            sweeps.append(lf.open_sweep(folder))
+            sweeps[-1].stop(timeout=0)
+    return sweeps
+
+
+def _interrupt_trials(runs: list[Any]) -> None:
+    """A sweep would take a plain stop for the user's verdict on a trial, and never resume it."""
+    from livefit.sweeps.trial_run import INTERRUPTED
+
+    for run in runs:
+        with suppress(lf.LivefitError, OSError):
+            if run._directory.manifest.trial:
+                run._directory.commands.add("stop", INTERRUPTED)
 
 
 def _stop_all(runs: list[Any], seconds: float, *, force: bool) -> None:
@@ -94,12 +120,16 @@ def _hosts() -> list["LiveHost"]:
     return hosts
 
 
+def _connect(host: "LiveHost") -> Any:
+    if host.is_out_of_reach():
+        raise ClusterError("It has another container's network. Run this command in there.")
+    return host.connect()
+
+
 def _runs(host: "LiveHost") -> list[Any]:
     from livefit.cluster.queues import queued_attempts
 
-    if host.is_out_of_reach():
-        raise ClusterError("It has another container's network. Run this command in there.")
-    with host.connect() as client:
+    with _connect(host) as client:
         try:
             workers = client.run(
                 queued_attempts, on_error="ignore", callback_timeout=_ANSWER_SECONDS

@@ -30,7 +30,7 @@ function rankedTrials(state) {
   const sign = state.metric.mode === "max" ? 1 : -1;
   const trials = state.trials.map((number) => {
     const row = state[`trial ${number}`];
-    return { ...row, number, value: row.state === "failed" ? null : (row.score[1] ?? null) };
+    return { ...row, number, value: row.score[1] ?? null };
   });
   const merit = ({ value }) => (value === null ? -Number.MAX_VALUE : sign * value);
   trials.sort((a, b) => merit(a) - merit(b) || b.number - a.number);
