@@ -130,6 +130,17 @@ def test_the_end_of_its_cluster_only_interrupts_it(way, monkeypatch, tmp_path):
         cluster.shutdown()
 
 
+def test_a_trial_that_a_closing_cluster_did_not_take_is_not_given_up(cluster):
+    grid = under_way()
+    grid.stop(timeout=60)
+    run = grid.runs[1]._directory
+    request = run.attempts()[-1].request.changed(first_command=len(run.commands.since(0)))
+    (attempt := run.attempt(2)).open(request)
+    with pytest.raises(OSError, match="closed"), attempt.failing_visibly():
+        raise OSError("The stream is closed.")
+    assert_goes_on_exactly(grid)
+
+
 def test_awaiting_its_comparison_waits_for_the_trials_that_are_yet_to_come(cluster):
     grid = lf.grid(scored, level=[0, 1], parallel=1)
     comparison = awaited(lf.compare(grid))

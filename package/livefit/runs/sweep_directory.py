@@ -17,7 +17,6 @@ from livefit.runs.state import State, Status
 from livefit.runs.status import find_loss, is_occupied
 
 SWEEP_FORMAT = 1
-_TRIALS = f"trial-*/{MANIFEST}"
 GOES_ON = "resume() goes on with the trials that had not ended."
 _LOST = f"Its driver's Dask worker died, or its folder was moved. {GOES_ON}"
 
@@ -101,7 +100,8 @@ class SweepDirectory:
         return RunDirectory(self.path / f"trial-{number}")
 
     def trials_with_runs(self) -> list[int]:
-        numbers = (file.parent.name.removeprefix("trial-") for file in self.path.glob(_TRIALS))
+        files = self.path.glob(f"trial-*/{MANIFEST}")
+        numbers = (file.parent.name.removeprefix("trial-") for file in files)
         return sorted(int(each) for each in numbers if each.isdecimal())
 
     def attempt(self, number: int) -> Attempt:

@@ -83,6 +83,8 @@ class TrialRun:
     def _explain(self, state: State, cause: str, traceback: str) -> Ending:
         if state == State.FINISHED:
             return Ending(TrialState.COMPLETE)
+        if state == State.FAILED and self.attempt and self.attempt.rank(0) is None:
+            return Ending(None, cause, is_lost=True)  # no worker took it, which is not its fault
         if state == State.FAILED:
             return Ending(TrialState.FAIL, cause, traceback)
         stops = self._values_of("stop")
