@@ -58,7 +58,9 @@ def _score_columns(
     ranked, unranked = [run for run in runs if run.best], [run for run in runs if not run.best]
 
     def mode_of(name: str) -> Mode | None:
-        modes = {best.mode for best in bests if best.name == name} or {metrics.plain_mode(name)}
+        modes = {best.mode for best in bests if best.name == name}
+        if not modes:
+            return metrics.plain_mode(name)
         return modes.pop() if len(modes) == 1 else None
 
     chosen = dict.fromkeys(best.name for best in bests)

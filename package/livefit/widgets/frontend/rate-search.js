@@ -22,7 +22,7 @@ export class RateSearch {
     setText(this.use, `Use ${this.text}`);
     setText(
       this.note,
-      suggestion ? "smoothed loss by learning rate" : "The loss fell clearly at none of these rates.",
+      suggestion ? "smoothed loss by learning rate" : "The loss never clearly fell.",
     );
     const canvas = surface(this.canvas);
     if (points.length < 2) return;
