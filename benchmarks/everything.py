@@ -22,7 +22,7 @@ if surveys:
 elif not given.gpu:
     print("No surveys were named, so accuracy and the time to reach it are left out.")
 programs += [[name] for name in ("steering", "sweeps", "speed", "inside", "queueing", "dashboard")]
-programs += [["reading"], ["large_surveys", "train"], ["large_surveys", "predict"]]
+programs += [["port"], ["reading"], ["large_surveys", "train"], ["large_surveys", "predict"]]
 programs += [["busy", *surveys]]
 if given.gpu:
     programs = [["gpu"]]

@@ -13,7 +13,6 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import torch
 from lightning.pytorch import Trainer
-from lightning.pytorch.profilers import SimpleProfiler
 from measuring import in_turns, last_number, show, spread, standing_by
 from torch.utils.data import DataLoader
 from workloads import train, workload
@@ -46,19 +45,19 @@ def steps() -> None:
 
 
 def watch() -> None:
-    """Lightning's profiler times the hooks, since two whole fits differ by more than they cost."""
-    model, data, batch_size = workload("small:3")
+    """A step that does almost nothing shows what `Watch` adds, which a real one would drown."""
+    model, data = lf.Supervised(torch.nn.Linear(4, 1)), [(torch.ones(4), torch.ones(1))] * 2000
     extras = "logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"
-    quiet = dict.fromkeys(extras, False)
-    shares = []
-    for _ in range(5):
-        with TemporaryDirectory() as root:
-            options = {"profiler": SimpleProfiler(root, "profile"), "callbacks": [lf.Watch(root)]}
-            trainer = Trainer(accelerator="cpu", max_steps=STEPS, **options, **quiet)
-            trainer.fit(model, DataLoader(data, batch_size, shuffle=True))
-        times = trainer.profiler.recorded_durations.items()
-        each_step = (each for name, each in times if "Watch" in name and len(each) >= STEPS)
-        shares.append(100 * sum(map(sum, each_step)) / STEPS / STEP_SECONDS)
+
+    def seconds(*callbacks: lf.Watch) -> float:
+        options = dict.fromkeys(extras, False) | {"callbacks": list(callbacks)}
+        trainer, began = Trainer(accelerator="cpu", max_epochs=1, **options), time.perf_counter()
+        trainer.fit(model, DataLoader(data))
+        return (time.perf_counter() - began) / len(data)
+
+    with TemporaryDirectory() as root:
+        times = in_turns({"with": lambda: seconds(lf.Watch(root)), "without": seconds}, 5)
+    shares = [100 * (a - b) / STEP_SECONDS for a, b in zip(*times.values(), strict=True)]
     print(f"\nWatch takes {spread(shares)} % of a step of 20 ms; target 2")
 
 

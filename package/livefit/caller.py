@@ -41,6 +41,7 @@ def is_users_file(file: str) -> bool:
     """Whether code in this file is neither Python's, an installed library's nor livefit's."""
     path = Path(file)
     is_installed = any(part.endswith("-packages") for part in path.parts)
+    is_installed = is_installed or any(map(_is_installed_package, path.parents))
     folders = [*_libraries(), str(Path(__file__).parent)]
     return not (
         is_installed or file.startswith("<frozen") or any(map(path.is_relative_to, folders))
@@ -51,6 +52,15 @@ def is_users_class(kind: type) -> bool:
     """A class that has travelled by value may name a module that has no file here."""
     file = getattr(sys.modules.get(kind.__module__), "__file__", None)
     return is_users_file(file) if file else kind.__module__ not in sys.stdlib_module_names
+
+
+@cache
+def _is_installed_package(folder: Path) -> bool:
+    """Whether pip has put it there, as it does with `--target`."""
+    with suppress(OSError):
+        if (folder / "__init__.py").is_file():
+            return any(folder.parent.glob(f"{folder.name}-*.dist-info"))
+    return False
 
 
 @cache

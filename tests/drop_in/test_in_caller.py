@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import lightning.pytorch as L
+import numpy as np
 import pytest
 import torch
 from lightning.pytorch.accelerators import CPUAccelerator
@@ -277,3 +278,33 @@ def test_deleting_its_folder_ends_it_with_the_cause_and_does_not_bring_the_folde
 def test_a_search_of_the_tuner_makes_no_run():
     L.tuner.Tuner(lf.Trainer(max_epochs=2, **QUIET)).lr_find(Noisy(), shuffled(), num_training=5)
     assert not Path("runs").exists()
+
+
+class Mapped(torch.utils.data.Dataset):
+    def __init__(self, rows):
+        self.rows = rows
+
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        return torch.tensor(self.rows[index]), torch.zeros(1)
+
+
+def test_a_mapped_file_is_not_copied_and_a_resume_maps_it_again(cluster):
+    np.save("rows.npy", np.random.default_rng(0).random((500_000, 3), "f4"))
+    data, models = DataLoader(Mapped(np.load("rows.npy", mmap_mode="r")), 2), []
+    for Trainer in (L.Trainer, lf.Trainer):
+        L.seed_everything(0, verbose=False)
+        trainer = Trainer(max_epochs=2, callbacks=[AskAt(("train", 3))], **QUIET)
+        trainer.fit(model := Noisy(), data)
+        models.append(model)
+    assert trainer.run.size < 1_000_000
+    assert_same(models[0].state_dict(), trainer.run.resume().wait().model("last").state_dict())
+
+
+def test_data_that_the_disk_has_no_room_for_trains_all_the_same(small_disk):
+    data = DataLoader(Mapped(np.ones((500_000, 3), "f4")), 2)
+    (trainer := lf.Trainer(max_epochs=1, root=small_disk, **QUIET)).fit(Noisy(), data)
+    assert (trainer.run.state, trainer.run.step) == ("finished", 4)
+    assert "no room for a copy of the job" in trainer.run.remarks[0]

@@ -155,7 +155,9 @@ def test_the_range_test_is_lightnings_and_changes_no_weight(cluster):
     assert_same_weights(model, Tunable())
     lightning.seed_everything(0, verbose=False)
     plain = lightning.Trainer(max_epochs=-1, logger=False, enable_checkpointing=False)
-    theirs = Tuner(plain).lr_find(model, loader, max_lr=100, update_attr=False)
+    theirs = Tuner(plain).lr_find(
+        model, loader, max_lr=100, early_stop_threshold=100, update_attr=False
+    )
     assert found.losses == theirs.results["loss"]
     assert found.lightnings_suggestion == theirs.suggestion()
     assert 0.003 < found.suggestion < 0.5

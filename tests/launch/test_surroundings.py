@@ -48,12 +48,17 @@ HOME_TOKEN = os.environ.get("LAB_TOKEN")
 ACTIVATION = None
 WRITER = None
 
+class Registry(dict):
+    pass
+
+KINDS = Registry({int: 1})
+
 class Sizes:
     width = 8
 
 def describe():
     values = SCALE, DOUBLE, UNTOUCHED, FOLDER, LAYERS, TABLE["rate"], ARGS.depth, Sizes.width
-    return *values, ACTIVATION, HOME_TOKEN, WRITER
+    return *values, ACTIVATION, HOME_TOKEN, WRITER, KINDS[int]
 """
 
 

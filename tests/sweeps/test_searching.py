@@ -248,7 +248,8 @@ def test_large_arrays_and_weights_are_stored_once_but_a_changed_one_is_its_own(c
     assert_same_weights(first.model(), same.model())
     assert_same_weights(first.model().frozen, frozen)
     assert not torch.equal(first.model().net[0].weight, other.model().net[0].weight)
-    for run in grid.runs:
+    assert disk_use(other.path / "job").own < data.tensors[0].nbytes + 100_000
+    for run in (first, same):
         job = disk_use(run.path / "job")
         assert job.own < 100_000 < 10_000_000 < job.shared
     links = [sorted(file.stat().st_ino for file in run.path.glob("job/*.npy")) for run in grid.runs]

@@ -88,7 +88,8 @@ class ArrayStore:
         """Folds or trials that start together would each miss the others' files."""
         if self._root:
             with suppress(OSError, NotImplementedError):  # with no locks, they only share less
-                self._held.enter_context(FileLock(self._root / ".arrays.lock"))
+                self._held.enter_context(FileLock(lock := self._root / ".arrays.lock"))
+                self._held.callback(_remove, lock)
 
     def _candidates(self, digest: str) -> Iterator[Path]:
         yield from self._known[digest]
@@ -97,6 +98,11 @@ class ArrayStore:
             for other, names in index.items():
                 self._known[other] += [job / name for name in names]
             yield from (job / name for name in index.get(digest, ()))
+
+
+def _remove(lock: Path) -> None:
+    with suppress(OSError):
+        lock.unlink()
 
 
 def _link_if_equal(source: Path, values: NDArray[Any], destination: Path) -> bool:

@@ -88,10 +88,13 @@ class ChangedCode(ChangedOptions):
         super().__init__(content)
 
 
-def save_job(job: Job, folder: Path, root: Path | None = None) -> list[Any]:
+def save_job(
+    job: Job, folder: Path, root: Path | None = None, *, stays_here: bool = False
+) -> list[Any]:
     """Return the classes and functions that the job uses. It shares arrays with `root`'s runs.
 
-    If only the model can be pickled, that is kept, and the error is raised all the same.
+    If only the model can be pickled, that is kept, and the error is raised all the same. A job
+    that `stays_here`, on this machine, refers to the files that its data maps.
     """
     failure = None
     with (
@@ -106,7 +109,7 @@ def save_job(job: Job, folder: Path, root: Path | None = None) -> list[Any]:
         store.end_pack()
         note_frozen(references.frozen_weights(job.model), folder)
         references.maps_arrays, references.notes_paths_until = True, job.options
-        end_of_model = file.tell()
+        references.names_files, end_of_model = stays_here, file.tell()
         try:
             _dump_rest(pickler, job)
         except UnsendableError as error:
@@ -142,10 +145,13 @@ def dump_surroundings(pickler: Pickler) -> None:
     pickler.dump({"surroundings": surroundings})
 
 
-def note_unsent(folder: Path, error: UnsendableError) -> str:
+def note_unsent(folder: Path, reason: str) -> str:
     """Keep, and return, what the run is to say in place of going on."""
+    if not (folder / "job.pkl").exists():
+        for file in folder.iterdir():
+            file.unlink()
     said = (
-        f"{error.reason} So this run cannot be resumed, forked or tested from its folder. To go "
+        f"{reason} So this run cannot be resumed, forked or tested from its folder. To go "
         "on, run your program again with fit(..., ckpt_path=run.checkpoint_path('last'))."
     )
     (folder / _UNSENT).write_text(said, encoding="utf-8")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from inspect import ismodule
 from itertools import chain, count, filterfalse
+from mmap import mmap
 from pathlib import Path
 from pkgutil import resolve_name
 from types import ModuleType
@@ -61,6 +62,8 @@ class References:
         self._store = store
         self.maps_arrays = False
         """Whether the reader maps large arrays. A model's are copied, as it outlives the run."""
+        self.names_files = False
+        """Whether a read-only map of a file is stored as that file's name, and not as a copy."""
         self.paths: dict[str, None] = {}
         """The texts and paths that were met, since they may name data files."""
         self.notes_paths_until: object = None
@@ -106,6 +109,9 @@ class References:
     def _set_aside(self, store: ArrayStore, item: Any) -> Key | None:
         if id(item) in self._written:
             return self._written[id(item)][1]
+        if self.names_files and _is_whole_map(item):
+            self.paths[file := str(item.filename)] = None
+            return "map", file, item.offset, item.dtype, item.shape, item.flags.fnc
         is_tensor = isinstance(item, torch.Tensor)
         try:
             values = item.numpy() if is_tensor else item
@@ -137,6 +143,11 @@ class References:
         return key
 
 
+def _is_whole_map(item: Any) -> bool:
+    is_map = type(item) is np.memmap and item.mode == "r" and isinstance(item.base, mmap)
+    return is_map and bool(item.filename)
+
+
 def job_pickler(file: IO[bytes], references: Callable[[Any], Any] | None = None) -> Pickler:
     refer = references or References()
     return Pickler(file, refer=refer, reduce=_recipe, by_value=is_unimportable)
@@ -158,6 +169,9 @@ def job_unpickler(
             return None
         if kind == "gpu":
             return torch.device(device)
+        if kind == "map":
+            offset, dtype, shape, is_fortran = key[2:]
+            return np.memmap(name, dtype, "r", offset, shape, "F" if is_fortran else "C")
         try:
             return files.read(key)
         except (ValueError, EOFError, FileNotFoundError) as error:

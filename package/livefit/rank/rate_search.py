@@ -13,6 +13,9 @@ from livefit.rank.session import Ending, Session
 from livefit.rank.trainer_setup import listed
 from livefit.runs.state import State
 
+_DIVERGED = 100
+"""Times the lowest loss. With Lightning's 4, one hard batch among the first would end the test."""
+
 
 def search_rate(session: Session) -> Ending:
     job = session.job
@@ -32,8 +35,9 @@ def search_rate(session: Session) -> Ending:
     job.model.on_train_start = on_train_start
     _keep_checkpoint_in_memory(trainer)
     session.take_callers_place(trainer, resumes=False)
+    options = job.arguments | {"update_attr": False, "early_stop_threshold": _DIVERGED}
     with attached(trainer, [setup], session.recorder):
-        found: Any = Tuner(trainer).lr_find(job.model, data, update_attr=False, **job.arguments)
+        found: Any = Tuner(trainer).lr_find(job.model, data, **options)
     if session.group.rank == 0:
         rates, losses = (list(map(float, found.results[key])) for key in ("lr", "loss"))
         write_result(session.attempt.path, (rates, losses, found.suggestion()))

@@ -14,7 +14,7 @@ from livefit.caller import Caller
 from livefit.cluster.backend import Backend
 from livefit.cluster.choosing import default_backend
 from livefit.cluster.cluster import Cluster
-from livefit.errors import OptionError, warn
+from livefit.errors import DiskFullError, OptionError, warn
 from livefit.files import PathLike, absolute
 from livefit.hooks import call_hook
 from livefit.imports import refuse_start_by_import
@@ -45,7 +45,7 @@ from livefit.training.options import summarise
 from livefit.training.pruning_callback import refuse_pruning_callback
 from livefit.training.results import RateSearch
 from livefit.training.run import Run
-from livefit.training.starting import Plan, new_directory, run_name
+from livefit.training.starting import Plan, naming_a_full_disk, new_directory, run_name
 from livefit.watching.actions import Editable, describe_start
 from livefit.watching.terminal import follow
 from livefit.widgets.kernel import in_notebook
@@ -229,13 +229,15 @@ class TrainerCore:
         **details: Any,
     ) -> None:
         package = package_of_job(job)
+        trains_here = bool(directory.attempts())  # and then it can do without a copy of its job
         try:
-            with as_given(listed(job.options["callbacks"])):
-                used = save_job(job, directory.job, directory.root)
-        except UnsendableError as error:
-            if not directory.attempts():  # otherwise the caller trains, and needs no copy
+            with as_given(listed(job.options["callbacks"])), naming_a_full_disk(directory.root):
+                used = save_job(job, directory.job, directory.root, stays_here=runs_here)
+        except (UnsendableError, DiskFullError) as error:
+            if not trains_here:
                 raise
-            directory.facts.remark("job", note_unsent(directory.job, error))
+            reason = getattr(error, "reason", "The disk has no room for a copy of the job.")
+            directory.facts.remark("job", note_unsent(directory.job, reason))
             used = []
         if job.method == "fit" and not caller:
             warn_of_stale_objects(

@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from livefit.caller import is_users_class
 from livefit.launch.job_pickling import is_unimportable
 from livefit.launch.surroundings.first_values import first_values, library_names
 from livefit.runs.code import users_modules
@@ -75,7 +76,7 @@ def _changed(
     for name, value in list(vars(owner).items()):
         if name.startswith("_"):  # such as a cache, which each process fills for itself
             continue
-        if isinstance(value, type | FunctionType) and value.__module__ == "__main__":
+        if issubclass(type(value), type | FunctionType) and value.__module__ == "__main__":
             if isinstance(owner, ModuleType):
                 yield (name,), value, True
         elif name in classes and isinstance(value, type):
@@ -105,11 +106,10 @@ def _plain_parts(place: Place, value: Any) -> Iterator[tuple[Place, Any]]:
 def _holds_settings(value: Any) -> bool:
     if type(value) is dict:
         return len(value) <= _MOST_KEYS and all(type(each) is str for each in value)
-    if isinstance(value, Namespace | SimpleNamespace):
-        return True
-    home = sys.modules.get(type(value).__module__)
-    is_own = isinstance(home, ModuleType) and bool(users_modules([home]))
-    return is_own and hasattr(value, "__dict__") and not isinstance(value, type | torch.nn.Module)
+    kind = type(value)
+    if issubclass(kind, type | torch.nn.Module) or not kind.__dictoffset__:
+        return False
+    return issubclass(kind, Namespace | SimpleNamespace) or is_users_class(kind)
 
 
 def _is_plain(value: Any) -> bool:
@@ -127,7 +127,7 @@ def _is_same(value: Any, first: Any) -> bool:
 
 
 def _members(owner: Any) -> Any:
-    return owner if isinstance(owner, dict) else getattr(owner, "__dict__", {})
+    return owner if type(owner) is dict else getattr(owner, "__dict__", {})
 
 
 def _put(owner: Any, name: str, value: Any) -> None:
