@@ -1,7 +1,7 @@
 """`lf.Trainer` in the caller, against plain Lightning: `port.py [WORKLOAD ...]`."""
 
 import logging
-import resource
+import re
 import subprocess
 import sys
 import time
@@ -20,6 +20,7 @@ from torch.utils.data import DataLoader, Subset, TensorDataset
 
 import livefit as lf
 from livefit.runs.disk_use import disk_use
+from livefit.widgets.dashboard import Dashboard
 
 MEGABYTE = 2**20
 QUIET = dict.fromkeys(
@@ -58,6 +59,13 @@ class Module(lightning.LightningModule):
         return torch.optim.Adam([each for each in self.parameters() if each.requires_grad])
 
 
+class Silent(Module):
+    """It logs nothing, so it gains nothing from livefit's quicker `log`."""
+
+    def log(self, *arguments: Any) -> None:
+        pass
+
+
 def workload(name: str) -> tuple[Module, TensorDataset, int, int]:
     """A model, its data, the batch size, and the steps that take a few seconds."""
     torch.manual_seed(0)
@@ -70,14 +78,14 @@ def workload(name: str) -> tuple[Module, TensorDataset, int, int]:
         return Module(net), TensorDataset(images, images), 64, 150
     rows = torch.randn(2**17, 8)
     net = nn.Sequential(nn.Linear(8, 32), nn.ReLU(), nn.Linear(32, 8))
-    return Module(net), TensorDataset(rows, rows), 32, 3000
+    return (Silent if name == "silent" else Module)(net), TensorDataset(rows, rows), 32, 3000
 
 
 class Timing(lightning.Callback):
     """It times the steps after the first tenth, and opens the dashboard that a notebook shows."""
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
-        self.dashboard = lf.Dashboard("", run=trainer.run) if hasattr(trainer, "run") else None
+        self.dashboard = Dashboard("", run=trainer.run) if hasattr(trainer, "run") else None
         assert not self.dashboard or self.dashboard.widget
 
     def on_train_batch_end(self, trainer: Any, *_: Any) -> None:
@@ -120,7 +128,7 @@ def compare(name: str) -> None:
     fit(lf.Trainer)  # so that `test` finds the run's own weights, and keeps its scores
     held_out = DataLoader(Subset(data, range(batch_size * steps // 2)), batch_size)
     for method in ("validate", "test", "predict"):
-        times = in_turns({title: partial(seconds, e, method) for title, e in kinds.items()}, 15)
+        times = in_turns({title: partial(seconds, e, method) for title, e in kinds.items()}, 10)
         show(f"{name}: seconds to {method}", times, {"plain Lightning": "1.1"})
 
     stored = sum(each.nbytes for each in (*model.parameters(), data.tensors[0])) / MEGABYTE
@@ -144,7 +152,8 @@ def peak(name: str, library: str) -> None:
     trainer = kinds[library](max_epochs=2, limit_train_batches=4, limit_val_batches=2, **QUIET)
     trainer.fit(model, DataLoader(data, batch_size), DataLoader(data, batch_size))
     trainer.test(model, DataLoader(Subset(data, range(batch_size)), batch_size), verbose=False)
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+    # getrusage would give the peak of the process that started this one.
+    print(int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024)
 
 
 if __name__ == "__main__":
@@ -154,6 +163,6 @@ if __name__ == "__main__":
         with TemporaryDirectory() as folder, chdir(folder):
             peak(*sys.argv[2:])
         sys.exit()
-    for each in sys.argv[1:] or ("tiny", "lora", "data"):
+    for each in sys.argv[1:] or ("tiny", "silent", "lora", "data"):
         with TemporaryDirectory() as folder, chdir(folder):
             compare(each)

@@ -106,6 +106,7 @@ ATTRIBUTES = {
 OVERRIDES = {
     "_build_kwargs": (_TrainingEpochLoop, ["kwargs", "batch", "batch_idx"], "advance"),
     "_broadcast_sigterm_tensor": (_TrainingEpochLoop, [], "advance"),
+    "_should_check_val_fx": (_TrainingEpochLoop, ["data_fetcher"], "on_advance_end"),
     "_on_before_fetch": (_TrainingEpochLoop, [], "on_run_start"),
     "_on_after_fetch": (_TrainingEpochLoop, [], "on_run_start"),
     "_reconnect": (distributed.Client, [], "_handle_report"),

@@ -101,8 +101,9 @@ def test_a_loss_that_is_not_finite_rewinds_and_leaves_no_hook_on_the_optimizer()
 
 def surroundings(trainer, model):
     owners = [trainer.strategy, trainer.fit_loop.epoch_loop, *trainer.loggers, *model.modules()]
+    owners += [trainer.profiler, *trainer.fit_loop.epoch_loop._results.values()]
     return {
-        "attributes": [(type(e), sorted(vars(e))) for e in (*owners, sys.stdout, sys.stderr)],
+        "attributes": {(type(e), *sorted(vars(e))) for e in (*owners, sys.stdout, sys.stderr)},
         "callbacks": [type(each) for each in trainer.callbacks],
         "loggers": len(trainer.loggers),
         "signals": [signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)],

@@ -92,18 +92,22 @@ class PreviewWriter(Callback):
         if not all(map(_is_torchs, forward_hooks(module))):  # they would see the extra calls
             self._due = start + _LONGEST_IDLE_SECONDS
             return
+        samples, times = [], []
         with self._giving_up_on_errors():
             with (
                 own_randomness(module.device, "preview"),
                 _on_a_copy(module),
                 trainer.precision_plugin.forward_context(),
             ):
-                samples = [predict_sample(module, batch) for batch in self._batches]
+                for batch in self._batches:
+                    began = time.monotonic()
+                    samples.append(predict_sample(module, batch))
+                    times.append(time.monotonic() - began)
             preview = as_pictures(samples, module, self._time_is_last)
             with suppress(OSError):  # the next checkpoint reports a full disk
                 self._previews.write(trainer.global_step, preview)
         end = time.monotonic()
-        cost = end - start if math.isfinite(self._due) else 0  # the first call warms up
+        cost = end - start - (max(times) - min(times) if times else 0)  # the first call warms up
         idle = min(_LONGEST_IDLE_SECONDS, (end - self._began) / 60)  # a long run changes slowly
         self._due = end + max(_INTERVAL_SECONDS, idle, cost / _SHARE_OF_TIME)
         self._on_delay(end - start)

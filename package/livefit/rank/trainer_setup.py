@@ -1,14 +1,12 @@
 """Making Lightning's trainer for one rank, from the job's options and livefit's callbacks."""
 
 from collections.abc import Iterable
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from lightning.pytorch.plugins import Precision
-from lightning.pytorch.profilers import PassThroughProfiler
 from lightning.pytorch.utilities.compile import from_compiled
 
 from livefit.hooks import call_hook
@@ -23,19 +21,11 @@ from livefit.rank.stop_reason import RunTrainer
 from livefit.rank.strategy import RankStrategy
 from livefit.runs.settings import Settings
 
-_NOTHING = nullcontext()
 _LIMITS = ("max_epochs", "limit_train_batches", "limit_val_batches")
 DDP_OPTIONS = "ddp_options"
 """The option that asks for DDP even on one rank, with these arguments for its strategy."""
 USERS_COMPILE = "users_compile"
 """The option with the arguments of `torch.compile`, if the user has compiled the whole model."""
-
-
-class _IdleProfiler(PassThroughProfiler):
-    """Lightning's own makes a generator for each of some 30 hooks in a step."""
-
-    def profile(self, action_name: str) -> Any:
-        return _NOTHING
 
 
 def assemble_trainer(
@@ -82,7 +72,6 @@ def assemble_trainer(
         "enable_progress_bar": any(isinstance(each, ProgressBar) for each in theirs),
         "enable_model_summary": False,
         "num_sanity_val_steps": 0,
-        "profiler": _IdleProfiler(),
     }
     if not any(isinstance(each, Precision) for each in listed(options.get("plugins"))):
         defaults["precision"] = _default_precision(model, gpu=gpu)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -66,6 +67,8 @@ class Commands:
 
     def _read(self, number: int) -> Command | None:
         """Read a damaged command as one that does nothing, so that later ones are still obeyed."""
+        if not os.access(f"{self.path}/{number:06d}.json", os.F_OK):  # a rank asks at each step
+            return None
         file = self._file(number)
         try:
             stat = file.stat()

@@ -529,7 +529,6 @@ class Trainer(ClusterCalls):
         return {
             "precision": None,
             "num_sanity_val_steps": None,
-            **({"profiler": None} if self.barebones else {}),
             **self._options,
             **{name: value for name, value in now.items() if value != self._as_made[name]},
             "max_epochs": self._epoch_limit(),

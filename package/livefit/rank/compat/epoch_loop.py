@@ -5,7 +5,7 @@ never told of a restart: its counters are set, and it goes on as if nothing had 
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
@@ -16,7 +16,11 @@ from lightning.pytorch import Trainer
 from livefit.imports import is_rank
 from livefit.lightning_packages import class_in, package_of
 from livefit.loading.seeding import RandomState, generators_of
-from livefit.rank.compat.lightning_internals import logged_in_step
+from livefit.rank.compat.lightning_internals import (
+    idle_profiler,
+    logged_in_step,
+    staying_on_its_device,
+)
 from livefit.rank.resume_state import Position
 
 _LOG_OPTIONS = ("fx", "name", "prog_bar", "logger", "on_step", "on_epoch", "metric_attribute")
@@ -53,7 +57,8 @@ def resuming(trainer: Trainer, start: Position, hooks: Hooks, *, replays: bool) 
     loop.take_over(start, hooks, replays=replays)
     added = set(vars(loop)) - attributes
     try:
-        yield
+        with loop.shortcuts:
+            yield
     finally:
         loop.__class__ = kind
         for name in added:
@@ -75,6 +80,9 @@ class ResumingEpochLoop(_Loop):
         self._step_arguments: tuple[Any, tuple[str, ...]] = None, ()
         self.first_number = 0
         """The number that the first batch is to have, whichever batch the loader gives."""
+        self.shortcuts, self._results_seen = ExitStack(), 0
+        """Work of Lightning's that changes nothing is left out, which pays for livefit's own."""
+        self.shortcuts.enter_context(idle_profiler(self.trainer))
         self.start = start
         if start != Position():  # otherwise the trainer goes on from its earlier calls
             self.begin_at(start)
@@ -162,10 +170,17 @@ class ResumingEpochLoop(_Loop):
             super().advance(data_fetcher)
         finally:
             self._loaders_before_batch = self._random_before_batch = None
+        for result in list(self._results.values())[self._results_seen :]:
+            self.shortcuts.enter_context(staying_on_its_device(result))
+        self._results_seen = len(self._results)
         self._hooks.trained(self.trainer, logged_in_step(self.trainer))
 
+    def _should_check_val_fx(self, data_fetcher: Any) -> bool:
+        if validates := super()._should_check_val_fx(data_fetcher):
+            self._random_before_batch = self._random()  # a resume begins a validation again
+        return validates
+
     def on_advance_end(self, data_fetcher: Any) -> None:
-        self._random_before_batch = self._random()  # a resume begins a validation again
         try:
             super().on_advance_end(data_fetcher)
         except BaseException as error:

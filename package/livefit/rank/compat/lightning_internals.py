@@ -1,16 +1,18 @@
 """What livefit needs of Lightning's trainer, and Lightning gives no public way to."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import BatchSizeFinder
 
+from livefit.lightning_packages import classes
 from livefit.runs.best import Mode
 
 BOOKKEEPING = ("_current_fx_name", "_metric_attributes")
 """The attributes of a module that Lightning changes as it calls hooks and logs."""
+_NOTHING = nullcontext()
 _LOOPS = ("fit_loop", "validate_loop", "test_loop", "predict_loop")
 
 
@@ -26,6 +28,24 @@ def replacing(owner: Any, name: str, method: Any) -> Iterator[None]:
         if attributes.get(name) is method:  # otherwise someone else has wrapped it since
             del attributes[name]
             attributes.update(before)
+
+
+def idle_profiler(trainer: Any) -> AbstractContextManager[None]:
+    """Lightning's own does nothing, but makes a generator for each of some 30 hooks in a step."""
+    if type(trainer.profiler) not in classes("profilers.PassThroughProfiler"):
+        return _NOTHING
+    return replacing(trainer.profiler, "profile", lambda action_name: _NOTHING)
+
+
+def staying_on_its_device(result: Any) -> AbstractContextManager[None]:
+    """Each `log` moves its result to the value's device, and copies all its options to do so."""
+    move = result.to
+
+    def to(*arguments: Any, **options: Any) -> Any:
+        is_there = result.is_tensor and arguments == (result.value.device,) and not options
+        return result if is_there else move(*arguments, **options)
+
+    return replacing(result, "to", to)
 
 
 def dump_checkpoint(trainer: Trainer) -> dict[str, Any]:
