@@ -71,7 +71,7 @@ for precision in ("32-true", "bf16-mixed", "16-mixed"):
 """,
     "the drop-in trainer goes on with the kernel's random numbers": """
 sides = []
-for kind in (lightning.Trainer, lf.Trainer):
+for kind in (lightning.Trainer, lambda **given: lf.Trainer(cluster=lf.Cluster.local(), **given)):
     lightning.seed_everything(1)
     sides.append(Net())
     torch.rand(5, device="cuda")
