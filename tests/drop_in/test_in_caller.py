@@ -104,6 +104,7 @@ def surroundings(trainer, model):
     owners += [trainer.profiler, *trainer.fit_loop.epoch_loop._results.values()]
     return {
         "attributes": {(type(e), *sorted(vars(e))) for e in (*owners, sys.stdout, sys.stderr)},
+        "methods": dict(vars(L.LightningModule)),
         "callbacks": [type(each) for each in trainer.callbacks],
         "loggers": len(trainer.loggers),
         "signals": [signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)],

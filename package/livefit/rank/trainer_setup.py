@@ -12,7 +12,6 @@ from lightning.pytorch.utilities.compile import from_compiled
 from livefit.hooks import call_hook
 from livefit.lightning_packages import is_a
 from livefit.models.modes import set_eval_layers
-from livefit.rank.compat.lightning_internals import speed_up_hook_names
 from livefit.rank.compiling import compile_training
 from livefit.rank.group import Group
 from livefit.rank.job import Job
@@ -46,7 +45,6 @@ def assemble_trainer(
         set_eval_layers(model, job.eval_layers)
     for name in ("data_on_device", "max_time", "compile"):
         options.pop(name, None)
-    speed_up_hook_names()
     for name, how in job.compiled.items():
         model.get_submodule(name).compile(**how)
     if how := options.pop(USERS_COMPILE, None):

@@ -19,6 +19,7 @@ from livefit.loading.seeding import RandomState, generators_of
 from livefit.rank.compat.lightning_internals import (
     idle_profiler,
     logged_in_step,
+    quick_hook_names,
     staying_on_its_device,
 )
 from livefit.rank.resume_state import Position
@@ -127,6 +128,8 @@ class ResumingEpochLoop(_Loop):
     def on_run_start(self, data_fetcher: Any) -> None:
         start, trainer = self.start, self.trainer
         pending, self._counted_epoch = self._counted_epoch is None, trainer.current_epoch
+        if pending:
+            self.shortcuts.enter_context(quick_hook_names(trainer.lightning_module))
         if pending and start.batch:
             self._hooks.resumed_in_mid_epoch(trainer)
             layout = trainer.num_training_batches, trainer.world_size

@@ -7,7 +7,7 @@ from typing import Any
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import BatchSizeFinder
 
-from livefit.lightning_packages import classes
+from livefit.lightning_packages import class_in, classes, package_of
 from livefit.runs.best import Mode
 
 BOOKKEEPING = ("_current_fx_name", "_metric_attributes")
@@ -168,13 +168,22 @@ def batch_size_attribute(finder: BatchSizeFinder) -> str:
     return finder._batch_arg_name
 
 
-def speed_up_hook_names() -> None:
+@contextmanager
+def quick_hook_names(module: Any) -> Iterator[None]:
     """Lightning sets this name 50 times a step, and torch would check it for weights each time."""
-    LightningModule.__setattr__ = _set_attribute  # type: ignore[method-assign, assignment]
+    kind = class_in(str(package_of(module)), "LightningModule")
 
+    def set_attribute(self: Any, name: str, value: Any) -> None:
+        if name == "_current_fx_name":
+            self.__dict__[name] = value
+        else:
+            super(kind, self).__setattr__(name, value)
 
-def _set_attribute(module: LightningModule, name: str, value: Any) -> None:
-    if name == "_current_fx_name":
-        module.__dict__[name] = value
-    else:
-        super(LightningModule, module).__setattr__(name, value)
+    is_ours = vars(kind).get("__setattr__") is None  # a fit in another thread may have set it
+    if is_ours:
+        kind.__setattr__ = set_attribute
+    try:
+        yield
+    finally:
+        if is_ours:
+            del kind.__setattr__
