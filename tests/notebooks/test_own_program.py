@@ -4,8 +4,15 @@ import pytest
 from playwright.sync_api import expect
 
 import livefit as lf
-from support.cards import grows, press
-from support.lab import command, jupyter_lab, notebook_page, write_notebook
+from support.cards import button, grows, press
+from support.lab import (
+    command,
+    jupyter_lab,
+    notebook_page,
+    wait_for_kernel,
+    write_notebook,
+)
+from support.waiting import until
 
 pytestmark = [pytest.mark.slow, pytest.mark.colab]
 
@@ -28,7 +35,6 @@ class Blur(L.LightningModule):
     def test_step(self, batch):
         self.log("test_loss", self.training_step(batch))
     def on_train_start(self):
-        print("said by the module")
     def configure_optimizers(self):
         return torch.optim.Adam(self.parameters(), 0.02)
 
@@ -65,3 +71,45 @@ def test_clicks_are_heard_during_fit_and_await_and_a_watched_run_has_fewer(clust
         expect(ported.locator("button.livefit-fork")).to_be_enabled()
         expect(page.locator(".jp-Cell-outputArea").nth(1)).to_contain_text("said by the module")
     assert list(lf.open_run("ported").test_scores) == ["test_loss"]
+
+
+PLOTTING = """
+import matplotlib.pyplot as plt
+
+class Plots(L.Callback):
+    def on_train_start(self, trainer, model):
+        plt.plot([0, 1])
+        plt.show()
+
+trainer = lf.Trainer(max_epochs=-1, name="blocking", callbacks=[Plots()], cluster={})
+trainer.fit(Blur(), loader, loader)
+"""
+
+
+@pytest.mark.parametrize("where", ["None", "lf.Cluster.local()"])
+def test_a_restart_ends_a_blocking_fit_and_its_cell_offers_that_run(cluster, tmp_path, where):
+    write_notebook("own.ipynb", CELLS[0], PLOTTING.format(where))
+    with jupyter_lab(tmp_path) as url, notebook_page(url("own.ipynb"), height=2400) as page:
+        command(page, "notebook:run-all-cells")
+        card = page.locator(".livefit-card")
+        expect(card.locator(".livefit-state")).to_have_text("running")
+        grows(card)
+        if where == "None":
+            expect(page.locator(".jp-RenderedImage img")).to_be_visible()
+        press(card, "Pause", then="paused")
+        press(card, "Resume", then="running")
+        first = lf.open_run("blocking")
+
+        page.evaluate("() => window.jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+        wait_for_kernel(page)
+        expect(card.locator(".livefit-lost")).to_be_visible()
+        until(lambda: first.state in ("stopped", "lost"))
+        reached = first.step
+
+        command(page, "notebook:run-all-cells")
+        expect(button(card, "Show it")).to_be_visible()
+        press(card, "Stop", then="stopped")
+        press(card, "Show it", then=first.state)
+        press(card, "Resume", then="running")
+        until(lambda: first.step > reached)
+        press(card, "Stop", then="stopped")

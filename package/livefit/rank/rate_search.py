@@ -35,7 +35,7 @@ def search_rate(session: Session) -> Ending:
     job.model.on_train_start = on_train_start
     _keep_checkpoint_in_memory(trainer)
     session.take_callers_place(trainer, resumes=False)
-    options = job.arguments | {"update_attr": False, "early_stop_threshold": _DIVERGED}
+    options: Any = job.arguments | {"update_attr": False, "early_stop_threshold": _DIVERGED}
     with attached(trainer, [setup], session.recorder):
         found: Any = Tuner(trainer).lr_find(job.model, data, **options)
     if session.group.rank == 0:
