@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 import warnings
+from functools import partial
 from pathlib import Path
 
 import lightning.pytorch as L
@@ -33,7 +34,8 @@ def seen_on(cluster, look):
 
 
 CONFIG = """
-import json, os
+import collections, enum, functools, json, logging, os, torch
+from torch.nn.functional import l1_loss
 from argparse import Namespace
 from pathlib import Path
 
@@ -59,6 +61,21 @@ class Sizes:
 def describe():
     values = SCALE, DOUBLE, UNTOUCHED, FOLDER, LAYERS, TABLE["rate"], ARGS.depth, Sizes.width
     return *values, ACTIVATION, HOME_TOKEN, WRITER, KINDS[int]
+
+class Mode(enum.Enum):
+    A, B = 1, 2
+
+MODE = Mode.A
+OPTIMIZER = torch.optim.SGD
+OPTIONS = {"lr": 0.1, "kind": torch.optim.SGD}
+LAYER = torch.nn.Dropout(0.1)
+LOSS = functools.partial(l1_loss, reduction="sum")
+QUEUE = collections.deque([1])
+LOG = logging.getLogger(__name__)
+
+def objects():
+    LOG.debug("asked")
+    return MODE, OPTIMIZER, OPTIONS, LAYER.p, LOSS.func, l1_loss, ARGS.mode, list(QUEUE)
 """
 
 
@@ -87,6 +104,18 @@ def test_values_that_the_caller_changed_in_its_modules_count_and_no_secret_is_st
     assert config.describe()[:2] == (0, 1)
     stored = b"".join(each.read_bytes() for each in Path("runs").glob("*/job/*"))
     assert (b"hunter2" in stored, b"swordfish" in stored) == (False, False)
+
+
+def test_so_do_classes_functions_and_callables_and_any_other_object_is_named(cluster, config):
+    mse_loss = torch.nn.functional.mse_loss
+    config.MODE = config.ARGS.mode = config.Mode.B
+    config.OPTIMIZER, config.OPTIONS["lr"], config.LAYER.p = torch.optim.Adam, 1, 0.5
+    config.LOSS, config.l1_loss = partial(mse_loss), mse_loss
+    assert seen_on(cluster, config.objects) == config.objects()
+    assert "lab_config" not in str(lf.list_runs()[-1].remarks)
+    config.QUEUE.append(2)
+    seen_on(cluster, config.objects)
+    assert "has made lab_config.QUEUE anew" in str(lf.list_runs()[-1].remarks)
 
 
 def test_a_resume_takes_an_edit_and_keeps_what_the_caller_changed(cluster, config):

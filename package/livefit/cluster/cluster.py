@@ -30,6 +30,10 @@ class Cluster:
         self.backend = backend
         """The implementation, which is not part of the public API."""
 
+    def __deepcopy__(self, memo: object) -> "Cluster":
+        """A copy of a trainer trains on the same cluster."""
+        return self
+
     @staticmethod
     def local(
         n_workers: int | None = None, use_gpu: bool | None = None, *, dashboard: bool = False

@@ -8,7 +8,7 @@ from typing import Any
 
 from livefit.launch.job_pickling import definitions_of, is_unimportable
 from livefit.launch.surroundings.logging_setup import adopt_logging, describe_logging
-from livefit.launch.surroundings.module_values import adopt_values, changed_values
+from livefit.launch.surroundings.module_values import adopt_values, changed_values, differing_values
 from livefit.pickling.picklers import Pickler
 from livefit.runs.code import module_of
 
@@ -20,7 +20,7 @@ def describe_surroundings(pickler: Pickler) -> dict[str, Any]:
     modules = dict.fromkeys(filter(None, map(module_of, [*pickler.met, *definitions_of(pickler)])))
     names = {name for code in pickler.codes for name in code.co_names}
     values = changed_values(filterfalse(is_unimportable, modules), names)
-    return {"values": values, "logging": describe_logging(), "warnings": _describe_filters()}
+    return values | {"logging": describe_logging(), "warnings": _describe_filters()}
 
 
 def adopt_surroundings(described: dict[str, Any]) -> str:
@@ -29,6 +29,13 @@ def adopt_surroundings(described: dict[str, Any]) -> str:
     if described:  # run format 2 has none
         adopt_values(described["values"])
         remark = adopt_logging(described["logging"])
+        if names := differing_values(described["fingerprints"]):
+            said = (
+                f"A rank has made {', '.join(names)} anew from the source, and not as your process "
+                "has it. To use yours, pass it to the model or the data as an argument."
+            )
+            print(said, file=sys.stderr)
+            remark = f"{said} {remark}".strip()
         _adopt_filters(described["warnings"])
     for message in _NOISE:
         warnings.filterwarnings("ignore", message)

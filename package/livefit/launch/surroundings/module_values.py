@@ -1,28 +1,32 @@
 """The values that the caller has in its own modules, as after `config.SCALE = 0`.
 
 A rank imports those modules anew. So a job takes along each value that is not what the source
-gives, and each that the source computes and that the job's code reads.
+gives, and each that the source computes and that the job's code reads. Of an object that cannot
+travel, it takes a fingerprint, so that a rank can tell when its own is another.
 """
 
 import ast
-import re
 import sys
 import zlib
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
+from enum import Enum
 from functools import lru_cache
 from importlib import import_module
-from pathlib import Path, PurePath
+from pathlib import Path
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
-
-import numpy as np
-import torch
 
 from livefit.caller import is_users_class
 from livefit.launch.job_pickling import is_unimportable
 from livefit.launch.surroundings.first_values import first_values, library_names
+from livefit.launch.surroundings.plain_values import (
+    fingerprint,
+    is_plain,
+    is_secret,
+    is_simple,
+)
 from livefit.runs.code import users_modules
 
 Place = tuple[str, ...]
@@ -30,27 +34,39 @@ Place = tuple[str, ...]
 Value = tuple[str, Place, Any, int | None]
 """A module, a place and its value. One that the source computes has that source's checksum."""
 
-_PLAIN = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device)
-_CONTAINERS = (list, tuple, set, frozenset, dict)
-_SECRET = re.compile("(^|_)(key|token|auth|url)$|secret|passw|credential|webhook", re.IGNORECASE)
-_MOST_KEYS, _MOST_BYTES, _DEEPEST = 200, 2**20, 5
+_MOST_KEYS, _DEEPEST = 200, 5
 
 
-def changed_values(reached: Iterable[ModuleType], names: set[str]) -> list[Value]:
-    """`names` are those in the code that travels with the job."""
+def changed_values(reached: Iterable[ModuleType], names: set[str]) -> dict[str, list[Value]]:
+    """Return `values` and `fingerprints`. `names` are in the code that travels with the job."""
     modules = users_modules(reached)
     read = names.union(*(_names_read(_source(each)) for each in modules))
     imported_later = (e for name, e in sys.modules.copy().items() if name.split(".")[-1] in read)
     modules = users_modules([*modules, *filter(_is_module, imported_later)])
     read = read.union(*(_names_read(_source(each)) for each in modules))
-    values = []
+    found: dict[str, list[Value]] = {"values": [], "fingerprints": []}
     for module in modules:
         if module.__name__ != "__main__" and not is_unimportable(module):
-            source = _source(module)
+            name, source = module.__name__, _source(module)
             body, checksum = _parsed(source).body, zlib.crc32(source)
             for place, value, is_certain in _changed(module, body, library_names(module), read):
-                values.append((module.__name__, place, value, None if is_certain else checksum))
-    return values
+                if is_certain or is_plain(value):
+                    found["values"].append((name, place, value, None if is_certain else checksum))
+                else:
+                    found["fingerprints"].append((name, place, fingerprint(value), checksum))
+    return found
+
+
+def differing_values(fingerprints: list[Value]) -> list[str]:
+    """Name the objects that this process has made otherwise than the caller has them."""
+    names = []
+    for name, place, expected, checksum in fingerprints:
+        value = module = import_module(name)
+        for key in place:
+            value = _members(value).get(key)
+        if checksum == zlib.crc32(_source(module)) and fingerprint(value) != expected:
+            names.append(".".join([name, *place]))
+    return names
 
 
 def adopt_values(values: list[Value], undo: ExitStack | None = None) -> None:
@@ -71,35 +87,40 @@ def _changed(
     owner: Any, body: list[ast.stmt], outer: dict[str, Any], read: set[str]
 ) -> Iterator[tuple[Place, Any, bool]]:
     """Yield the places in a module or a class, their values, and whether the caller set those."""
-    first = first_values(body, outer)
+    first, is_module = first_values(body, outer), isinstance(owner, ModuleType)
     classes = {each.name: each for each in body if isinstance(each, ast.ClassDef)}
-    for name, value in list(vars(owner).items()):
+    for name, value in [] if isinstance(owner, type(Enum)) else list(vars(owner).items()):
         if name.startswith("_"):  # such as a cache, which each process fills for itself
             continue
         if issubclass(type(value), type | FunctionType) and value.__module__ == "__main__":
-            if isinstance(owner, ModuleType):
+            if is_module:
                 yield (name,), value, True
-        elif name in classes and isinstance(value, type):
+        elif name in classes and isinstance(value, type) and value.__name__ == name:
             for place, *rest in _changed(value, classes[name].body, outer | first, read):
                 yield (name, *place), *rest  # type: ignore[misc]
-        elif name not in first:
-            if name in read or not isinstance(owner, ModuleType):
-                yield from ((place, each, False) for place, each in _plain_parts((name,), value))
-        elif _is_plain(value):
+        elif name in first and is_plain(value):
             if not _is_same(value, first[name]):
                 yield (name,), value, True
-        elif isinstance(owner, ModuleType) and name in read and type(first[name]) in _PLAIN:
+        elif is_module and name in read and name in first and is_simple(first[name]):
             yield (name,), value, True
+        elif (name in read or not is_module) and not _is_as_defined(name, value, owner):
+            yield from ((place, each, False) for place, each in _parts((name,), value))
 
 
-def _plain_parts(place: Place, value: Any) -> Iterator[tuple[Place, Any]]:
-    """A text that is named like a secret stays out of the run's folder."""
-    if isinstance(value, str | bytes) and _SECRET.search(place[-1]):
-        return
+def _is_as_defined(name: str, value: Any, owner: Any) -> bool:
+    """Whether an import or a definition has given it this name. A class's methods count as such."""
+    if isinstance(owner, type) and hasattr(type(value), "__get__"):
+        return True
+    with suppress(Exception):  # a proxy may raise anything
+        return _is_module(value) or (callable(value) and value.__name__ == name)
+    return False
+
+
+def _parts(place: Place, value: Any) -> Iterator[tuple[Place, Any]]:
     if _holds_settings(value):
         for name, each in _members(value).items() if len(place) < _DEEPEST else ():
-            yield from _plain_parts((*place, name), each) if not name.startswith("_") else ()
-    elif _is_plain(value):
+            yield from _parts((*place, name), each) if not name.startswith("_") else ()
+    elif not is_secret(place[-1], value):
         yield place, value
 
 
@@ -107,17 +128,9 @@ def _holds_settings(value: Any) -> bool:
     if type(value) is dict:
         return len(value) <= _MOST_KEYS and all(type(each) is str for each in value)
     kind = type(value)
-    if issubclass(kind, type | torch.nn.Module) or not kind.__dictoffset__:
+    if callable(value) or issubclass(kind, Enum) or not kind.__dictoffset__:
         return False
     return issubclass(kind, Namespace | SimpleNamespace) or is_users_class(kind)
-
-
-def _is_plain(value: Any) -> bool:
-    if type(value) in _CONTAINERS:
-        return all(map(_is_plain, value.items() if type(value) is dict else value))
-    if type(value) in (np.ndarray, torch.Tensor):
-        return value.nbytes <= _MOST_BYTES and value.dtype != object
-    return type(value) in _PLAIN or isinstance(value, PurePath | np.generic)
 
 
 def _is_same(value: Any, first: Any) -> bool:
@@ -163,4 +176,6 @@ def _names_read(source: bytes) -> set[str]:
         for node in ast.walk(function):
             for field in ("id", "attr", "name", "module"):
                 names.update(str(getattr(node, field, "")).split("."))
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                names.add(node.value)  # as in getattr(config, "SCALE")
     return names

@@ -1,0 +1,89 @@
+"""Which of a module's values can stand in for the original in another process."""
+
+import datetime
+import decimal
+import fractions
+import re
+import sys
+import zlib
+from collections import OrderedDict
+from contextlib import suppress
+from enum import Enum
+from functools import partial, reduce
+from pathlib import PurePath
+from types import BuiltinFunctionType, FunctionType
+from typing import Any
+
+import numpy as np
+import torch
+
+_SIMPLE = (
+    *(type(None), bool, int, float, complex, str, bytes, range, slice, re.Pattern),
+    *(decimal.Decimal, fractions.Fraction, datetime.timedelta, torch.dtype, torch.device),
+)
+_ARRAYS = (np.ndarray, torch.Tensor, torch.nn.Parameter)
+_SECRET = re.compile("(^|_)(key|token|auth|url)$|secret|passw|credential|webhook", re.IGNORECASE)
+_MOST_BYTES, _DEEPEST = 2**20, 8
+
+
+def is_plain(value: Any, depth: int = 0) -> bool:
+    """These are data, code that has a name, and callables made of both, such as a loss."""
+    kind = type(value)
+    if kind in _SIMPLE or issubclass(kind, PurePath | np.generic | np.dtype):
+        return True
+    if kind in _ARRAYS:
+        return value.nbytes <= _MOST_BYTES and value.dtype != object
+    if issubclass(kind, Enum):
+        return _has_a_name(kind)
+    if _is_code(value):
+        return _has_a_name(value)
+    parts = _parts(value) if depth < _DEEPEST else None
+    return parts is not None and all(is_plain(each, depth + 1) for each in parts)
+
+
+def is_simple(value: Any) -> bool:
+    return type(value) in _SIMPLE
+
+
+def _is_code(value: Any) -> bool:
+    return issubclass(type(value), type | FunctionType | BuiltinFunctionType)
+
+
+def is_secret(name: object, value: Any) -> bool:
+    """A text that is named like a secret stays out of the run's folder."""
+    return isinstance(value, str | bytes) and bool(_SECRET.search(str(name)))
+
+
+def fingerprint(value: Any) -> int:
+    """Digest how a value prints. That tells most changes, and stores none of its content."""
+    text = type(value).__qualname__
+    with suppress(Exception):
+        text += re.sub(r"0x[0-9a-f]+|\d{9,}", "", repr(value))  # without addresses
+    return zlib.crc32(text.encode(errors="replace"))
+
+
+def _parts(value: Any) -> list[Any] | None:
+    kind = type(value)
+    if kind in (list, set, frozenset) or issubclass(kind, tuple):
+        return list(value)
+    if kind in (dict, OrderedDict):
+        return [*value, *value.values()]
+    if kind is partial:
+        return _unless_secret(value.keywords, value.func, *value.args)
+    is_pythons = kind.__dictoffset__ and kind.__new__ is object.__new__
+    return _unless_secret(vars(value), kind) if is_pythons and callable(value) else None
+
+
+def _unless_secret(named: dict[str, Any], *others: Any) -> list[Any] | None:
+    return None if any(is_secret(*each) for each in named.items()) else [*named.values(), *others]
+
+
+def _has_a_name(code: Any) -> bool:
+    """Whether a rank finds it by its name, or it travels with the script's own definitions."""
+    if isinstance(code, BuiltinFunctionType):
+        return code.__self__ is None or isinstance(code.__self__, type(sys))
+    home = sys.modules.get(code.__module__)
+    found = reduce(
+        lambda owner, name: getattr(owner, name, None), code.__qualname__.split("."), home
+    )
+    return found is code or code.__module__ == "__main__"
