@@ -44,6 +44,8 @@ ATTRIBUTES = {
     "_forked_name": "loop._results",
     "_update_count": "result",
     "_forward_cache": "result",
+    "_computed": "result",
+    "_store_dataloader_outputs": "loop.val_loop",
     "_should": "result.meta.sync",
     "_current_fx_name": "module",
     "_trainer": "module",

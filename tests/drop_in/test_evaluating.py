@@ -108,13 +108,18 @@ class Rare(Sharing):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("kind", [Unsynced, Rare])
+def test_what_only_some_ranks_log_is_combined_by_name(kind):
+    model, loader = kind(), DataLoader(points(9), 2)
+    (expected,) = plain("test", model, loader)
+    assert lf.Trainer(devices=2).test(model, loader) == [pytest.approx(expected | {"ranks": 2})]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "loader"),
     [
-        *(
-            (kind, DataLoader(points(9), 2))
-            for kind in (Collecting, Summing, Syncing, Unsynced, Rare)
-        ),
+        *((kind, DataLoader(points(9), 2)) for kind in (Collecting, Summing, Syncing)),
         (Sharing, DataLoader(points(3), 4)),
         (Sharing, DataLoader(Stream(), 5)),
     ],

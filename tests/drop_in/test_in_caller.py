@@ -232,6 +232,8 @@ def test_old_weights_are_not_scored_for_a_run_that_has_gone_on(cluster, on_clust
         for call in (trainer.test, trainer.validate, trainer.predict):
             with pytest.raises(lf.LivefitError, match=r"gone on elsewhere.*run.model\('last'\)"):
                 call(datamodule=Points(), **arguments)
+    with pytest.raises(lf.LivefitError, match=r"gone on elsewhere.*run.checkpoint_path"):
+        trainer.save_checkpoint("final.ckpt")
     assert run.test_scores == {}
     assert trainer.test(run.model("last"), Points()) == [run.test_scores]
     assert run._directory.test_scores.step == 15

@@ -71,8 +71,7 @@ def test_mlflow_has_one_run_with_the_right_status(monkeypatch):
     trainer.fit(model, shuffled())
     client = logger.experiment
     assert client.get_run(logger.run_id).info.status == "KILLED"
-    trainer.run.resume().wait()
-    trainer.test(model, shuffled(8))
+    trainer.test(trainer.run.resume().wait().model("last"), shuffled(8))
     (record,) = client.search_runs([logger.experiment_id])
     assert (record.info.run_id, record.info.status) == (logger.run_id, "FINISHED")
     assert [each.step for each in client.get_metric_history(logger.run_id, "loss_step")] == STEPS

@@ -43,7 +43,7 @@ def test_logs_read_as_a_terminal_would_leave_them():
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:take care")
+@pytest.mark.filterwarnings("default:take care")
 def test_calls_and_a_profile_answer_and_change_no_weight(cluster):
     class Chatty(Tunable):
         def on_train_start(self):

@@ -154,7 +154,7 @@ def look_inside(card, run):
     field.press("Enter")
     expect(card.locator(".livefit-held")).to_have_text("optimizer.weight_decay")
     assert run.changes[-1].values == {"optimizer.weight_decay": 1e-4}
-    (step,) = run._directory.checkpoints.scores().asked
+    (step,) = run._directory.checkpoints.scores().names_by_step()
     card.get_by_title(f"Checkpoint at step {step:,}").first.click()
     card.get_by_role("button", name="Rewind").click()
     until(lambda: run.changes[-1].step == step)
@@ -181,9 +181,10 @@ def force_a_stop(card, run, folder):
 
 
 def fork_from_a_checkpoint(card, run):
-    (step,) = run._directory.checkpoints.scores().asked
+    (step,) = run._directory.checkpoints.scores().names_by_step()
     card.get_by_title(f"Checkpoint at step {step:,}").first.press("Enter")
     expect(button(card, f"Fork from step {step:,}")).to_be_focused()
+    expect(button(card, f"Fork from step {step:,}")).to_be_enabled()  # the stop's click has ended
     card.page.keyboard.press("Enter")
     expect(card.locator(".livefit-state")).to_have_text("running")
     assert lf.list_runs()[-1].parent == {"path": str(run.path), "step": step}

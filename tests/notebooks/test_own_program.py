@@ -35,6 +35,7 @@ class Blur(L.LightningModule):
     def test_step(self, batch):
         self.log("test_loss", self.training_step(batch))
     def on_train_start(self):
+        print("said by the module")
     def configure_optimizers(self):
         return torch.optim.Adam(self.parameters(), 0.02)
 

@@ -1,10 +1,14 @@
+from pathlib import Path
+
 import pandas as pd
 import pytest
 import torch
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
+from torchmetrics import CatMetric, MeanMetric
 
 import livefit as lf
+from livefit.runs.saved import Saved
 from support.here import fit_here, train_here
 from support.toys import Jittered, Regressor, StopAt, assert_same_weights, points
 
@@ -42,6 +46,52 @@ def test_a_stop_at_every_step_and_in_every_validation_changes_nothing(schedule):
     )
     assert stops >= 12
     assert history["lr"].nunique() > 1
+
+
+class Measuring(Regressor):
+    def __init__(self):
+        super().__init__()
+        self.mean, self.seen, self.ever = MeanMetric(), CatMetric(), MeanMetric()
+
+    def training_step(self, batch, number):
+        self.mean.update(loss := super().training_step(batch, number))
+        self.seen.update(loss.detach())
+        self.log("loss_object", self.mean, on_step=False, on_epoch=True)
+        self.log("loss_most", loss, on_step=False, on_epoch=True, reduce_fx="max")
+        return loss
+
+    def validation_step(self, batch, number):
+        super().validation_step(batch, number)
+        self.ever.update(self(batch[0]))
+
+    def on_train_epoch_end(self):
+        self.log_dict({"loss_sum": self.seen.compute().sum(), "loss_ever": self.ever.compute()})
+        self.seen.reset()
+
+
+def test_torchmetrics_objects_and_every_reduction_outlast_a_stop():
+    stops, history = assert_stops_change_nothing(
+        Measuring(), points(6), points(4), EVERYWHERE, batch_size=2, max_epochs=2
+    )
+    assert stops >= 6
+    assert set(history[["loss_object", "loss_most", "loss_sum", "loss_ever"]].count()) == {2}
+
+
+class Mistyped(Measuring):
+    def validation_step(self, batch, number):
+        super().validation_step(batch, number)
+        assert number == 0 or Path("mended").exists()
+
+
+def test_a_failed_validation_costs_no_step():
+    job, options = (Mistyped(), points(6), points(4)), {"batch_size": 2, "max_epochs": 2}
+    with pytest.raises(AssertionError):
+        fit_here(*job, **options)
+    (run,) = lf.list_runs()
+    assert run._directory.checkpoints.last() == run.step == 3
+    Path("mended").touch()
+    histories = [each.history() for each in (train_here(run), fit_here(*job, **options))]
+    pd.testing.assert_frame_equal(*(e.filter(like="loss").sort_index(axis=1) for e in histories))
 
 
 @pytest.mark.slow
@@ -104,7 +154,7 @@ def test_another_seed_gives_another_run():
 def test_a_cut_checkpoint_falls_back_to_the_one_before_and_says_so():
     options = {"batch_size": 2, "max_epochs": 3}
     run = fit_here(Regressor(0.3), points(8), callbacks=[StopAt({("train", 6)})], **options)
-    newest = run._directory.checkpoints.file(6)
+    newest = run._directory.checkpoints.file(Saved(6))
     newest.write_bytes(newest.read_bytes()[:-50])
     with run._directory.events.open("a") as events:
         events.write('{"kind":"metr')

@@ -47,7 +47,7 @@ def test_training_goes_on_while_the_disk_lags_and_a_kill_loses_no_checkpoint(clu
 
     unbroken = fit_here(Regressor(), *data, **options)
     assert_same_weights(run.resume().wait().model("last"), unbroken.model("last"))
-    assert run._directory.checkpoints.scores().values[14] == pytest.approx(1 / 14)
+    assert run._directory.checkpoints.scores().values[14, 0] == pytest.approx(1 / 14)
     assert not list(run.path.rglob(UNSYNCED))
 
 

@@ -17,6 +17,7 @@ from livefit.runs.best import Criterion
 from livefit.runs.directory import RunDirectory
 from livefit.runs.events import EventWriter
 from livefit.runs.history import History
+from livefit.runs.saved import Saved
 from support.logged import MANIFEST, Logged
 
 
@@ -65,11 +66,11 @@ def test_checkpoints_are_bounded_and_keep_the_best_the_asked_and_the_last_two(sc
         with kept.changing_scores() as stored:
             stored.criterion = Criterion("val_loss", "min", "loss")
         for step, score in enumerate(scores):
-            zipfile.ZipFile(kept.file(step), "w").close()
-            kept.note_value(step, score)
-            kept.register(step)
+            zipfile.ZipFile(kept.file(saved := Saved(step)), "w").close()
+            kept.note_value(saved, score)
+            kept.register(saved)
             if step in asked:
-                kept.keep(step, None)
+                kept.keep(saved, None)
         assert len(set(kept.steps()) - asked) <= checkpoints.LIMIT
         assert asked.intersection(range(len(scores))) <= set(kept.steps())
         assert kept.best().step == scores.index(min(scores))

@@ -12,6 +12,7 @@ from livefit.runs.directory import RunDirectory
 from livefit.runs.events import EventWriter
 from livefit.runs.metric_names import is_validation
 from livefit.runs.processes import identify
+from livefit.runs.saved import Saved
 from livefit.runs.state import Status
 
 _SAMPLE = json.loads((Path(__file__).parents[1] / "stored/39e916b/fork/run.json").read_text())
@@ -56,11 +57,11 @@ class Logged:
     def _judge(self, values):
         if criterion := Criterion.from_names(list(filter(is_validation, values))):
             checkpoints = self.directory.checkpoints
-            ZipFile(checkpoints.file(self.step), "w").close()
+            ZipFile(checkpoints.file(saved := Saved(self.step)), "w").close()
             with checkpoints.changing_scores() as scores:
                 scores.criterion = criterion
-            checkpoints.note_value(self.step, values[criterion.name])
-            checkpoints.register(self.step)
+            checkpoints.note_value(saved, values[criterion.name])
+            checkpoints.register(saved)
 
     def obey(self, state="running"):
         for command in self.directory.commands.since(self.obeyed):

@@ -95,6 +95,7 @@ def test_a_kill_loses_no_trial_and_repeats_none(victim):
     for pid in pids:
         if not is_gone(pid):
             os.kill(pid, signal.SIGKILL)
+    until(lambda: all(map(is_gone, pids)))
     if victim == "trial":
         until(lambda: len(starts(grid.runs[1])) == 2)
     else:

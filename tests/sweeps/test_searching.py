@@ -252,7 +252,8 @@ def test_large_arrays_and_weights_are_stored_once_but_a_changed_one_is_its_own(c
     for run in (first, same):
         job = disk_use(run.path / "job")
         assert job.own < 100_000 < 10_000_000 < job.shared
-    links = [sorted(file.stat().st_ino for file in run.path.glob("job/*.npy")) for run in grid.runs]
+    files = [map(Path.stat, run.path.glob("job/*.npy")) for run in grid.runs]
+    links = [sorted(each.st_ino for each in own if each.st_size > 2**20) for own in files]
     assert links[0] == links[1]
     assert len({*links[0]} - {*links[2]}) == 1
 

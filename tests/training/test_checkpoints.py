@@ -13,6 +13,7 @@ from lightning.pytorch import Callback
 import livefit as lf
 from livefit.runs import checkpoints
 from livefit.runs.directory import RunDirectory
+from livefit.runs.saved import Saved
 from support.here import fit_here, train_here
 from support.toys import Regressor, StopAt, assert_same_weights, points
 from support.views import card_of
@@ -106,7 +107,7 @@ def test_zeroed_bytes_are_noticed_by_a_resume_and_by_model(glance, monkeypatch):
     run = fit_here(*job, max_epochs=3, callbacks=[StopAt({("train", 10)})])
     files, best = run._directory.checkpoints, run.best.step
     for step in (best, 10):
-        zero_a_weight(files.file(step))
+        zero_a_weight(files.file(Saved(step)))
     with pytest.warns(UserWarning, match=f"{best}.ckpt is damaged"):
         model = run.model()
     assert run.best.step == 12 - best

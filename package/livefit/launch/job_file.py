@@ -36,12 +36,11 @@ from livefit.rank.job import Job
 from livefit.rank.stop_reason import RunTrainer
 from livefit.rank.surroundings import torch_settings
 from livefit.rank.trainer_setup import listed
-from livefit.runs.code import save_code
+from livefit.runs.code import NEW_CODE, code_changes, save_code
 from livefit.runs.data_files import note_data_files
 
 OTHER_CALL = "livefit_call"
 """Among changed options, the key of fields that replace the job's, such as its `method`."""
-_NEW_CODE = ".code.pkl"
 _UNSENT = "unsent.txt"
 """It says why the job could not be pickled. `job.pkl` may then still hold the model."""
 
@@ -68,7 +67,8 @@ class ChangedOptions:
         _dump(self.pickler, options, self._WHAT, [options])
 
     def save(self, folder: Path) -> None:
-        path = folder / f"changes-{len(list(folder.glob('changes-*.pkl'))):04d}{self._SUFFIX}"
+        numbers = (int(file.name[8:].partition(".")[0]) for file in folder.glob("changes-*.pkl"))
+        path = folder / f"changes-{max(numbers, default=-1) + 1:04d}{self._SUFFIX}"
         with appearing_whole(path) as draft:
             draft.write_bytes(self._content.getbuffer())
         save_sources(self.pickler.codes, folder)
@@ -77,7 +77,7 @@ class ChangedOptions:
 class ChangedCode(ChangedOptions):
     """Newer classes and functions for a job, by their names, and perhaps a new model."""
 
-    _SUFFIX, _WHAT = _NEW_CODE, "new code"
+    _SUFFIX, _WHAT = NEW_CODE, "new code"
 
     def __init__(self, definitions: dict[str, Any], model: Any) -> None:
         content: dict[str, Any] = {"definitions": definitions}
@@ -151,8 +151,9 @@ def note_unsent(folder: Path, reason: str) -> str:
         for file in folder.iterdir():
             file.unlink()
     said = (
-        f"{reason} So this run cannot be resumed, forked or tested from its folder. To go "
-        "on, run your program again with fit(..., ckpt_path=run.checkpoint_path('last'))."
+        f"{reason} So this run cannot be resumed, forked or tested from its folder. Its weights "
+        "are in run.checkpoint_path(). To go on, run your program again with "
+        "fit(..., ckpt_path=run.checkpoint_path('last'))."
     )
     (folder / _UNSENT).write_text(said, encoding="utf-8")
     return said
@@ -184,15 +185,14 @@ def load_job(folder: Path, *, gpu: bool = False, rename: Callable[[str], str] = 
     return replace(job, **call)
 
 
-def load_job_model(folder: Path) -> Any:
+def load_job_model(folder: Path, changes: int | None = None) -> Any:
+    """With `changes`, it has only so many of the job's changes of code."""
     if not (folder / "job.pkl").exists():
         _refuse_if_unsent(folder)
     options = {"live": live_classes()}
     with _reading(folder / "job.pkl", **options) as unpickler:
         job = Job(unpickler.load(), None, None, {})
-    return _with_changes(
-        job, sorted(folder.glob(f"changes-*{_NEW_CODE}")), unpickler, options
-    ).model
+    return _with_changes(job, code_changes(folder)[:changes], unpickler, options).model
 
 
 def _with_changes(job: Job, files: list[Path], first: Unpickler, options: dict[str, Any]) -> Job:
@@ -202,7 +202,7 @@ def _with_changes(job: Job, files: list[Path], first: Unpickler, options: dict[s
         with _reading(file, **options) as unpickler:
             content = unpickler.load()
             job.definitions.update(unpickler.definitions)
-            if file.name.endswith(_NEW_CODE):
+            if file.name.endswith(NEW_CODE):
                 memos = (each.memo.copy().values() for each in (*earlier, unpickler))
                 loaded = chain.from_iterable(memos)
                 redefine(loaded, content.pop("definitions"))

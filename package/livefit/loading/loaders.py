@@ -32,6 +32,9 @@ KEPT_OPTIONS = (
 class Loader:
     """A wrapper around a DataLoader, so that Lightning does not replace the sampler."""
 
+    is_repeated = False
+    """Whether rank 0 has these very samples too."""
+
     def __init__(
         self, samples: Samples, read_from: Samples | Batches, batches: Any, **options: Any
     ) -> None:
@@ -131,14 +134,14 @@ def make_loader(
         data = Subset(data, shares[group.rank].tolist())
 
     batches: Any
+    is_too_small = place is None and not shares and len(data) < group.size
     if place is not None and shares:
         sizes = [len(share) for share in shares]
         batches = DividedBatches(sizes, batch_size, shuffle, seed, group.rank, place)
     elif place is not None:
         batches = TrainingBatches(len(data), batch_size, shuffle, drop_last, seed, group, place)
     else:
-        # With fewer samples than ranks, each rank takes them all: the means are the same.
-        takes_all = shares or len(data) < group.size
+        takes_all = shares or is_too_small  # a rank with no batch would skip the validation
         share = range(len(data)) if takes_all else range(group.rank, len(data), group.size)
         keys = [(0, index) for index in share]
         batches = [keys[at : at + batch_size] for at in range(0, len(keys), batch_size)]
@@ -153,7 +156,9 @@ def make_loader(
         options.update(persistent_workers=False, prefetch_factor=None)
     elif only_stacks and (read := call_hook(data, "batch_reader")):
         read_from = Batches(samples, read)
-    return Loader(samples, read_from, batches, **options)
+    loader = Loader(samples, read_from, batches, **options)
+    loader.is_repeated = is_too_small and group.rank > 0
+    return loader
 
 
 def _on_device(data: Any, *, gpu: bool) -> Any:

@@ -15,11 +15,13 @@ from livefit.errors import FormatError, MissingFileError, OptionError
 from livefit.files import PathLike, absolute, appearing_whole
 from livefit.hooks import call_hook
 from livefit.models.autoencoder import Autoencoder
+from livefit.models.knobs import put_into
 from livefit.models.modes import ready_to_predict
 from livefit.models.rebuilding import build_blank, has_built_layers
 from livefit.models.scaling import Scaling
 from livefit.models.stored_loss import build_loss, describe_loss
 from livefit.models.unet import UNet
+from livefit.pickling.compat import named_as_in
 from livefit.tasks.class_options import Classes
 
 FORMAT_VERSION = 1
@@ -87,11 +89,13 @@ def load_model(path: PathLike, *, into: nn.Module | None = None, classes: Classe
             f"{file} holds the classes {theirs}, and into= has {ours}. Give it the same ones. To "
             "fine-tune it for others, pass those as classes= too."
         )
+    attributes = description.get("attributes", {})
     try:
         if into is None:
-            model = build_model(description, load_file(file))
+            put_into(model := build_model(description, load_file(file)), attributes)
             return model if classes is None else _with_classes(model, classes)
-        weights = load_file(file)
+        put_into(into, attributes)
+        weights = named_as_in(into, load_file(file))
         return _loaded(into, weights if classes is None else _for_other_classes(into, weights))
     except _Misfit as error:
         raise FormatError(

@@ -77,6 +77,14 @@ def compiled_whole(model: Any) -> tuple[Any, dict[str, Any] | None]:
     return model, earlier and compile_options(earlier["dynamo_ctx"])
 
 
+def named_as_in(model: Any, weights: dict[str, Any]) -> dict[str, Any]:
+    """`torch.compile` renames a layer's weights, and `setup` may compile for `fit` alone."""
+    own = {name.replace("_orig_mod.", ""): name for name in model.state_dict()}
+    names = {name: own.get(name.replace("_orig_mod.", ""), name) for name in weights}
+    is_same = all(old == new for old, new in names.items())  # then it keeps its layers' versions
+    return weights if is_same else {names[name]: weight for name, weight in weights.items()}
+
+
 def _wrapped_backend(backend: Any) -> Any:
     older = getattr(backend, "_torchdynamo_orig_callable", None)  # its name before torch 2.9
     return getattr(backend, "_torchdynamo_orig_backend", older)

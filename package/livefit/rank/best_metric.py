@@ -12,6 +12,7 @@ from livefit.runs import metric_names as metrics
 from livefit.runs.best import Basis, Criterion, Mode
 from livefit.runs.directory import RunDirectory
 from livefit.runs.history import History
+from livefit.runs.saved import Saved
 from livefit.runs.settings import Settings
 from livefit.runs.validations import append_validation
 
@@ -39,12 +40,14 @@ class BestTracker:
         elif stored and not stored.is_told:
             self._adopt(trainer, stored)
 
-    def after_validation(self, trainer: Trainer) -> None:
+    def after_validation(self, trainer: Trainer, *, is_of_one_model: bool) -> None:
         logged = logged_in_validation(trainer)
         self._validated |= logged
         if self._criterion is None:
             self._adopt(trainer, self._told(trainer) if self._monitor else self._inferred(trainer))
         self._read(trainer, self._criterion is not None and self._criterion.name in logged)
+        if not is_of_one_model:
+            self._latest = None
 
     def validated_values(self, trainer: Trainer) -> dict[str, float]:
         values = trainer.callback_metrics
@@ -141,7 +144,7 @@ class BestTracker:
             scores.criterion, scores.unranked = criterion, list(self._validated)
         self.note_saved()
 
-    def _from_history(self, name: str) -> dict[int, float]:
+    def _from_history(self, name: str) -> dict[Saved, float]:
         """Look up the metric's values for the checkpoints that were saved before it was chosen."""
         if not self._directory.checkpoints.steps():
             return {}
@@ -149,4 +152,4 @@ class BestTracker:
         history.refresh()
         series = history.series.get(f"{name}_epoch") or history.series.get(name)
         pairs = zip(series.steps, series.values, strict=True) if series else ()
-        return {step: value for step, value in pairs if math.isfinite(value)}
+        return {Saved(step): value for step, value in pairs if math.isfinite(value)}

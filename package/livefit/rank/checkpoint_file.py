@@ -50,9 +50,12 @@ def read_plain_values(path: Path, *, mapped: bool = False) -> dict[str, Any]:
 
 
 def read_checkpoint(
-    path: Path, definitions: Callable[[], Definitions], *, mapped: bool = False
+    path: Path, definitions: Callable[[], Definitions], *, mapped: bool = False, whole: bool = True
 ) -> dict[str, Any]:
-    """`definitions` gives the job's classes from a notebook, which the file names in `__main__`."""
+    """`definitions` gives the job's classes from a notebook, which the file names in `__main__`.
+
+    Unless it is to be `whole`, the frozen weights that it leaves out are not fetched.
+    """
     reader = SimpleNamespace(Unpickler=Unpickler, __name__="pickle")
     options: dict[str, Any] = {
         "weights_only": False,
@@ -63,7 +66,13 @@ def read_checkpoint(
     content: dict[str, Any] = torch.load(path, "cpu", reader, **options)
     if "pickled" in content:
         content.update(loads(content.pop("pickled").numpy(), device="cpu"))
-    return put_back(content, path)
+    return put_back(content, path) if whole else content
+
+
+def attributes_in(content: dict[str, Any]) -> dict[str, Any]:
+    """Return the plain attributes in which a checkpoint's model differs from the job's."""
+    state = content.get("livefit", {})
+    return state.get("attributes", state.get("values", {}))  # up to format 2, those that were set
 
 
 @cache

@@ -41,7 +41,8 @@ class CommandLoop(Callback):
         self._on_delay = on_delay
         self._polls = PollSchedule()
         self._paused_since: float | None = None
-        self._validation_polls = 0
+        self._validation_polls: list[int] = []
+        """For each loader, the number of batches that all ranks have."""
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
         if not epoch_loop(trainer).batches_done():
@@ -55,14 +56,14 @@ class CommandLoop(Callback):
             self._steer(trainer)
 
     def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
-        # Ranks may have unequal numbers of batches, and each poll needs them all.
         can_steer = not trainer.sanity_checking and not epoch_loop(trainer).is_accumulating()
-        batches = sum(trainer.num_val_batches) if can_steer else 0
-        self._validation_polls = min(self._group.gather(batches))
+        shares = self._group.gather(trainer.num_val_batches if can_steer else [])
+        self._validation_polls = [min(each) for each in zip(*shares, strict=True)]
 
-    def on_validation_batch_start(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
-        if self._validation_polls > 0:
-            self._validation_polls -= 1
+    def on_validation_batch_start(
+        self, trainer: Trainer, module: Any, batch: Any, number: int, dataloader_idx: int = 0
+    ) -> None:
+        if self._validation_polls and number < self._validation_polls[dataloader_idx]:
             self._steer(trainer)
 
     def _steer(self, trainer: Trainer) -> None:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
@@ -13,17 +14,19 @@ from livefit.rank.best_metric import BestTracker
 from livefit.rank.calls import call_on_module
 from livefit.rank.command_loop import CommandLoop, OwnCommand
 from livefit.rank.compat.epoch_loop import epoch_loop
+from livefit.rank.frozen_weights import checksums
 from livefit.rank.group import Group
 from livefit.rank.held import Held
 from livefit.rank.layer_states import has_finite_weights
 from livefit.rank.profiling import Profiling
 from livefit.rank.recorder import Recorder
-from livefit.rank.rewinding import LOWERING, Carried, Rewound, Stopped, last_good_step
+from livefit.rank.rewinding import LOWERING, Carried, Rewound, Stopped, last_good_checkpoint
 from livefit.rank.saver import CheckpointSaver
 from livefit.rank.session import Session
 from livefit.rank.wishes import list_settable
 from livefit.runs.commands import IN_PASSING, Command
 from livefit.runs.replies import Reply
+from livefit.runs.saved import Saved
 
 _ANSWERED = ("set", "call", "rewind", "profile")
 
@@ -48,6 +51,9 @@ class RunCommands(CommandLoop):
         self._profiling: Profiling | None = None
         self._first_epoch = 0
         self._has_validated = False
+        self._can_save_validation = False
+        self._is_validation_mixed = False
+        """Whether a call has changed the model since this validation began."""
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._best.start(trainer)
@@ -67,13 +73,16 @@ class RunCommands(CommandLoop):
 
     def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
         super().on_validation_start(trainer, module)
-        if self._validation_polls:
+        self._can_save_validation, self._is_validation_mixed = any(self._validation_polls), False
+        if self._can_save_validation:
             self._saver.hold_state_before_validation(trainer)
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self._can_save_validation = False
         self._saver.drop_held_state()
         if not trainer.sanity_checking:
-            self._best.after_validation(trainer)
+            self._best.after_validation(trainer, is_of_one_model=not self._is_validation_mixed)
+            self._saver.note_validated(trainer)
             self._has_validated = True
             if self._group.size > 1:
                 self._remark_on_uncombined(trainer)
@@ -95,7 +104,7 @@ class RunCommands(CommandLoop):
         if has_validated and not epoch_loop(trainer).done:
             if self._group.gather(self._best.is_record_at(trainer.global_step))[0]:
                 start = time.monotonic()
-                self._save(trainer)
+                self._save(trainer, is_scored=True)
                 self._on_delay(time.monotonic() - start)
             self._polls.start_over()
 
@@ -104,12 +113,17 @@ class RunCommands(CommandLoop):
         self._end_epoch(trainer)
         self._saver.await_disk()
 
-    def on_exception(self, trainer: Trainer, *args: Any) -> None:
+    def on_exception(self, trainer: Trainer, module: LightningModule, error: BaseException) -> None:
+        """A failed validation costs no step. Other ranks would not take part in a checkpoint."""
         self._finish_profile()
+        if self._can_save_validation and isinstance(error, Exception) and self._group.size == 1:
+            with suppress(Exception):  # the failure itself matters more
+                self._saver.save(trainer)
+                self._saver.await_disk()
 
     def _end_epoch(self, trainer: Trainer) -> None:
         self._best.after_epoch(trainer)
-        self._save(trainer)
+        self._save(trainer, is_scored=True)
         self._best.check(trainer)
 
     def _steer(self, trainer: Trainer) -> None:
@@ -151,7 +165,7 @@ class RunCommands(CommandLoop):
         if name == "stop" or not isinstance(command, OwnCommand):  # someone waits for the answer
             self._saver.await_disk()
         if is_kept:
-            self._saver.keep(trainer, None if command.value is None else str(command.value))
+            self._saver.keep(None if command.value is None else str(command.value))
         if name == "stop":
             raise Stopped(command.value if isinstance(command.value, str) else "")
         self._recorder.report(now=True)
@@ -171,7 +185,7 @@ class RunCommands(CommandLoop):
         if self._group.rank == 0 and (reply.refusal or name != "profile"):
             self._directory.replies.write(number, reply)
         if name == "rewind" and not reply.refusal:
-            raise Rewound(int(command.value or 0), trainer.global_step, self._carried())
+            raise Rewound(Saved.parse(str(command.value)), trainer.global_step, self._carried())
         recorder.report(now=True)
 
     def _set(self, trainer: Trainer, command: Command, number: int) -> str:
@@ -183,7 +197,13 @@ class RunCommands(CommandLoop):
         return note
 
     def _call(self, trainer: Trainer, command: Command, number: int) -> None:
+        def model() -> object:
+            module = trainer.lightning_module
+            return checksums(module.state_dict()), repr(self._saver.attributes(trainer))
+
+        before = trainer.validating and model()
         outcome = call_on_module(trainer, self._group, command.content["function"])
+        self._is_validation_mixed |= bool(before) and model() != before
         if self._group.rank == 0:
             with appearing_whole(self._directory.replies.file(number, ".pkl"), sync=False) as draft:
                 draft.write_bytes(outcome)
@@ -191,8 +211,8 @@ class RunCommands(CommandLoop):
 
     def _rewind(self, trainer: Trainer, command: Command, number: int) -> None:
         self._saver.await_disk()
-        step, checkpoints = int(command.value or 0), self._directory.checkpoints
-        if step and not self._group.gather(step in checkpoints.whole_steps())[0]:
+        step = (saved := Saved.parse(str(command.value))).step
+        if step and not self._group.gather(saved in self._directory.checkpoints.whole())[0]:
             raise OptionError(
                 f"The checkpoint of step {step} has just been deleted. Choose another."
             )
@@ -218,12 +238,12 @@ class RunCommands(CommandLoop):
         if any(self._group.gather(has_diverged)):
             self._recorder.flush()
             self._saver.await_disk()
-            step = self._group.gather(self._group.rank or last_good_step(self._directory))[0]
+            to = self._group.gather(self._group.rank or last_good_checkpoint(self._directory))[0]
             scale = float(f"{self._held.rate.scale * LOWERING:.6g}")
             reached = self._recorder.diverged_at or trainer.global_step
-            if not step and (reason := self._session.why_no_beginning):
+            if not to.step and (reason := self._session.why_no_beginning):
                 raise RunError(f"The loss was not finite at step {reached}. {reason}")
-            raise Rewound(step, reached, self._carried(), scale)
+            raise Rewound(to, reached, self._carried(), scale)
 
     def _carried(self) -> Carried:
         return Carried(self._recorder.commands_obeyed, self._paused_since is not None, True)
@@ -234,7 +254,7 @@ class RunCommands(CommandLoop):
             has_diverged = self._recorder.diverged_at is not None
             self._rescue_if(trainer, has_diverged or not has_finite_weights(trainer))
 
-    def _save(self, trainer: Trainer, *, is_kept: bool = False) -> None:
+    def _save(self, trainer: Trainer, *, is_kept: bool = False, is_scored: bool = False) -> None:
         self._rescue_before_saving(trainer)
-        self._saver.save(trainer, is_kept=is_kept)
+        self._saver.save(trainer, is_kept=is_kept, is_scored=is_scored)
         self._saved = time.monotonic()

@@ -7,10 +7,10 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities import move_data_to_device
 
 from livefit.loading.seeding import RandomState, seed_all
+from livefit.models.knobs import put_into
 from livefit.rank.compat.epoch_loop import epoch_loop
 from livefit.rank.failed_step import FailedStep, dataset_indices
 from livefit.rank.held import Held
-from livefit.rank.knobs import put_into
 from livefit.rank.nan_origin import NanOrigin
 from livefit.rank.resume_state import Position, ResumeState
 from livefit.rank.rewinding import Stopped

@@ -1,15 +1,18 @@
 """One rank's part of a validation, a test or a prediction."""
 
+from contextlib import nullcontext
 from types import SimpleNamespace
 from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 
+from livefit.models.knobs import put_into
+from livefit.pickling.compat import named_as_in
 from livefit.rank.attaching import attached
-from livefit.rank.checkpoint_file import read_checkpoint
+from livefit.rank.checkpoint_file import attributes_in, read_checkpoint
 from livefit.rank.compat.epoch_loop import count_from
+from livefit.rank.compat.logged_results import combining_by_name
 from livefit.rank.hand_back import write_result
-from livefit.rank.knobs import put_into
 from livefit.rank.loggers import LoggerKeeper
 from livefit.rank.model_setup import ModelSetup
 from livefit.rank.resume_state import ResumeState
@@ -38,13 +41,17 @@ def evaluate(session: Session) -> Ending:
     if (weights := session.directory.job / WEIGHTS).exists():
         arguments["ckpt_path"] = weights
         _load_instead(trainer, content := read_checkpoint(weights, lambda: job.definitions))
-        put_into(job.model, content.get("livefit", {}).get("values", {}))
+        put_into(job.model, attributes_in(content))
     trainer.strategy.connect(job.model)  # for a call without a model, which loads the best one
     arguments.setdefault("model", job.model)
 
     hand_back = session.take_callers_place(trainer, resumes=weights.exists())
+    loop, is_scored = getattr(trainer, f"{job.method}_loop"), job.method != "predict"
     with (
         attached(trainer, ours, recorder),
+        combining_by_name(trainer, loop, group.gather)
+        if is_shared and is_scored
+        else nullcontext(),
         loggers.keeping(trainer, NeedsOneRank),
         yielding_to_other_processes(),
     ):
@@ -60,6 +67,11 @@ def evaluate(session: Session) -> Ending:
 
 def _load_instead(trainer: Trainer, content: dict[str, Any]) -> None:
     content.pop("loops", None)
-    if "livefit" in content:
+    if "position" in content.get("livefit", {}):
         count_from(trainer, ResumeState(**content["livefit"]).position)
-    trainer.strategy.load_checkpoint = lambda *args, **options: content  # type: ignore[method-assign]
+
+    def load(*args: Any, **options: Any) -> dict[str, Any]:
+        module = trainer.lightning_module  # which has been set up by now
+        return content | {"state_dict": named_as_in(module, content["state_dict"])}
+
+    trainer.strategy.load_checkpoint = load  # type: ignore[method-assign]

@@ -11,6 +11,7 @@ from livefit.rank.attaching import attached
 from livefit.rank.best_metric import BestTracker
 from livefit.rank.commands import RunCommands
 from livefit.rank.compat.epoch_loop import Hooks, resuming
+from livefit.rank.compat.logged_results import combining_by_name
 from livefit.rank.failed_step import FailedStepKeeper
 from livefit.rank.held import Held
 from livefit.rank.layer_norms import LayerNorms
@@ -96,6 +97,9 @@ class Fit:
             undo.enter_context(attached(trainer, self._callbacks, session.recorder))
             undo.enter_context(resuming(trainer, restorer.stored.position, hooks, replays=replays))
             undo.enter_context(restorer.loading_for(trainer))
+            if session.group.size > 1:
+                loop = trainer.fit_loop.epoch_loop.val_loop
+                undo.enter_context(combining_by_name(trainer, loop, session.group.gather))
             undo.callback(self._held.rate.release_optimizers)
             state, cause = self._train(trainer, call)
             session.recorder.report(now=True, finished=state == State.FINISHED)
@@ -122,7 +126,7 @@ class Fit:
                 "The training loader gives no batch. Check that its dataset is not empty and, with "
                 "drop_last=True, that it holds at least one whole batch for each rank."
             )
-        self._saver.save_final(trainer, job.definitions)
+        self._saver.save_final(trainer)
         return Ending(State.FINISHED, trainer._why_it_ended())
 
     def _take_up(self) -> Wishes:

@@ -97,6 +97,18 @@ def is_dense(weight: Any) -> bool:
     return weight.is_contiguous() and not (weight.is_quantized or weight.is_meta)
 
 
+def checksums(weights: dict[str, Any]) -> dict[str, int]:
+    tensors = {name: each for name, each in weights.items() if type(each) is torch.Tensor}
+    strided = {n: e.contiguous() for n, e in tensors.items() if e.layout == torch.strided}
+    return {name: checksum(each) for name, each in strided.items() if is_dense(each)}
+
+
+def checksums_in(content: dict[str, Any]) -> dict[str, int]:
+    """Return those of a checkpoint's weights, without reading the ones that it leaves out."""
+    frozen = {name: Stored(*each).checksum for name, each in content.get(KEY, {}).items()}
+    return checksums(content["state_dict"]) | frozen
+
+
 def checksum(weight: torch.Tensor) -> int:
     return zlib.crc32(_bytes_of(weight.detach().cpu()))
 

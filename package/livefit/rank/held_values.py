@@ -8,7 +8,8 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.strategies import DDPStrategy
 from torch import nn
 
-from livefit.rank.knobs import FROZEN, Knob, check_value, find_knobs, is_freezer, outside_optimizers
+from livefit.models.knobs import Knob
+from livefit.rank.knobs import FROZEN, check_value, find_knobs, is_freezer, outside_optimizers
 from livefit.runs.code import names_read
 
 _RUN_ONCE = ("__init__", "setup", "configure_model", "configure_optimizers")

@@ -1,46 +1,20 @@
 """The settings that can be changed in mid-run, by their paths, and the values that they take."""
 
 import inspect
-import math
-from argparse import Namespace
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch import Trainer
 from torch import nn
 
 from livefit.errors import OptionError
+from livefit.models.knobs import Knob, is_plain, module_knobs
 from livefit.rank.compat.torch_internals import unscales_by_itself
-from livefit.runs.settable import KINDS, RATE_NAMES, check_path_and_type
+from livefit.runs.settable import check_path_and_type
 
 FROZEN = "frozen"
-# Of torch's own layers, the attributes that they read at each call. The others give their shapes.
-_FRACTIONS = ("p", "dropout", "momentum", "label_smoothing")
-_READ_BY_TORCH = (
-    *_FRACTIONS,
-    *("eps", "negative_slope", "alpha", "beta", "delta", "margin", "threshold", "lambd"),
-    *("min_val", "max_val", "ignore_index"),
-)
-_LIGHTNINGS = (*vars(LightningModule()), "dump_patches")
-
-
-def _any_value(value: Any) -> None:
-    """Accept it."""
-
-
-class Knob(NamedTuple):
-    value: Any
-    put: Callable[[Any], object]
-    check: Callable[[Any], object] = _any_value
-    """It raises an error, with the reason, for a value of the right type that cannot be used."""
-
-    def fitted(self, value: Any) -> Any:
-        """JSON has no tuples, and a number that was set once must still take fractions."""
-        if type(self.value) is float and type(value) is int:
-            return float(value)
-        return type(self.value)(value) if isinstance(self.value, list | tuple) else value
 
 
 def find_knobs(trainer: Trainer) -> dict[str, Knob]:
@@ -63,23 +37,8 @@ def find_knobs(trainer: Trainer) -> dict[str, Knob]:
     return knobs
 
 
-def module_knobs(module: nn.Module) -> dict[str, Knob]:
-    knobs = dict(_hyperparameter_knobs("hparams", getattr(module, "hparams", {})))
-    for prefix, layer in module.named_modules():
-        for name, knob in _layer_knobs(layer):
-            knobs[f"{prefix}.{name}".lstrip(".")] = knob
-    return knobs
-
-
 def is_freezer(knob: Knob) -> bool:
     return knob.put is _held_elsewhere
-
-
-def put_into(module: nn.Module, values: dict[str, Any]) -> None:
-    """Give a model the values that are its own, and pass over those of optimizers and the like."""
-    for path, knob in module_knobs(module).items() if values else ():
-        if path in values:
-            knob.put(knob.fitted(values[path]))
 
 
 def check_value(knobs: dict[str, Knob], path: str, value: Any) -> None:
@@ -91,40 +50,6 @@ def check_value(knobs: dict[str, Knob], path: str, value: Any) -> None:
         raise OptionError(f"{path} cannot be {value!r}: {str(error).rstrip('.')}.") from None
 
 
-def _is_plain(value: Any) -> bool:
-    if type(value) in (list, tuple):
-        return 0 < len(value) <= 16 and all(type(each) in (int, float) for each in value)
-    if type(value) is float:
-        return math.isfinite(value)
-    return value is None or (type(value) in KINDS and len(str(value)) <= 200)
-
-
-def _hyperparameter_knobs(prefix: str, values: Any) -> Iterator[tuple[str, Knob]]:
-    values = vars(values) if isinstance(values, Namespace) else values
-    for name, value in values.items() if isinstance(values, MutableMapping) else ():
-        if not _is_plain(value):
-            yield from _hyperparameter_knobs(f"{prefix}.{name}", value)
-        elif name not in RATE_NAMES:
-            yield f"{prefix}.{name}", Knob(value, partial(values.__setitem__, name))
-
-
-def _layer_knobs(layer: nn.Module) -> Iterator[tuple[str, Knob]]:
-    package = type(layer).__module__.partition(".")[0]
-    is_own = package not in ("torch", "torchmetrics", "livefit")
-    for name, value in vars(layer).items():
-        if name.startswith("_") or name in (*RATE_NAMES, *_LIGHTNINGS) or not _is_plain(value):
-            continue
-        if is_own:
-            yield name, Knob(value, partial(setattr, layer, name))
-        elif package == "torch" and name in _READ_BY_TORCH and type(value) in (int, float):
-            is_fraction = name in _FRACTIONS and (name != "p" or hasattr(layer, "inplace"))
-            check = _fraction if is_fraction else _any_value
-            yield name, Knob(value, partial(setattr, layer, name), check)
-    for name, buffer in layer.named_buffers(recurse=False) if is_own else ():
-        if not nn.parameter.is_lazy(buffer) and buffer.ndim == 0 and buffer.is_floating_point():
-            yield name, Knob(buffer.item(), partial(_fill, layer, name))
-
-
 def _optimizer_knobs(trainer: Trainer) -> Iterator[tuple[str, Knob]]:
     """`optimizer.x` is x in every parameter group, and `optimizer.1.x` in the second alone."""
     groups = [(each, n) for each in trainer.optimizers for n in range(len(each.param_groups))]
@@ -132,7 +57,7 @@ def _optimizer_knobs(trainer: Trainer) -> Iterator[tuple[str, Knob]]:
     for number, (optimizer, place) in enumerate(groups):
         for name in optimizer.defaults.keys() & optimizer.param_groups[place].keys() - {"lr"}:
             value = optimizer.param_groups[place][name]
-            if _is_plain(value) and type(value) in (int, float, tuple, list):
+            if is_plain(value) and type(value) in (int, float, tuple, list):
                 for path in [name, *[f"{number}.{name}"] * (len(groups) > 1)]:
                     places.setdefault(f"optimizer.{path}", []).append((optimizer, place))
     for path, found in sorted(places.items()):
@@ -179,18 +104,9 @@ def outside_optimizers(trainer: Trainer, weights: list[nn.Parameter]) -> list[nn
     return [weight for weight in weights if id(weight) not in known]
 
 
-def _fraction(value: float) -> None:
-    if not 0 <= value <= 1:
-        raise ValueError("it lies between 0 and 1")
-
-
 def _not_negative(value: float | None) -> None:
     if (value or 0) < 0:
         raise ValueError("it is above 0, or None for no clipping")
-
-
-def _fill(layer: nn.Module, name: str, value: float) -> None:
-    getattr(layer, name).fill_(value)
 
 
 def _held_elsewhere(value: bool) -> None:

@@ -1,4 +1,4 @@
-"""What training depends on, and a `state_dict` leaves out: frozen layers, and pending gradients."""
+"""What training depends on, and a `state_dict` leaves out: frozen layers, gradients, metrics."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,6 +7,7 @@ from lightning.pytorch import Trainer
 from torch.nn.parameter import is_lazy
 
 from livefit.rank.compat.epoch_loop import epoch_loop
+from livefit.rank.compat.logged_results import restore_metric_states
 from livefit.rank.resume_state import LayerStates
 
 
@@ -26,6 +27,7 @@ def describe_layers(trainer: Trainer, gather: Callable[[Any], list[Any]]) -> Lay
         frozen=[name for name, weight in weights.items() if not weight.requires_grad],
         tracking={name: bool(layer.track_running_stats) for name, layer in norms.items()},
         gradients=gradients,
+        metrics=gather(loop.metrics_outside_validation()),
     )
 
 
@@ -35,6 +37,8 @@ def restore_layers(trainer: Trainer, stored: LayerStates) -> None:
         layer.training = name not in in_eval
         if name in stored.tracking:
             layer.track_running_stats = stored.tracking[name]
+    if len(stored.metrics) == trainer.world_size:
+        restore_metric_states(module, stored.metrics[trainer.global_rank])
     shares = stored.gradients or [{}]
     gradients = shares[trainer.global_rank % len(shares)]
     for name, weight in module.named_parameters():

@@ -1,7 +1,6 @@
 """Preparing the user's model and this process, once Lightning has set itself up."""
 
 import signal
-from collections.abc import Callable
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
@@ -11,7 +10,6 @@ from livefit.imports import is_rank
 from livefit.loading.file_shares import check_divided_once
 from livefit.loading.loaders import source_of
 from livefit.loading.seeding import own_randomness
-from livefit.rank.compat.lightning_internals import running_hook
 from livefit.rank.recorder import Recorder
 
 _NOTES = "livefit_target"  # checkpoints use this key, so never rename it
@@ -22,10 +20,6 @@ class ModelSetup(Callback):
         self._recorder, self._seed, self._resumes = recorder, seed, resumes
         self._notes: dict[str, Any] | None = None
         """What the model's `livefit_prepare` returned."""
-
-    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
-        if trainer.world_size > 1:
-            module.log = _synced_in_validation(module)  # type: ignore[method-assign]
 
     def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
         check_divided_once(trainer.val_dataloaders)
@@ -64,16 +58,3 @@ class ModelSetup(Callback):
 def _sources(loaders: Any) -> list[Source]:
     loaders = [] if loaders is None else loaders
     return list(map(source_of, loaders if isinstance(loaders, list | tuple) else [loaders]))
-
-
-def _synced_in_validation(module: LightningModule) -> Callable[..., None]:
-    """Each rank validates its own share, so what its steps log must be combined."""
-    log = module.log
-
-    def synced_log(*args: Any, **options: Any) -> None:
-        is_per_epoch = not options.get("on_step") and not options.get("rank_zero_only")
-        if running_hook(module) in ("validation_step", "test_step") and is_per_epoch:
-            options["sync_dist"] = True
-        log(*args, **options)
-
-    return synced_log

@@ -23,7 +23,8 @@ from livefit.rank.job import Job
 from livefit.rank.layer_states import restore_layers
 from livefit.rank.resume_state import ResumeState
 from livefit.rank.user_hooks import has_users_hook
-from livefit.runs.code import code_versions
+from livefit.rank.users_checkpoints import mend_record
+from livefit.runs.code import code_changes, code_versions
 from livefit.runs.directory import MANIFEST, RunDirectory
 
 _OPTIMIZER_STATES = ("optimizer_states", "lr_schedulers")
@@ -36,30 +37,34 @@ class Restorer(Callback):
         self._directory, self._definitions, self._clock = directory, job.definitions, clock
         self._replaced = ExitStack()
         checkpoints = directory.checkpoints
-        step, steps = checkpoints.last(thorough=True), checkpoints.steps()
+        saved = checkpoints.newest(thorough=True)
+        damaged = checkpoints.after(saved)
         group.gather(None)  # all ranks must have read before rank 0 deletes damaged files
         self.notice = ""
-        if steps and steps[-1] != step:
-            fallback = "the beginning" if step is None else f"step {step}"
+        if damaged:
+            fallback = f"step {saved.step}" if saved else "the beginning"
             self.notice = (
-                f"The checkpoint of step {steps[-1]} is damaged, so this resumed from {fallback}."
+                f"The checkpoint of step {damaged[-1].step} is damaged, so this resumed from "
+                f"{fallback}."
             )
         if group.rank == 0:
-            for files in (checkpoints, directory.previews):
-                files.forget_after(-1 if step is None else step)
+            checkpoints.forget_after(saved)
+            directory.previews.forget_after(saved.step if saved else -1)
             for file in directory.path.glob(f"attempts/*/{FAILED_STEPS}"):
                 file.unlink()
 
-        self.path = None if step is None else checkpoints.file(step)
+        self.path = checkpoints.file(saved) if saved else None
         self._content = self._read() if self.path else {}
         self.stored = ResumeState(**self._content.get("livefit", {}))
         self._is_pending = self.path is not None
         self._code, self._optimizers = len(code_versions(directory.job)), ""
+        self._code_changes = len(code_changes(directory.job))
         self._optimizers_are_new = False
         self._saved_states = [self._content.get(key, []) for key in _OPTIMIZER_STATES]
 
     def origin(self) -> dict[str, Any]:
-        return {"code": self._code, "optimizers": self._optimizers}
+        code = {"code": self._code, "code_changes": self._code_changes}
+        return code | {"optimizers": self._optimizers}
 
     @contextmanager
     def loading_for(self, trainer: Trainer) -> Iterator[None]:
@@ -108,6 +113,9 @@ class Restorer(Callback):
         for callback in trainer.callbacks if not self.path else ():  # type: ignore[attr-defined]
             if is_a(callback, "callbacks.BatchSizeFinder") and trainer.is_global_zero:
                 self._directory.facts.update(found_batch_size=callback.optimal_batch_size)
+        for callback in trainer.checkpoint_callbacks if self.path else ():
+            if is_a(callback, "callbacks.ModelCheckpoint"):
+                mend_record(callback, trainer, self.stored.position)  # type: ignore[arg-type]
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
         if self._is_pending and self.stored.layers:

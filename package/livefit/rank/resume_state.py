@@ -23,7 +23,7 @@ class Position:
     metrics: dict[str, float] = field(default_factory=dict)
     """The last value of each metric, for schedulers and callbacks that monitor one."""
     epoch_means: list[list[dict[str, Any]]] = field(default_factory=list)
-    """For each rank, its running means of what training logs with `on_epoch=True`."""
+    """For each rank, its running sums of what training logs with `on_epoch=True`."""
     loaders: list[list[Any]] = field(default_factory=list)
     """For each rank, the states of the loaders that keep their own place."""
     should_stop: bool = False
@@ -42,6 +42,8 @@ class LayerStates(Record):
     """`track_running_stats` of each layer that has it."""
     gradients: list[dict[str, Any]]
     """For each rank, the gradients that were accumulated and not yet applied."""
+    metrics: list[dict[str, Any]] = Field(default_factory=list)
+    """For each rank, the states of its torchmetrics objects."""
 
 
 class ResumeState(Record):
@@ -57,8 +59,12 @@ class ResumeState(Record):
     rate_scale: float = 1
     values: dict[str, Any] = Field(default_factory=dict)
     """What `set` holds, by path."""
+    attributes: dict[str, Any] = Field(default_factory=dict)
+    """The model's plain attributes that are no longer those of the job, by path."""
     adopted: list[str] = Field(default_factory=list)
     code: int = 0
     """How many versions of its code the job had."""
+    code_changes: int | None = None
+    """How many of those came with new classes or a new model. None stands for all."""
     optimizers: str = ""
     """A digest of how that code sets up its optimizers."""

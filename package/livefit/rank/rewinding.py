@@ -11,6 +11,7 @@ from livefit.runs.directory import RunDirectory
 from livefit.runs.divergence import find_divergence
 from livefit.runs.history import History
 from livefit.runs.rewinds import Rewind, abandon_after, read_rewinds
+from livefit.runs.saved import Saved
 from livefit.runs.series import Series
 
 LOWERING = 0.3
@@ -32,7 +33,9 @@ class Carried(NamedTuple):
 
 
 class Rewound(Stopped):
-    def __init__(self, to: int, reached: int, carried: Carried, scale: float | None = None) -> None:
+    def __init__(
+        self, to: Saved, reached: int, carried: Carried, scale: float | None = None
+    ) -> None:
         self.to, self.reached, self.carried, self.scale = to, reached, carried, scale
 
     def carry_out(self, directory: RunDirectory, group: Group) -> None:
@@ -43,14 +46,14 @@ class Rewound(Stopped):
         group.gather(None)
         file = directory.checkpoints.file(self.to)
         stamps = group.gather(file.exists() and (file.stat().st_size, file.stat().st_mtime_ns))
-        if self.to and len(set(stamps)) > 1:  # a rank on another machine works in a replica
+        if self.to.step and len(set(stamps)) > 1:  # a rank on another machine works in a replica
             (content,), _ = group.from_leader([b"" if group.rank else file.read_bytes()])
             if stamps[group.rank] != stamps[0]:
                 with appearing_whole(file, sync=False) as draft:
                     draft.write_bytes(content)
-        for later in directory.checkpoints.steps() if group.rank else ():
-            if later > (self.to or -1):
-                directory.checkpoints.file(later).unlink(missing_ok=True)
+        last_kept = self.to if self.to.step else None
+        for later in directory.checkpoints.after(last_kept) if group.rank else ():
+            directory.checkpoints.file(later).unlink(missing_ok=True)
         group.gather(None)
 
 
@@ -67,16 +70,15 @@ def describe_rescues(earlier: list[Rewind], limit: int) -> str:
     )
 
 
-def last_good_step(directory: RunDirectory) -> int:
-    """Return the last checkpoint from before the loss began to climb, or 0 for the beginning."""
+def last_good_checkpoint(directory: RunDirectory) -> Saved:
+    """Return the last one from before the loss began to climb, or step 0 for the beginning."""
     history = History(directory.events)
     history.refresh()
     loss = history.series.get("train_loss", Series())
-    steps = directory.checkpoints.whole_steps()
-    while steps:
-        loss.forget_after(step := steps.pop())
+    for saved in reversed(directory.checkpoints.whole()):
+        loss.forget_after(saved.step)
         before = sorted(map(abs, loss.values[-40:-1]))
         has_jumped = before and loss.values[-1] > 100 * before[len(before) // 2]
         if not (has_jumped or find_divergence(loss)):
-            return step
-    return 0
+            return saved
+    return Saved(0)

@@ -6,24 +6,25 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import torch
 from lightning.pytorch import Trainer
 
 from livefit.errors import RunError
 from livefit.files import appearing_whole, link_or_copy, sync_to_disk
 from livefit.lightning_packages import is_a
+from livefit.models.knobs import module_knobs
 from livefit.models.stored_loss import CHECKPOINT_KEY
-from livefit.pickling.picklers import Definitions
 from livefit.rank.best_metric import BestTracker
-from livefit.rank.checkpoint_file import read_checkpoint, write_checkpoint
+from livefit.rank.checkpoint_file import attributes_in, read_checkpoint, write_checkpoint
 from livefit.rank.compat.epoch_loop import epoch_loop
 from livefit.rank.compat.lightning_internals import dump_checkpoint
-from livefit.rank.frozen_weights import FrozenWeights
+from livefit.rank.frozen_weights import FrozenWeights, checksums_in
 from livefit.rank.held import Held
 from livefit.rank.layer_states import describe_layers, has_finite_weights
 from livefit.rank.loggers import logged_rows
 from livefit.rank.session import Session
 from livefit.rank.user_hooks import has_users_hook
+from livefit.runs.checkpoints import is_whole
+from livefit.runs.saved import Saved
 
 _AVERAGING = ("callbacks.StochasticWeightAveraging", "callbacks.WeightAveraging")
 _BEFORE_VALIDATION = ("on_validation_start", "on_validation_epoch_start")
@@ -53,6 +54,18 @@ class CheckpointSaver:
         self._holds_state = False
         self._background = ThreadPoolExecutor(1, "livefit-sync")
         self._syncing: Future[None] | None = None
+        self._definitions, self._saved = session.job.definitions, Saved(0)
+        self._given = {path: knob.value for path, knob in module_knobs(session.job.model).items()}
+        self._validated: tuple[int, dict[str, Any]] = -1, {}
+
+    def attributes(self, trainer: Trainer) -> dict[str, Any]:
+        """Return the model's plain attributes that a command, a hook or a step has changed."""
+        now = {path: knob.value for path, knob in module_knobs(trainer.lightning_module).items()}
+        return {path: e for path, e in now.items() if self._given.get(path, ...) != e}
+
+    def note_validated(self, trainer: Trainer) -> None:
+        """A hook at the end of the epoch may change an attribute that the score depends on."""
+        self._validated = trainer.global_step, self.attributes(trainer)
 
     def hold_state_before_validation(self, trainer: Trainer) -> None:
         """A hook may swap the weights while validation lasts, as `WeightAveraging` does."""
@@ -66,31 +79,33 @@ class CheckpointSaver:
             self._before_validation.unlink(missing_ok=True)
         self._holds_state = False
 
-    def save(self, trainer: Trainer, *, is_kept: bool = False) -> None:
+    def save(self, trainer: Trainer, *, is_kept: bool = False, is_scored: bool = False) -> None:
         """Return once the file would survive a kill. It is synced to disk in the background.
 
         Until then no older checkpoint is deleted, so a power cut still leaves the one before.
+        It `is_scored` if no command can have changed the model since its metrics were measured.
         """
         self._recorder.flush()  # raises if a loss was not finite
         self._recorder.check_folder()
         step = trainer.global_step
         if self._recorder.fails_on_nan:
             _check_finite(trainer)
-        content = None if self._holds_state else self._content(trainer)
+        content = None if self._holds_state else self._content(trainer, is_scored=is_scored)
         if self._group.rank == 0:
             self.await_disk()
-            file = self._checkpoints.file(step)
+            self._saved = saved = self._place_for(content or self._before_validation, step)
+            file = self._checkpoints.file(saved)
             if content is None:
                 with appearing_whole(file, sync=file.exists()) as draft:
                     link_or_copy(self._before_validation, draft)
             else:
                 # One that the user asked for stands alone, since it may leave the run's folder.
-                if not (is_kept or step in self._checkpoints.scores().asked):
+                if not (is_kept or saved in self._checkpoints.scores().asked):
                     content = self._frozen.leave_out(content)
                 self._write(content, file, sync=file.exists())  # never risk a synced file
-            if (value := self._best.value_at(step)) is not None:
-                self._checkpoints.note_value(step, value)
-            self._syncing = self._background.submit(self._sync, step)
+            if (value := self._best.value_at(step) if is_scored else None) is not None:
+                self._checkpoints.note_value(saved, value)
+            self._syncing = self._background.submit(self._sync, saved)
             self._best.note_saved()
             self._recorder.event("checkpoint", value=value)
         self._group.gather(None)
@@ -105,38 +120,52 @@ class CheckpointSaver:
         self._background.shutdown()
         self.drop_held_state()
 
-    def keep(self, trainer: Trainer, name: str | None) -> None:
+    def keep(self, name: str | None) -> None:
+        """Keep the one that has just been saved."""
         if self._group.rank == 0:
-            self._checkpoints.keep(trainer.global_step, name)
+            self._checkpoints.keep(self._saved, name)
             self._recorder.event("kept", name=name)
 
-    def save_final(self, trainer: Trainer, definitions: Definitions) -> None:
+    def save_final(self, trainer: Trainer) -> None:
         """After `fit`, save the weights separately if a hook has changed them, as SWA does."""
-        step = trainer.global_step
         if not has_users_hook(trainer, *_AFTER_TRAINING):
             return
-        content = dump_checkpoint(trainer)
-        if self._group.rank or not self._checkpoints.file(step).exists():
+        content, last = dump_checkpoint(trainer), self._checkpoints.newest()
+        if self._group.rank or last is None or last.step != trainer.global_step:
             return
         callbacks = trainer.callbacks  # type: ignore[attr-defined]
         is_averaged = any(is_a(each, kind) for each in callbacks for kind in _AVERAGING)
-        if is_averaged or not self._has_same_weights(content, step, definitions):
-            self._write(
-                self._frozen.leave_out(content), self._checkpoints.final_file(step), sync=True
-            )
+        stored = self._read(self._checkpoints.file(last))
+        if is_averaged or checksums_in(content) != checksums_in(stored):
+            content["livefit"] = {"attributes": self.attributes(trainer), **self._origin()}
+            file = self._checkpoints.final_file(last.step)
+            self._write(self._frozen.leave_out(content), file, sync=True)
 
-    def _has_same_weights(
-        self, content: dict[str, Any], step: int, definitions: Definitions
-    ) -> bool:
-        file, now = self._checkpoints.file(step), content["state_dict"]
-        stored = read_checkpoint(file, lambda: definitions, mapped=True)["state_dict"]
-        return stored.keys() == now.keys() and all(
-            torch.equal(stored[name].nan_to_num(), weight.cpu().nan_to_num())
-            for name, weight in now.items()
-            if isinstance(weight, torch.Tensor) and weight.layout == torch.strided
-        )
+    def _place_for(self, new: dict[str, Any] | Path, step: int) -> Saved:
+        """It replaces one of the same model, and so inherits its score and its names."""
+        last = max(self._checkpoints.all(), default=None)
+        if last is None or last.step != step:
+            return Saved(step)
+        file = self._checkpoints.file(last)
+        is_same = is_whole(file) and self._model_in(file) == self._model_in(new)
+        return last if is_same else Saved(step, last.version + 1)
 
-    def _content(self, trainer: Trainer) -> dict[str, Any]:
+    def _model_in(self, checkpoint: dict[str, Any] | Path) -> object:
+        content = self._read(checkpoint) if isinstance(checkpoint, Path) else checkpoint
+        attributes = repr(sorted(attributes_in(content).items()))  # in which NaN equals NaN
+        return content["livefit"].get("code"), attributes, checksums_in(content)
+
+    def _read(self, file: Path) -> dict[str, Any]:
+        return read_checkpoint(file, lambda: self._definitions, mapped=True, whole=False)
+
+    def _content(self, trainer: Trainer, *, is_scored: bool = False) -> dict[str, Any]:
+        step, attributes = self._validated
+        if not (is_scored and step == trainer.global_step):
+            # A value that was set during a validation has not been applied yet.
+            held = {path: e for path, e in self._held.values.values.items() if path in self._given}
+            attributes = self.attributes(trainer) | {
+                path: value for path, value in held.items() if value != self._given[path]
+            }
         position = epoch_loop(trainer).position(self._group.gather)
         content = dump_checkpoint(trainer)
         content["livefit"] = {
@@ -145,6 +174,7 @@ class CheckpointSaver:
             "threads": self._threads,
             "logged_rows": logged_rows(trainer),
             "clock": self._clock.readings(),
+            "attributes": attributes,
             **self._held.state(),
             **self._origin(),
         }
@@ -156,10 +186,10 @@ class CheckpointSaver:
         with appearing_whole(path, sync=sync) as draft, draft.open("wb") as file:
             write_checkpoint(content, file, weights_only=self._arguments is not None)
 
-    def _sync(self, step: int) -> None:
+    def _sync(self, saved: Saved) -> None:
         self._frozen.sync()
-        sync_to_disk(self._checkpoints.file(step))
-        self._checkpoints.register(step, self._limit)  # which also syncs the folder
+        sync_to_disk(self._checkpoints.file(saved))
+        self._checkpoints.register(saved, self._limit)  # which also syncs the folder
 
 
 def _check_finite(trainer: Trainer) -> None:

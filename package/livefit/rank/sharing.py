@@ -15,7 +15,7 @@ from torchmetrics import Metric
 
 from livefit.loading.loaders import KEPT_OPTIONS, Loader
 from livefit.rank.attributes import Snapshot, references
-from livefit.rank.compat.lightning_internals import logged_keys, takes_loaders_in_turn
+from livefit.rank.compat.lightning_internals import takes_loaders_in_turn
 from livefit.rank.group import Group
 from livefit.rank.strategy import RankStrategy
 
@@ -107,26 +107,12 @@ class SharingChecks(Callback):
         layers = (each for each in pl_module.modules() if not isinstance(each, Metric))
         self._before = [Snapshot.of(each, refer) for each in layers]
 
-    def on_test_batch_end(
-        self,
-        trainer: Trainer,
-        pl_module: LightningModule,
-        outputs: Any,
-        batch: Any,
-        batch_idx: int,
-        dataloader_idx: int = 0,
-    ) -> None:
-        counts = trainer.num_test_batches if trainer.testing else trainer.num_val_batches
-        if batch_idx + 1 == counts[dataloader_idx]:
-            self._check_agreement(logged_keys(trainer), "the names that it logs")
-
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         for changes in (each.changes() for each in self._before):
             for name in (*changes.values, *changes.left_out):
                 raise NeedsOneRank(f"its step changes the attribute {name}")
 
     on_validation_start = on_predict_start = on_test_start
-    on_validation_batch_end = on_test_batch_end
     on_validation_end = on_predict_end = on_test_end
 
     def combine(self, trainer: Trainer, result: Any) -> Any:

@@ -1,11 +1,12 @@
 """What "best" means in a run, and which checkpoint it is."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from livefit.records import validated
 from livefit.runs import metric_names as metrics
+from livefit.runs.saved import Saved
 
 Mode = Literal["min", "max"]
 Basis = Literal[
@@ -58,6 +59,12 @@ class Best:
     step: int
     assumed: bool = False
     """Whether livefit read the metric or its direction from a name, since nobody told it."""
+    version: int = field(default=0, repr=False)
+    """It tells apart the checkpoints of one step, if the model was changed without training."""
+
+    @property
+    def _saved(self) -> Saved:
+        return Saved(self.step, self.version)
 
 
 @dataclass
@@ -65,39 +72,49 @@ class Scores:
     """The content of `scores.json`."""
 
     criterion: Criterion | None
-    values: dict[int, float]
-    """The criterion's metric, by the step of each checkpoint that has one."""
+    values: dict[Saved, float]
+    """The criterion's metric, for each checkpoint that has one."""
     unranked: list[str]
     """The metrics that validation logs, if none of them can rank the checkpoints."""
-    asked: dict[int, list[str]]
+    asked: dict[Saved, list[str]]
     """The checkpoints that the user asked for, with their names."""
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        scores = {int(key): float(score) for key, score in stored.items() if key.isdecimal()}
+        scores = {Saved.parse(key): float(e) for key, e in stored.items() if key[:1].isdecimal()}
         if "mode" not in stored:
             return cls._from_format_1(
                 validated(stored.get("name") or "", str) or "val_loss", scores
             )
-        asked = {int(step): names for step, names in stored["asked"].items()}
+        asked = {Saved.parse(key): names for key, names in stored["asked"].items()}
         if stored["mode"] is None:
             return cls(None, {}, stored["unranked"], asked)
         criterion = validated(stored, Criterion)
         return cls(criterion, {n: criterion.signed(s) for n, s in scores.items()}, [], asked)
 
     def to_json(self) -> dict[str, Any]:
-        rest = {"unranked": self.unranked, "asked": self.asked}
+        asked = {str(saved): names for saved, names in self.asked.items()}
+        rest = {"unranked": self.unranked, "asked": asked}
         if (criterion := self.criterion) is None:
             return {"mode": None, **rest}
-        scores = {str(step): criterion.signed(value) for step, value in self.values.items()}
+        scores = {str(saved): criterion.signed(value) for saved, value in self.values.items()}
         return {**scores, **vars(criterion), **rest}
 
     def ranked(self) -> list[Best]:
         """Return the checkpoints from best to worst. Of two equals, the earlier comes first."""
         if (by := self.criterion) is None:
             return []
-        steps = sorted(self.values, key=lambda step: (by.signed(self.values[step]), step))
-        return [Best(by.name, by.mode, self.values[step], step, by.assumed) for step in steps]
+        order = sorted(self.values, key=lambda saved: (by.signed(self.values[saved]), saved))
+        return [
+            Best(by.name, by.mode, self.values[each], each.step, by.assumed, each.version)
+            for each in order
+        ]
+
+    def names_by_step(self) -> dict[int, list[str]]:
+        names: dict[int, list[str]] = {}
+        for saved, own in self.asked.items():
+            names.setdefault(saved.step, []).extend(own)
+        return names
 
     def remark(self) -> str:
         """Tell the user what was assumed, or why no checkpoint is the best."""
@@ -115,7 +132,7 @@ class Scores:
         )
 
     @classmethod
-    def _from_format_1(cls, name: str, scores: dict[int, float]) -> Self:
+    def _from_format_1(cls, name: str, scores: dict[Saved, float]) -> Self:
         if not scores:
             return cls(None, {}, [], {})
         if (criterion := Criterion.from_names([name])) is None:

@@ -1,6 +1,7 @@
 """Which checkpoints a run has, which of them are whole, and which is the best."""
 
 import json
+import re
 import threading
 import zipfile
 from collections.abc import Collection, Iterator
@@ -10,18 +11,20 @@ from pathlib import Path
 from livefit.errors import FormatError
 from livefit.files import read_json, write_json
 from livefit.runs.best import Best, Scores
-from livefit.runs.step_files import StepFiles
+from livefit.runs.saved import Saved
+from livefit.runs.step_files import thinned
 
 LIMIT = 6
 """How many checkpoints are kept by default, besides those that the user asked for."""
 BEST_AND_LAST = 2
 UNSYNCED = "unsynced.json"
+_NAME = re.compile(r"step-(\d{9,}(?:_v\d+)?)\.ckpt")
 _changing = threading.Lock()
 _CHECKED_AT_A_GLANCE_BYTES = 2**23
 _checked: dict[Path, tuple[tuple[int, int], bool]] = {}
 
 
-class Checkpoints(StepFiles):
+class Checkpoints:
     """A run's checkpoint files. Once the run has started, rank 0 is their only writer.
 
     For a large file, methods check only that it is a complete zip archive. With `thorough`, they
@@ -29,17 +32,35 @@ class Checkpoints(StepFiles):
     """
 
     def __init__(self, path: Path) -> None:
-        super().__init__(path, ".ckpt")
+        self.path = path
+
+    def file(self, saved: Saved) -> Path:
+        return self.path / f"step-{saved.step:09d}{saved.mark}.ckpt"
+
+    def all(self) -> list[Saved]:
+        """Return them from the oldest to the newest."""
+        names = (_NAME.fullmatch(file.name) for file in self.path.glob("step-*.ckpt"))
+        return sorted(Saved.parse(name[1]) for name in names if name)
+
+    def whole(self) -> list[Saved]:
+        return [each for each in self.all() if is_whole(self.file(each))]
+
+    def steps(self) -> list[int]:
+        return sorted({each.step for each in self.all()})
 
     def whole_steps(self) -> list[int]:
-        return [step for step in self.steps() if is_whole(self.file(step))]
+        return sorted({each.step for each in self.whole()})
 
-    def last(self, *, thorough: bool = False) -> int | None:
-        whole = (n for n in reversed(self.steps()) if is_whole(self.file(n), thorough=thorough))
+    def newest(self, *, thorough: bool = False) -> Saved | None:
+        whole = (e for e in reversed(self.all()) if is_whole(self.file(e), thorough=thorough))
         return next(whole, None)
 
+    def last(self) -> int | None:
+        """Return the step of the newest whole one."""
+        return newest.step if (newest := self.newest()) else None
+
     def best(self) -> Best | None:
-        return next((each for each in self.ranking() if is_whole(self.file(each.step))), None)
+        return next((each for each in self.ranking() if is_whole(self.file(each._saved))), None)
 
     def ranking(self) -> list[Best]:
         """Return the checkpoints from best to worst.
@@ -68,7 +89,7 @@ class Checkpoints(StepFiles):
         unsynced = read_json(self.path / UNSYNCED)  # read first, as it may soon be deleted
         scores = self._stored_scores()
         if isinstance(unsynced, dict):
-            scores.values[unsynced["step"]] = unsynced["value"]
+            scores.values[Saved(unsynced["step"], unsynced.get("version", 0))] = unsynced["value"]
         return scores
 
     def _stored_scores(self) -> Scores:
@@ -88,45 +109,54 @@ class Checkpoints(StepFiles):
     def changing_scores(self) -> Iterator[Scores]:
         with _changing:
             yield (scores := self.scores())
-            steps = set(self.steps())
-            scores.values = {step: value for step, value in scores.values.items() if step in steps}
-            scores.asked = {step: names for step, names in scores.asked.items() if step in steps}
+            there = set(self.all())
+            scores.values = {each: value for each, value in scores.values.items() if each in there}
+            scores.asked = {each: names for each, names in scores.asked.items() if each in there}
             write_json(self.path / "scores.json", scores.to_json(), sync=True)
             (self.path / UNSYNCED).unlink(missing_ok=True)
 
-    def note_value(self, step: int, value: float) -> None:
+    def note_value(self, saved: Saved, value: float) -> None:
         """Store a score without waiting for the disk.
 
         It has a file of its own, so that a power cut cannot take the other scores with it.
         """
-        write_json(self.path / UNSYNCED, {"step": step, "value": value})
+        write_json(self.path / UNSYNCED, saved._asdict() | {"value": value})
 
-    def register(self, step: int, limit: int | None = None) -> None:
+    def register(self, saved: Saved, limit: int | None = None) -> None:
         """Store the score of a checkpoint that is now on the disk, and delete unneeded ones."""
         with self.changing_scores() as scores:
             pass
-        best = [each.step for each in scores.ranked()[:1]]
-        if limit == BEST_AND_LAST:  # which may be one file
-            self.remove_all_but([*best, step])
-        else:
-            self.thin(limit or LIMIT, keep=best, ignore=scores.asked)
-        for file in set(self.path.glob("step-*_final.ckpt")) - {self.final_file(step)}:
+        kept = [saved, *(each._saved for each in scores.ranked()[:1])]
+        if limit != BEST_AND_LAST:  # which may be one file
+            newest = {each.step: each for each in self.all() if each not in scores.asked}
+            steps = thinned(list(newest), limit or LIMIT, keep=[each.step for each in kept])
+            kept += [newest[step] for step in steps if step not in {each.step for each in kept}]
+        self.remove_all_but(kept)
+        for file in set(self.path.glob("step-*_final.ckpt")) - {self.final_file(saved.step)}:
             file.unlink()
 
-    def remove_all_but(self, kept: Collection[int]) -> None:
+    def remove_all_but(self, kept: Collection[Saved]) -> None:
         """Those that the user asked for stay too."""
-        for step in set(self.steps()) - {*kept, *self.scores().asked}:
-            self.file(step).unlink(missing_ok=True)
-            self.final_file(step).unlink(missing_ok=True)
+        kept = {*kept, *self.scores().asked}
+        for saved in set(self.all()) - kept:
+            self.file(saved).unlink(missing_ok=True)
+            if saved.step not in {each.step for each in kept}:
+                self.final_file(saved.step).unlink(missing_ok=True)
 
-    def keep(self, step: int, name: str | None) -> None:
+    def keep(self, saved: Saved, name: str | None) -> None:
         """Protect this checkpoint from deletion. A name that was used before moves to it."""
         with self.changing_scores() as scores:
             scores.asked = {n: [e for e in each if e != name] for n, each in scores.asked.items()}
-            scores.asked.setdefault(step, []).extend([name] if name else [])
+            scores.asked.setdefault(saved, []).extend([name] if name else [])
 
-    def forget_after(self, step: int) -> None:
-        super().forget_after(step)
+    def after(self, saved: Saved | None) -> list[Saved]:
+        """None stands for the beginning."""
+        return [each for each in self.all() if saved is None or each > saved]
+
+    def forget_after(self, saved: Saved | None) -> None:
+        """Remove the later ones, and the drafts that a killed writer left."""
+        for file in [*self.path.glob(".*.draft"), *map(self.file, self.after(saved))]:
+            file.unlink(missing_ok=True)
         with self.changing_scores():
             pass  # which drops the entries of the files that are gone
 

@@ -20,6 +20,7 @@ from pydantic import Field
 from livefit.caller import is_users_file
 from livefit.records import Record, read_record
 
+NEW_CODE = ".code.pkl"
 _MOST_FILES, _MOST_BYTES = 200, 500_000
 _PLAIN = (bool, int, float, str, type(None))
 
@@ -43,6 +44,10 @@ class Edits(NamedTuple):
 
 def code_versions(job: Path) -> list[Path]:
     return sorted(job.glob("code-*.json"))
+
+
+def code_changes(job: Path) -> list[Path]:
+    return sorted(job.glob(f"changes-*{NEW_CODE}"))
 
 
 def read_code(job: Path) -> CodeRecord:

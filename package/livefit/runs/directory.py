@@ -20,6 +20,7 @@ from livefit.runs.manifest import Manifest
 from livefit.runs.mirror_link import MirrorLink
 from livefit.runs.previews import Previews
 from livefit.runs.replies import Replies
+from livefit.runs.saved import Saved
 from livefit.runs.tags import Tags
 
 FORMAT_VERSION = 3
@@ -87,7 +88,14 @@ class RunDirectory:
 
     @property
     def test_scores(self) -> TestScores | None:
-        return read_record(self.test_file, TestScores)
+        """Once the run has trained on, a test counts only while its checkpoint is the best."""
+        tested = read_record(self.test_file, TestScores)
+        if tested is None or tested.newest is None:
+            return tested
+        has_trained_on = bool(self.checkpoints.after(Saved(*tested.newest)))
+        best = self.checkpoints.best() if has_trained_on else None
+        is_best = best and best._saved == (tested.step, tested.version)
+        return None if has_trained_on and not is_best else tested
 
     def is_altered_trial(self) -> bool:
         """Whether it is a trial that no longer trains as its sweep made it."""

@@ -27,7 +27,10 @@ class TestScores(Record):
     """The result of the latest test of one of the run's checkpoints."""
 
     step: int
+    version: int = 0
     scores: dict[str, float]
+    newest: tuple[int, int] | None = None
+    """The step and version of the run's newest checkpoint at that time."""
 
 
 class FactsFile:

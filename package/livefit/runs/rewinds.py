@@ -9,6 +9,7 @@ import numpy as np
 from livefit.records import Record, read_record
 from livefit.runs.directory import RunDirectory
 from livefit.runs.history import History
+from livefit.runs.saved import Saved
 from livefit.runs.series import Series
 
 _POINTS = 128
@@ -35,8 +36,9 @@ def read_rewinds(directory: RunDirectory) -> list[Rewind]:
     return list(filter(None, (read_record(file, Rewind) for file in files)))
 
 
-def abandon_after(directory: RunDirectory, step: int, **fields: Any) -> None:
-    """Make `step` the last checkpoint. Later ones that the user asked for are moved aside."""
+def abandon_after(directory: RunDirectory, to: Saved, **fields: Any) -> None:
+    """Make `to` the last checkpoint. Later ones that the user asked for are moved aside."""
+    step, last_kept = to.step, to if to.step else None
     history, checkpoints = History(directory.events), directory.checkpoints
     history.refresh()
     curves = {name: _after(step, series) for name, series in history.series.items()}
@@ -45,16 +47,15 @@ def abandon_after(directory: RunDirectory, step: int, **fields: Any) -> None:
         to=step, time=time.time(), curves={n: c for n, c in curves.items() if c}, **fields
     )
     record.write(directory.rewinds / f"{name}.json")
-    for later in set(checkpoints.scores().asked) & set(checkpoints.steps()):
-        if later > step:
-            file = checkpoints.file(later)
-            file.rename(directory.rewinds / f"{name}-{file.name}")
+    for later in checkpoints.scores().asked.keys() & set(checkpoints.after(to)):
+        file = checkpoints.file(later)
+        file.rename(directory.rewinds / f"{name}-{file.name}")
     for file in checkpoints.path.glob("step-*_final.ckpt"):
         file.unlink()
-    for files in (checkpoints, directory.previews):
-        files.forget_after(step or -1)
+    checkpoints.forget_after(last_kept)
+    directory.previews.forget_after(step or -1)
     directory.facts.remark("optimizers", "")  # the next start says it again, if it holds
-    if (tested := directory.test_scores) and tested.step > step:
+    if (tested := directory.test_scores) and Saved(tested.step, tested.version) > to:
         directory.test_file.unlink()
 
 

@@ -1,6 +1,6 @@
 """A folder of files named by step, kept to a bounded number that spans the run."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 
@@ -23,15 +23,20 @@ class StepFiles:
         ]:
             file.unlink(missing_ok=True)
 
-    def thin(self, limit: int, keep: Collection[int] = (), ignore: Collection[int] = ()) -> None:
-        """Remove those whose loss leaves the smallest gap, but never the newest.
+    def thin(self, limit: int) -> None:
+        steps = self.steps()
+        for step in set(steps) - set(thinned(steps, limit)):
+            self.file(step).unlink(missing_ok=True)
 
-        Those in `keep` stay and count towards the limit. Those in `ignore` stay and do not. The
-        first and the second newest go only if no other can.
-        """
-        steps = [step for step in self.steps() if step not in ignore]
-        while len(steps) > limit:
-            spare = [n for n in range(len(steps) - 1) if steps[n] not in keep]
-            inner = [n for n in spare if 0 < n < len(steps) - 2]
-            crowded = min(inner, key=lambda n: steps[n + 1] - steps[n - 1], default=spare[0])
-            self.file(steps.pop(crowded)).unlink(missing_ok=True)
+
+def thinned(steps: Sequence[int], limit: int, keep: Collection[int] = ()) -> list[int]:
+    """Leave out those whose loss leaves the smallest gap, but never the newest or one in `keep`.
+
+    The first and the second newest go only if no other can.
+    """
+    steps = list(steps)
+    while len(steps) > limit:
+        spare = [n for n in range(len(steps) - 1) if steps[n] not in keep]
+        inner = [n for n in spare if 0 < n < len(steps) - 2]
+        del steps[min(inner, key=lambda n: steps[n + 1] - steps[n - 1], default=spare[0])]
+    return steps

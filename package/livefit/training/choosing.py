@@ -10,13 +10,14 @@ from livefit.runs.checkpoints import Checkpoints, is_whole
 from livefit.runs.directory import RunDirectory
 from livefit.runs.facts import PRUNED
 from livefit.runs.manifest import WATCHED_ONLY
+from livefit.runs.saved import Saved
 
 Which = str | int
 _RESERVED = ("best", "last")
 
 
 class Chosen(NamedTuple):
-    step: int
+    saved: Saved
     file: Path
 
 
@@ -26,13 +27,13 @@ def choose(directory: RunDirectory, which: Which) -> Chosen:
     if directory.manifest.front == "Watch":
         raise RunError(f"{run} has no checkpoint. {WATCHED_ONLY}")
     if which not in _RESERVED:
-        step = _step_of(checkpoints, which, run)
-        if not is_whole(checkpoints.file(step), thorough=True):
+        saved = _named(checkpoints, which, run)
+        if not is_whole(checkpoints.file(saved), thorough=True):
             raise RunError(
-                f"The checkpoint of step {step} of {run} is damaged. Restore it from a copy, or "
-                f"choose from steps {checkpoints.whole_steps()}."
+                f"The checkpoint of step {saved.step} of {run} is damaged. Restore it from a copy, "
+                f"or choose from steps {checkpoints.whole_steps()}."
             )
-        return Chosen(step, checkpoints.file(step))
+        return Chosen(saved, checkpoints.file(saved))
 
     if which == "last" and (pruned := directory.facts.read().remarks.get(PRUNED)):
         warn(pruned, stacklevel=4)
@@ -56,17 +57,18 @@ def checked_name(name: object) -> str | None:
 
 
 def _candidates(checkpoints: Checkpoints, *, wants_best: bool) -> list[Chosen]:
-    steps = checkpoints.steps()
-    ranked = checkpoints.ranking() if wants_best else []
-    first = [Chosen(each.step, checkpoints.file(each.step)) for each in ranked]
-    first += [Chosen(step, checkpoints.final_file(step)) for step in steps[-1:]]
-    newest = [Chosen(step, checkpoints.file(step)) for step in reversed(steps)]
+    newest_first = checkpoints.all()[::-1]
+    ranked = [each._saved for each in checkpoints.ranking()] if wants_best else []
+    first = [Chosen(each, checkpoints.file(each)) for each in ranked]
+    first += [Chosen(each, checkpoints.final_file(each.step)) for each in newest_first[:1]]
+    newest = [Chosen(each, checkpoints.file(each)) for each in newest_first]
     return [each for each in dict.fromkeys([*first, *newest]) if each.file.exists()]
 
 
-def _step_of(checkpoints: Checkpoints, which: Which, run: str) -> int:
-    steps, asked = checkpoints.steps(), checkpoints.scores().asked
-    named = {name: step for step, names in asked.items() for name in names if step in steps}
+def _named(checkpoints: Checkpoints, which: Which, run: str) -> Saved:
+    """Of several at one step, the step stands for the one that has its score, else the newest."""
+    there, scores, steps = checkpoints.all(), checkpoints.scores(), checkpoints.steps()
+    named = {name: each for each, names in scores.asked.items() for name in names if each in there}
     choices = ", ".join(map(repr, [*_RESERVED, *named]))
     advice = f"Choose from steps {steps}, or {choices}." if steps else "Let it train first."
     if isinstance(which, str) and which in named:
@@ -75,4 +77,4 @@ def _step_of(checkpoints: Checkpoints, which: Which, run: str) -> int:
         raise OptionError(f"{run} has no checkpoint called {which!r}. {advice}")
     if (step := operator.index(which)) not in steps:
         raise RunError(f"{run} has no checkpoint at step {step}. {advice}")
-    return step
+    return max((e for e in there if e.step == step), key=lambda e: (e in scores.values, e))

@@ -24,6 +24,7 @@ from livefit.runs.history import History
 from livefit.runs.layer_log import LayerLog, append_sample
 from livefit.runs.manifest import Parent
 from livefit.runs.rewinds import abandon_after
+from livefit.runs.saved import Saved
 from livefit.runs.series import Series
 from livefit.runs.settable import RATE_NAMES
 from livefit.runs.state import State, Status
@@ -42,7 +43,9 @@ _OF_THE_PROGRAM = {"shuffle", "num_workers", "unsqueeze_dim", "seed"}
 class _Changes:
     """Changed trainer options, checked before anything is written."""
 
-    def __init__(self, directory: RunDirectory, step: int | None, changes: dict[str, Any]) -> None:
+    def __init__(
+        self, directory: RunDirectory, saved: Saved | None, changes: dict[str, Any]
+    ) -> None:
         manifest, changes = directory.manifest, dict(changes)
         model, is_wanted = changes.pop("model", None), bool(changes.pop("new_code", False))
         strict, self._values = changes.pop("strict", True), checked_values(changes.pop("set", {}))
@@ -77,9 +80,9 @@ class _Changes:
         check_job(directory.job)
         self._summary, self._pickled = summarise(options), ChangedOptions(options)
         self._max_epochs, self._all_options = settings.max_epochs, manifest.options | options
-        if step is not None and changes.keys() & {"max_epochs", "max_steps"}:
-            self._check_limits(directory, step)
-        self.code = NewCode(directory, step, model, is_wanted=is_wanted, strict=strict)
+        if saved and changes.keys() & {"max_epochs", "max_steps"}:
+            self._check_limits(directory, saved)
+        self.code = NewCode(directory, saved, model, is_wanted=is_wanted, strict=strict)
         self.plan = Plan.make(cluster, settings, manifest.samples)
         self._changed_data = changed_data_files(directory.job)
         if self._changed_data:
@@ -110,10 +113,10 @@ class _Changes:
         for rate in self._rates:
             directory.commands.add("set_lr", rate)
 
-    def _check_limits(self, directory: RunDirectory, step: int) -> None:
+    def _check_limits(self, directory: RunDirectory, saved: Saved) -> None:
         reason = ""
         with suppress(ImportError, AttributeError):  # only the ranks can import what it holds
-            file = directory.checkpoints.file(step)
+            file = directory.checkpoints.file(saved)
             content = read_runs_checkpoint(file, directory.job, mapped=True)
             reason = unreachable_limit(content, self._max_epochs, self._all_options)
             if not (reason or self._rates) and (cosine := outlasted_cosine(content)):
@@ -130,9 +133,9 @@ def resume_in_place(directory: RunDirectory, attempts: int, changes: dict[str, A
         )
     if changes.keys() & {"tags", "notes"}:
         raise OptionError("Tags and notes need no resume. Assign to run.tags or run.notes.")
-    step = directory.checkpoints.last(thorough=True)
-    changed = _Changes(directory, step, changes)
-    if reason := changed.hindrance(directory, step):
+    saved = directory.checkpoints.newest(thorough=True)
+    changed = _Changes(directory, saved, changes)
+    if reason := changed.hindrance(directory, saved.step if saved else None):
         raise RunError(f"{reason}. To train it further, pass resume() a higher limit.")
     won = changed.plan.launch(directory, attempts + 1, lambda: changed.apply(directory))
     if changes and not won:
@@ -142,13 +145,13 @@ def resume_in_place(directory: RunDirectory, attempts: int, changes: dict[str, A
         )
 
 
-def fork(parent: RunDirectory, step: int, changes: dict[str, Any]) -> RunDirectory:
-    manifest, changes = parent.manifest, dict(changes)
+def fork(parent: RunDirectory, saved: Saved, changes: dict[str, Any]) -> RunDirectory:
+    manifest, changes, step = parent.manifest, dict(changes), saved.step
     name = changes.pop("name", None) or f"{manifest.name}-fork"
     tags = checked_tags(changes.pop("tags", parent.tags.tags), changes.pop("notes", ""))
-    if step == parent.checkpoints.last() and read_status(parent).state.has_ended:
+    if saved == parent.checkpoints.newest() and read_status(parent).state.has_ended:
         changes["set"] = pending_values(parent) | checked_values(changes.get("set", {}))
-    changed = _Changes(parent, step, changes)
+    changed = _Changes(parent, saved, changes)
     if reason := changed.hindrance(parent, step):
         warn(f"{reason}, so this fork trains nothing. Pass a higher limit.", stacklevel=3)
     history = History(parent.events)
@@ -162,9 +165,9 @@ def fork(parent: RunDirectory, step: int, changes: dict[str, Any]) -> RunDirecto
             child.inbox.mkdir(exist_ok=True)
             link_or_copy(file, child.inbox / file.name)
         if changed.code.refitted:
-            changed.code.write_refitted(child.checkpoints.file(step))
+            changed.code.write_refitted(child.checkpoints.file(saved))
         else:
-            _inherit_checkpoints(parent.checkpoints, child.checkpoints, step)
+            _inherit_checkpoints(parent.checkpoints, child.checkpoints, saved)
         child.facts.update(**parent.facts.read().as_json() | {"loggers": []})
         child.facts.remark("rewinds", "")
         for sample in LayerLog(parent.layers).refresh():
@@ -181,17 +184,17 @@ def fork(parent: RunDirectory, step: int, changes: dict[str, Any]) -> RunDirecto
     return child
 
 
-def rewind_ended(directory: RunDirectory, attempts: int, step: int) -> None:
+def rewind_ended(directory: RunDirectory, attempts: int, to: Saved) -> None:
     """It takes an attempt of its own, in which no rank runs, so that no resume comes between."""
     status, request = read_status(directory), directory.attempt(attempts).request
-    if step == status.step:
+    if (step := to.step) == status.step and not directory.checkpoints.after(to):
         return
     attempt = open_attempt(directory, attempts + 1, request.ranks, gpu=request.gpu, restarts=0)
     if attempt is None:
         raise RunError(f"Another process has just resumed {directory.path.name}. Try again.")
     obeyed = attempt.request.first_command
     with attempt.failing_visibly():
-        abandon_after(directory, step, reached=status.step, commands=obeyed)
+        abandon_after(directory, to, reached=status.step, commands=obeyed)
         with closing(EventWriter(directory.events)) as events:
             events.write("started", step, rewound=True)
         append_sample(directory.layers, step, {})
@@ -208,11 +211,11 @@ def rewind_ended(directory: RunDirectory, attempts: int, step: int) -> None:
     attempt.conclude(State.STOPPED, cause)
 
 
-def _inherit_checkpoints(parent: Checkpoints, child: Checkpoints, step: int) -> None:
+def _inherit_checkpoints(parent: Checkpoints, child: Checkpoints, saved: Saved) -> None:
     """Copy the fork's first checkpoint and the best before it, since its history shows both."""
-    theirs, whole = parent.scores(), parent.whole_steps()
-    best = [each.step for each in theirs.ranked() if each.step <= step and each.step in whole]
-    for each in {step, *best[:1]}:
+    theirs, whole = parent.scores(), [each for each in parent.whole() if each <= saved]
+    best = [each._saved for each in theirs.ranked() if each._saved in whole]
+    for each in {saved, *best[:1]}:
         link_or_copy(parent.file(each), child.file(each))
     with child.changing_scores() as ours:
         ours.criterion, ours.values = theirs.criterion, theirs.values

@@ -31,6 +31,7 @@ from livefit.runs.changes import Change
 from livefit.runs.code import edited_files, listed_edits, read_code
 from livefit.runs.directory import MANIFEST, RunDirectory
 from livefit.runs.history import History
+from livefit.runs.saved import Saved
 from livefit.runs.series import Series
 from livefit.runs.state import State, Status
 from livefit.runs.status import read_status
@@ -69,10 +70,11 @@ def replay_failure(
 ) -> None:
     """Take the step that a rank kept. Failing that, train up to it from the last checkpoint."""
     status, name = read_status(run), run.path.name
-    attempt, step = run.attempts()[-1], run.checkpoints.last(thorough=True)
+    attempt, saved = run.attempts()[-1], run.checkpoints.newest(thorough=True)
     if status.state != State.FAILED or not status.traceback:
         status = _at_first_nan(run, status)
-        step = max((n for n in run.checkpoints.whole_steps() if n < status.step - 1), default=None)
+        saved = max((e for e in run.checkpoints.whole() if e.step < status.step - 1), default=None)
+    step = saved.step if saved else 0
     if edited := edited_files(read_code(run.job)):
         said = f"{listed_edits(edited)} changed since {name} ran, and the replay takes"
         warn(f"{said} the version that this process has imported.", stacklevel=3)
@@ -83,7 +85,7 @@ def replay_failure(
     rank = status.cause.removeprefix("Rank ").partition(":")[0]
     kept = attempt.path / FAILED_STEPS.replace("*", rank if rank.isdecimal() else "0")
     if kept.exists():
-        with _copy_of(run, step, model) as directory:
+        with _copy_of(run, saved, model) as directory:
             debugger: Any = partial(
                 _read_kept_step, kept, directory.manifest.settings.seed, seeks_nan
             )
@@ -94,8 +96,8 @@ def replay_failure(
     if not kept.exists() or (ranks == 1 and model is None):
         origin = f"its checkpoint of step {step:,}" if step else "the beginning"
         print(f"Training {name} from {origin} up to step {status.step:,}, in this process.")
-        with _copy_of(run, step, model) as directory:
-            later = [each for each in changes if each.step >= (step or 0)]
+        with _copy_of(run, saved, model) as directory:
+            later = [each for each in changes if each.step >= step]
             last_epoch = status.epoch if ranks > 1 else -1  # one rank takes more steps for it
             debugger = Retraining(later, status.step, last_epoch, seeks_nan=seeks_nan)
             alone = f" It had {ranks} ranks, so the batches and weights differ." * (ranks > 1)
@@ -133,16 +135,16 @@ def _at_first_nan(run: RunDirectory, status: Status) -> Status:
 
 
 @contextmanager
-def _copy_of(run: RunDirectory, step: int | None, model: Any) -> Iterator[RunDirectory]:
+def _copy_of(run: RunDirectory, saved: Saved | None, model: Any) -> Iterator[RunDirectory]:
     with scratch_run() as directory:
         for file in run.job.iterdir():
             (directory.job / file.name).symlink_to(file)
-        if step is not None:
-            directory.checkpoints.file(step).symlink_to(run.checkpoints.file(step))
+        if saved:
+            directory.checkpoints.file(saved).symlink_to(run.checkpoints.file(saved))
         shutil.copy(run.path / MANIFEST, directory.path)
         directory.facts.update(found_batch_size=run.facts.read().found_batch_size)
         if model is not None:
-            NewCode(run, step, model, is_wanted=True, strict=True).apply(directory)
+            NewCode(run, saved, model, is_wanted=True, strict=True).apply(directory)
         yield directory
 
 

@@ -290,8 +290,8 @@ class Trainer(ClusterCalls):
         arguments = {"ckpt_path": ckpt_path, "verbose": verbose, "weights_only": weights_only}
         results = self._evaluate("test", model, dataloaders, datamodule, arguments)
         fit = self._last_fit
-        if results and fit and (step := fit.step_of(self.lightning_module)) is not None:
-            keep_test_scores(fit.run._directory, step, results)
+        if results and fit and (saved := fit.checkpoint_of(self.lightning_module)):
+            keep_test_scores(fit.run._directory, saved, results)
         return results
 
     def predict(
@@ -431,6 +431,8 @@ class Trainer(ClusterCalls):
             weights_only: Whether to leave out the state of the optimizers and callbacks.
             storage_options: For the trainer's `CheckpointIO` plugin.
         """
+        if self._last_fit and not self.state.stage:  # or a callback of a later call saves
+            self._last_fit.refuse_if_outdated("save_checkpoint", self.lightning_module, None)
         if not (weights_only or self._has_optimizers):
             raise RunError(
                 "The optimizers could not be pickled, so they stayed in the training process. "

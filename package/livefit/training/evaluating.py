@@ -20,10 +20,12 @@ from livefit.rank.sharing import NEEDS_ONE_RANK
 from livefit.rank.trainer_setup import DDP_OPTIONS
 from livefit.runs.directory import RunDirectory
 from livefit.runs.facts import TestScores
+from livefit.runs.saved import Saved
 from livefit.runs.state import State
 from livefit.runs.status import read_status
 from livefit.training.data_checks import check_dataset
 from livefit.training.starting import Plan, new_directory
+from livefit.training.weights import later_code
 from livefit.watching.handle import RunHandle
 from livefit.watching.terminal import follow
 
@@ -77,7 +79,7 @@ def start_evaluation(
     settings = replace(manifest.settings, tensorboard=False, max_restarts=0)
     plan = Plan.make(cluster.backend if cluster else backend_for(manifest.cluster), settings, None)
     with new_directory(run.path.parent, name := f"{manifest.name}-{method}") as directory:
-        for file in run.job.iterdir():
+        for file in set(run.job.iterdir()) - set(later_code(run, weights)):
             link_or_copy(file, directory.job / file.name)
         link_or_copy(weights, directory.job / WEIGHTS)
         changes.save(directory.job)
@@ -93,8 +95,9 @@ def merged_scores(results: list[dict[str, Any]]) -> dict[str, float]:
     return {name: float(value) for each in results for name, value in each.items()}
 
 
-def keep_test_scores(run: RunDirectory, step: int, results: list[dict[str, Any]]) -> None:
-    TestScores(step=step, scores=merged_scores(results)).write(run.test_file)
+def keep_test_scores(run: RunDirectory, saved: Saved, results: list[dict[str, Any]]) -> None:
+    newest = run.checkpoints.newest()
+    TestScores(**saved._asdict(), scores=merged_scores(results), newest=newest).write(run.test_file)
 
 
 def _repeat_on_one_rank(directory: RunDirectory) -> None:

@@ -55,7 +55,7 @@ class Housekeeping:
         directory, before = self._directory, self.size
         self._refuse_if_live("prune")
         wishes = [keep] if isinstance(keep, str) or not isinstance(keep, Iterable) else list(keep)
-        if not (kept := [choose(directory, which).step for which in wishes]):
+        if not (kept := [choose(directory, which).saved for which in wishes]):
             raise RunError("prune() keeps at least one checkpoint. delete() removes the whole run.")
         checkpoints, last = directory.checkpoints, directory.checkpoints.last()
         checkpoints.remove_all_but(kept)

@@ -16,6 +16,7 @@ from livefit.runs.history import History
 from livefit.runs.layer_log import QUANTITIES, LayerLog
 from livefit.runs.logs import last_lines
 from livefit.runs.replies import Reply
+from livefit.runs.saved import Saved
 from livefit.runs.state import State, Status
 from livefit.training.checked_values import check_paths, checked_values
 from livefit.training.choosing import Which, choose
@@ -214,20 +215,19 @@ class InsideRun(ABC):
 
         self._refuse_if_watched("rewind")
         self._keep_mirrored(wait=True)
-        step = (
-            0 if type(plain(which)) is int and which == 0 else choose(self._directory, which).step
-        )
-        attempts = len(self._directory.attempts())
+        is_beginning = type(plain(which)) is int and which == 0
+        to = Saved(0) if is_beginning else choose(self._directory, which).saved
+        step, attempts = to.step, len(self._directory.attempts())
         later: dict[str, Any] = {}
         for change in self.changes:
             later |= change.values if change.step > step else {}
         if later:
             warn(f"What was changed since step {step:,} still holds: {describe_values(later)}.", 2)
         if not self.status.state.has_ended:
-            number = self._directory.commands.add("rewind", step) - 1
+            number = self._directory.commands.add("rewind", str(to) if to.version else step) - 1
             if self._await_reply(number, timeout) or not self.status.state.has_ended:
                 return
-        rewind_ended(self._directory, attempts, step)
+        rewind_ended(self._directory, attempts, to)
 
     def debug(self, model: Any = None, *, use_gpu: bool | None = None) -> None:
         """Take the step that failed again, in this process, so that its error is raised here.

@@ -10,17 +10,18 @@ from livefit.files import appearing_whole
 from livefit.launch.job_file import ChangedCode, load_job_model, read_runs_checkpoint
 from livefit.launch.job_pickling import code_of, definitions_of
 from livefit.lightning_packages import common_package
+from livefit.models.knobs import module_knobs
 from livefit.models.model_file import describe_model
 from livefit.models.stored_loss import CHECKPOINT_KEY
 from livefit.pickling.picklers import dumps, loads
 from livefit.rank.checkpoint_file import write_checkpoint
-from livefit.rank.knobs import module_knobs
 from livefit.records import validated
 from livefit.runs import code
 from livefit.runs.changes import RATE, all_changes, pending_values
 from livefit.runs.directory import RunDirectory
 from livefit.runs.history import History
 from livefit.runs.manifest import ModelSummary
+from livefit.runs.saved import Saved
 from livefit.training.hyperparameters import describe_hyperparameters
 from livefit.training.options import check_model
 from livefit.training.weights import prepare_for
@@ -50,7 +51,7 @@ class NewCode:
     def __init__(
         self,
         directory: RunDirectory,
-        step: int | None,
+        saved: Saved | None,
         model: Any,
         *,
         is_wanted: bool,
@@ -67,8 +68,8 @@ class NewCode:
         if model is not None:
             check_model(model)
             _check_package(model, directory.manifest.package)
-            if step is not None:
-                self._fit_weights(directory, step, strict=strict)
+            if saved:
+                self._fit_weights(directory, saved, strict=strict)
         if model is not None or (is_wanted and old.definitions):
             self._take_definitions(old)
             absent = old.definitions.keys() - code.current_definitions(old.definitions).keys()
@@ -125,8 +126,8 @@ class NewCode:
         self._is_new = True
         warn_of_stale_objects(definitions_of(self._pickled.pickler), new, stacklevel=6)
 
-    def _fit_weights(self, directory: RunDirectory, step: int, *, strict: bool) -> None:
-        content = read_runs_checkpoint(directory.checkpoints.file(step), directory.job)
+    def _fit_weights(self, directory: RunDirectory, saved: Saved, *, strict: bool) -> None:
+        content = read_runs_checkpoint(directory.checkpoints.file(saved), directory.job)
         probe = loads(dumps(self._model), device="cpu")
         stored = dict(content["state_dict"])
         seen = content | {"state_dict": stored}
@@ -137,13 +138,14 @@ class NewCode:
             return
         if strict:
             raise OptionError(
-                f"The weights of step {step:,} do not fit the new {type(probe).__name__}.\n"
+                f"The weights of step {saved.step:,} do not fit the new {type(probe).__name__}.\n"
                 f"{misfits}\nTo go on with those that fit, and the new model's own for the rest, "
                 "use fork(model=..., strict=False)."
             )
         warn(f"The fork has the old weights, except for these.\n{misfits}", stacklevel=6)
         kept = {k: v for k, v in stored.items() if k not in {*misfits.gone, *misfits.reshaped}}
-        state = content["livefit"] | {"layers": None, "adopted": []}
+        state = content["livefit"] | {"layers": None, "adopted": [], "attributes": {}}
+        state["code_changes"] = len(code.code_changes(directory.job)) + 1  # with the new model
         self.refitted = content | {"state_dict": own | kept, "livefit": state}
         self.refitted |= {"optimizer_states": [], "lr_schedulers": []}
         for key in ("hyper_parameters", CHECKPOINT_KEY):  # they describe the old model

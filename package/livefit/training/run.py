@@ -7,13 +7,14 @@ from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from livefit.errors import RunError, WaitTimeoutError
+from livefit.errors import RunError, WaitTimeoutError, warn
 from livefit.files import PathLike, absolute
 from livefit.runs.best import Best
 from livefit.runs.commands import FORCE, IN_PASSING, checked_rate
 from livefit.runs.directory import RunDirectory
 from livefit.runs.history import History
 from livefit.runs.manifest import WATCHED_ONLY
+from livefit.runs.saved import Saved
 from livefit.runs.state import Rank, State, Status
 from livefit.runs.status import read_status
 from livefit.training.choosing import Which, checked_name, choose
@@ -115,7 +116,10 @@ class Run(InsideRun, Housekeeping):
 
     @property
     def test_scores(self) -> dict[str, float]:
-        """The scores of the run's latest test, by name. It is empty before any test."""
+        """The scores of the run's latest test, by name.
+
+        It is empty before any test, and once further training has superseded the tested weights.
+        """
         return dict(tested.scores) if (tested := self._directory.test_scores) else {}
 
     def history(self) -> Any:
@@ -159,7 +163,7 @@ class Run(InsideRun, Housekeeping):
         A pause that lasts longer than the trainer's `max_pause_seconds` becomes a stop.
 
         Args:
-            timeout: Seconds to wait for the ranks. After that, the command is obeyed later.
+            timeout: Seconds to wait for the ranks. After that it warns, and they obey later.
 
         Example:
             >>> live_run.pause()
@@ -172,7 +176,7 @@ class Run(InsideRun, Housekeeping):
 
         Args:
             name: A name by which `model`, `export`, `fork` and `checkpoint_path` find it.
-            timeout: Seconds to wait for the ranks. After that, the command is obeyed later.
+            timeout: Seconds to wait for the ranks. After that it warns, and they obey later.
 
         Example:
             >>> live_run.checkpoint("before the change", timeout=60)
@@ -231,7 +235,7 @@ class Run(InsideRun, Housekeeping):
 
         Args:
             rate: The learning rate of every parameter group. None gives it back to the model.
-            timeout: Seconds to wait for the ranks. After that, the command is obeyed later.
+            timeout: Seconds to wait for the ranks. After that it warns, and they obey later.
 
         Example:
             >>> live_run.set_lr(3e-4)
@@ -305,7 +309,7 @@ class Run(InsideRun, Housekeeping):
         if which is None and not self.state.has_ended:
             self._checkpoint(IN_PASSING, 60)
         chosen = choose(self._directory, "last" if which is None else which)
-        return Run(fork(self._directory, chosen.step, changes))
+        return Run(fork(self._directory, chosen.saved, changes))
 
     def model(self, which: Which = "best") -> Any:
         """Build the model with the weights of a checkpoint.
@@ -323,7 +327,7 @@ class Run(InsideRun, Housekeeping):
         from livefit.training.weights import restore_model
 
         self._keep_mirrored(wait=True)
-        return restore_model(self._directory, which)[1]
+        return restore_model(self._directory, which).model
 
     def test(
         self, data: Any = None, which: Which = "best", *, cluster: "Cluster | None" = None
@@ -347,8 +351,8 @@ class Run(InsideRun, Housekeeping):
         """
         from livefit.training.evaluating import keep_test_scores
 
-        step, results = self._evaluate("test", data, which, cluster)
-        keep_test_scores(self._directory, step, results)
+        saved, results = self._evaluate("test", data, which, cluster)
+        keep_test_scores(self._directory, saved, results)
         return results
 
     def predict(
@@ -441,13 +445,13 @@ class Run(InsideRun, Housekeeping):
 
     def _evaluate(
         self, method: str, data: Any, which: Which, cluster: "Cluster | None"
-    ) -> tuple[int, Any]:
+    ) -> tuple[Saved, Any]:
         from livefit.training.evaluating import evaluated, start_evaluation
 
         self._keep_mirrored(wait=True)
-        step, file = choose(self._directory, which)
+        saved, file = choose(self._directory, which)
         with evaluated(Run(start_evaluation(self._directory, method, data, file, cluster))) as done:
-            return step, done.result
+            return saved, done.result
 
     def _refuse_if_watched(self, action: str) -> None:
         if self._directory.manifest.front == "Watch":
@@ -470,6 +474,12 @@ class Run(InsideRun, Housekeeping):
             raise RunError(f"Cannot {name} {self.name}: it is {state}. resume() continues it.")
         count = self._directory.commands.add(name, value)
         self._wait_until(lambda s: s.commands_obeyed >= count or _cannot_obey(s), timeout)
+        if not timeout or (status := self.status).commands_obeyed >= count:
+            return
+        if not status.state.has_ended:
+            warn(f"{self.name} has not answered {name}() yet, and obeys it later.", stacklevel=3)
+        elif name == "checkpoint" and value != IN_PASSING:
+            warn(f"{self.name} was {status.state} before it answered {name}().", stacklevel=4)
 
     def _wait_until(
         self, condition: Callable[[Status], bool], timeout: float | None, *, unhurried: bool = False

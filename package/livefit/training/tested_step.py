@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from livefit.errors import RunError
-from livefit.rank.frozen_weights import KEY, Stored, checksum, is_dense
+from livefit.rank.frozen_weights import checksums, checksums_in
+from livefit.runs.saved import Saved
 from livefit.training.run import Run
 
 
@@ -15,9 +16,10 @@ class EndOfFit:
     """A run, its model and its trainer's checkpoints, as a blocking `fit` has left them."""
 
     def __init__(self, run: Run, model: Any, trainer: Any) -> None:
-        self.run, self._step = run, trainer.global_step
+        self.run = run
+        self._end = max([Saved(trainer.global_step), *run._directory.checkpoints.all()])
         self._attempts = len(run._directory.attempts())
-        self._weights = _checksums(model.state_dict())
+        self._weights = checksums(model.state_dict())
         names = ("best_model_path", "last_model_path")
         paths = (getattr(each, name, "") for each in trainer.checkpoint_callbacks for name in names)
         self._files = [Path(each) for each in paths if each]
@@ -28,39 +30,32 @@ class EndOfFit:
             return
         is_stale = ckpt_path in ("best", "last")
         if ckpt_path is None:
-            is_stale = model is None or _checksums(model.state_dict()) == self._weights
+            is_stale = model is None or checksums(model.state_dict()) == self._weights
+        remedy = (
+            "The run's are in trainer.run.checkpoint_path('last'). For the old ones, save "
+            "model.state_dict()."
+            if method == "save_checkpoint"
+            else f"For the run's, use trainer.{method}(trainer.run.model('last'), ...). For the "
+            f"old ones, call {method}() on a new lf.Trainer."
+        )
         if is_stale:
             raise RunError(
                 f"{self.run.path.name} has gone on elsewhere since fit() returned at step "
-                f"{self._step:,}, and this trainer and its model still have the old weights. For "
-                f"the run's, use trainer.{method}(trainer.run.model('last'), ...). For the old "
-                f"ones, call {method}() on a new lf.Trainer."
+                f"{self._end.step:,}, and this trainer and its model still have the old weights. "
+                f"{remedy}"
             )
 
-    def step_of(self, model: Any) -> int | None:
+    def checkpoint_of(self, model: Any) -> Saved | None:
         """Compare the weights with those after the fit, and those of the run's checkpoints."""
         if not self.run.path.exists():
             return None
-        if (weights := _checksums(model.state_dict())) == self._weights:
-            return self._step
+        if (weights := checksums(model.state_dict())) == self._weights:
+            return self._end
         checkpoints = self.run._directory.checkpoints
-        for file in (*self._files, *map(checkpoints.file, checkpoints.steps())):
+        versions = {checkpoints.file(each): each.version for each in checkpoints.all()}
+        for file in (*self._files, *versions):
             with suppress(Exception):  # it may be gone, or hold other things than weights
                 content = torch.load(file, "cpu", weights_only=True, mmap=True)
-                if _has_weights(content, weights):
-                    return int(content["global_step"])
+                if checksums_in(content).items() <= weights.items():  # it may leave some out
+                    return Saved(int(content["global_step"]), versions.get(file, 0))
         return None
-
-
-def _has_weights(content: dict[str, Any], weights: dict[str, int]) -> bool:
-    """It ends at the first that differs. A module may leave weights out of its checkpoints."""
-    frozen = {name: Stored(*each).checksum for name, each in content.get(KEY, {}).items()}
-    stored = content["state_dict"].items()
-    found = (each for name, weight in stored for each in _checksums({name: weight}).items())
-    return frozen.items() <= weights.items() and all(weights.get(n) == e for n, e in found)
-
-
-def _checksums(weights: dict[str, Any]) -> dict[str, int]:
-    tensors = {name: each for name, each in weights.items() if type(each) is torch.Tensor}
-    strided = {n: e.contiguous() for n, e in tensors.items() if e.layout == torch.strided}
-    return {name: checksum(each) for name, each in strided.items() if is_dense(each)}

@@ -4,7 +4,7 @@ import pickle
 import warnings
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils.data import DataLoader
@@ -14,12 +14,14 @@ from livefit.files import PathLike, absolute, appearing_whole
 from livefit.hooks import call_hook
 from livefit.launch.job_file import load_job, load_job_model, read_runs_checkpoint
 from livefit.lightning_packages import overrides
+from livefit.models.knobs import put_into
 from livefit.models.model_file import build_model, save_model
 from livefit.models.modes import ready_to_predict
 from livefit.models.onnx_file import check_onnx, save_onnx
 from livefit.models.stored_loss import MissingLoss
+from livefit.pickling.compat import named_as_in
 from livefit.rank import checkpoint_file, frozen_weights
-from livefit.rank.knobs import put_into
+from livefit.runs.code import code_changes
 from livefit.runs.directory import RunDirectory
 from livefit.training.choosing import Which, choose
 
@@ -34,19 +36,39 @@ _OTHER_FORMATS = {
 _TORCH_FILES = (".pt", ".pth", ".ckpt")
 
 
-def restore_model(directory: RunDirectory, which: Which) -> tuple[int, Any]:
+class Restored(NamedTuple):
+    model: Any
+    step: int
+    attributes: dict[str, Any]
+    """Those that were changed in training."""
+
+
+def restore_model(directory: RunDirectory, which: Which) -> Restored:
+    """The model has the code and the attributes that it had when the checkpoint was taken."""
     step, content = _read(directory, which)
-    description = directory.manifest.model
-    if description.arguments is not None:
-        built: Any = build_model(description.as_json(), content["state_dict"])
-        if isinstance(built.loss_fn, MissingLoss):
-            with suppress(Exception):  # predicting needs no loss, and training says what is missing
-                built.loss_fn = _own_loss(directory, content["state_dict"])
-        put_into(built, content.get("livefit", {}).get("values", {}))
-        return step, built
-    model = load_job_model(directory.job)
-    _load(model, content)
-    return step, ready_to_predict(model)
+    description, attributes = directory.manifest.model, checkpoint_file.attributes_in(content)
+    changes = _code_changes_in(content)
+    if description.arguments is None or changes not in (None, len(code_changes(directory.job))):
+        _load(model := load_job_model(directory.job, changes), content)
+        return Restored(ready_to_predict(model), step, attributes)
+    built: Any = build_model(description.as_json(), content["state_dict"])
+    if isinstance(built.loss_fn, MissingLoss):
+        with suppress(Exception):  # predicting needs no loss, and training says what is missing
+            built.loss_fn = _own_loss(directory, content["state_dict"])
+    put_into(built, attributes)
+    return Restored(built, step, attributes)
+
+
+def later_code(directory: RunDirectory, checkpoint: Path) -> list[Path]:
+    """Return the job's files with code that came after this checkpoint."""
+    if not (files := code_changes(directory.job)):
+        return []
+    changes = _code_changes_in(read_runs_checkpoint(checkpoint, directory.job, mapped=True))
+    return [] if changes is None else files[changes:]
+
+
+def _code_changes_in(content: dict[str, Any]) -> int | None:
+    return content.get("livefit", {}).get("code_changes")
 
 
 def load_last_into(model: Any, directory: RunDirectory) -> None:
@@ -63,7 +85,7 @@ def export_model(directory: RunDirectory, path: PathLike, which: Which) -> None:
         )
     if suffix == ".onnx":
         check_onnx()
-        model = restore_model(directory, which)[1]
+        model = restore_model(directory, which).model
         save_onnx(model, _sample_input(directory, model), file)
         return
     if suffix in _TORCH_FILES:
@@ -72,10 +94,10 @@ def export_model(directory: RunDirectory, path: PathLike, which: Which) -> None:
             "Lightning's own file is at run.checkpoint_path().",
             stacklevel=3,
         )
-    step, model = restore_model(directory, which)
+    model, step, attributes = restore_model(directory, which)
     manifest = directory.manifest
     details = {"axes": manifest.axes, "run": manifest.name, "step": step}
-    save_model(model, file, details)
+    save_model(model, file, details | ({"attributes": attributes} if attributes else {}))
 
 
 def _sample_input(directory: RunDirectory, model: Any) -> torch.Tensor:
@@ -131,9 +153,9 @@ def _own_loss(directory: RunDirectory, weights: dict[str, Any]) -> Any:
 
 def _read(directory: RunDirectory, which: Which) -> tuple[int, dict[str, Any]]:
     while True:
-        step, file = choose(directory, which)
+        (step, _), file = choose(directory, which)
         try:
-            if directory.manifest.model.arguments is None:
+            if directory.manifest.model.arguments is None or code_changes(directory.job):
                 return step, read_runs_checkpoint(file, directory.job)
             return step, frozen_weights.put_back(checkpoint_file.read_plain_values(file), file)
         except FileNotFoundError:
@@ -158,13 +180,15 @@ def prepare_for(model: Any, content: dict[str, Any]) -> bool:
 def _load(model: Any, content: dict[str, Any]) -> None:
     """Load weights as `load_from_checkpoint` does, also into layers that only `setup` makes."""
     prepare_for(model, content)
-    put_into(model, content.get("livefit", {}).get("values", {}))
+    put_into(model, checkpoint_file.attributes_in(content))
     for name, own in model.state_dict(keep_vars=True).items():
         stored = content["state_dict"].get(name)
         if torch.is_tensor(own) and torch.is_tensor(stored) and stored.dtype == torch.float64:
             own.data = own.data.double()  # precision="64-true" has converted it
     try:
-        model.load_state_dict(content["state_dict"], strict=model.strict_loading)
+        model.load_state_dict(
+            named_as_in(model, content["state_dict"]), strict=model.strict_loading
+        )
     except RuntimeError as error:
         raise RunError(
             f"The trained weights do not fit a new {type(model).__name__}, because training "

@@ -126,7 +126,7 @@ class WatchedRun:
         events = self.history.control_events
         if parent := self.manifest.parent:
             found.append((-1, parent.step, "forked"))
-        for step, names in self.directory.checkpoints.scores().asked.items():
+        for step, names in self.directory.checkpoints.scores().names_by_step().items():
             found += [(-1, step, name) for name in names or ["checkpoint"]]
         for number, (step, rate) in rate_changes(self.manifest, events, self._commands):
             found.append((number, step, "lr released" if rate is None else f"lr {rate:g}"))

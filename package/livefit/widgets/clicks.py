@@ -115,7 +115,7 @@ class ClickHandler:
             run.checkpoint(timeout=_RECEIPT_SECONDS)
             step = (directory := RunDirectory(run.path)).checkpoints.last()
             if step is None or run.status.commands_obeyed < len(directory.commands.since(0)):
-                return "A checkpoint will be saved after this step."
+                return ""  # the run's warning says that it has not answered
             return f"Saved a checkpoint at step {step:,}."
         elif action in ("set_lr", "release_lr"):
             rate = click.values(["learning_rate"] * (action == "set_lr")).get("learning_rate")

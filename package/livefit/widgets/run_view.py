@@ -227,7 +227,7 @@ def _slow_state(run: WatchedRun) -> dict[str, Any]:
     if precision:
         devices.append({"detail": wording.in_bits(precision), "about": "The precision of training"})
     checkpoints, best = run.directory.checkpoints, run.best
-    names = checkpoints.scores().asked
+    names = checkpoints.scores().names_by_step()
     if best:
         names = names | {best.step: [*names.get(best.step, []), f"best, {score(best.value)}"]}
     return {

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import torch
 from lightning.pytorch import Trainer
+from torchmetrics import Metric
 
 from livefit.imports import is_rank
-from livefit.lightning_packages import class_in, package_of
 from livefit.loading.seeding import RandomState, generators_of
 from livefit.rank.compat.lightning_internals import (
     idle_profiler,
@@ -22,13 +22,8 @@ from livefit.rank.compat.lightning_internals import (
     quick_hook_names,
     staying_on_its_device,
 )
+from livefit.rank.compat.logged_results import describe_results, metric_states, restore_result
 from livefit.rank.resume_state import Position
-
-_LOG_OPTIONS = ("fx", "name", "prog_bar", "logger", "on_step", "on_epoch", "metric_attribute")
-
-
-_RESULTS = "trainer.connectors.logger_connector.result"
-_RESULT_CLASSES = ("_Metadata", "_Sync", "_ResultMetric")
 
 if TYPE_CHECKING:
     from lightning.pytorch.loops import _TrainingEpochLoop as _Loop
@@ -77,6 +72,7 @@ class ResumingEpochLoop(_Loop):
         self._random_at_epoch_start: RandomState | None = None
         self._random_before_batch: RandomState | None = None
         self._loaders_before_batch: list[dict[str, Any]] | None = None
+        self._metrics_before_validation: dict[str, Any] = {}
         self._counted_epoch: int | None = None
         self._step_arguments: tuple[Any, tuple[str, ...]] = None, ()
         self.first_number = 0
@@ -125,6 +121,11 @@ class ResumingEpochLoop(_Loop):
     def modes_before_validation(self) -> dict[str, bool]:
         return self.val_loop._module_mode.mode if self.trainer.validating else {}
 
+    def metrics_outside_validation(self) -> dict[str, Any]:
+        if self.trainer.validating:
+            return self._metrics_before_validation
+        return metric_states(self.trainer.lightning_module)
+
     def on_run_start(self, data_fetcher: Any) -> None:
         start, trainer = self.start, self.trainer
         pending, self._counted_epoch = self._counted_epoch is None, trainer.current_epoch
@@ -139,6 +140,9 @@ class ResumingEpochLoop(_Loop):
             else:  # the batches differ now, so this epoch begins again
                 start = self.start = replace(start, batch=0, validating=False)
                 trainer.lightning_module.zero_grad()
+                for layer in trainer.lightning_module.modules():
+                    if isinstance(layer, Metric):
+                        layer.reset()
                 iter(data_fetcher)
         if pending and start.batch and any(start.loaders):
             data_fetcher.combined_loader._load_state_dicts(start.loaders[trainer.global_rank])
@@ -181,6 +185,7 @@ class ResumingEpochLoop(_Loop):
     def _should_check_val_fx(self, data_fetcher: Any) -> bool:
         if validates := super()._should_check_val_fx(data_fetcher):
             self._random_before_batch = self._random()  # a resume begins a validation again
+            self._metrics_before_validation = metric_states(self.trainer.lightning_module)
         return validates
 
     def on_advance_end(self, data_fetcher: Any) -> None:
@@ -228,7 +233,7 @@ class ResumingEpochLoop(_Loop):
             epoch_batches=trainer.num_training_batches,
             ranks=trainer.world_size,
             metrics={name: float(value) for name, value in metrics if value.numel() == 1},
-            epoch_means=gather(self._running_means() if batch else []),
+            epoch_means=gather(describe_results(self._results) if batch else []),
             loaders=gather(self._loader_states() if batch else []),
             should_stop=trainer.should_stop and not trainer.fit_loop._can_stop_early,
             random=gather(self._random_states()) if self._replays else [],
@@ -249,32 +254,10 @@ class ResumingEpochLoop(_Loop):
         loaders: Any = self.trainer.fit_loop._combined_loader
         return self._loaders_before_batch or loaders._state_dicts()
 
-    def _running_means(self) -> list[dict[str, Any]]:
-        return [
-            {
-                "key": key,
-                "options": {name: getattr(result.meta, name) for name in _LOG_OPTIONS},
-                "sync": result.meta.sync.should,
-                "sum": result.value.cpu(),
-                "count": result.cumulated_batch_size.cpu(),
-            }
-            for key, result in self._results.items()
-            if result.is_tensor and result.meta.on_epoch and result.meta.is_mean_reduction
-        ]
-
     def _restore_means(self, means: list[dict[str, Any]]) -> None:
-        strategy = self.trainer.strategy
         self.trainer._logger_connector._first_loop_iter = False  # or the next log clears them
-        package = str(package_of(self.trainer.lightning_module))
-        kinds = (class_in(package, f"{_RESULTS}.{name}") for name in _RESULT_CLASSES)
-        metadata, sync, result_metric = kinds
-        for mean in means:
-            meta = metadata(**mean["options"])
-            meta.sync = sync(_should=mean["sync"], fn=strategy.reduce)
-            result = result_metric(meta, is_tensor=True)
-            result.value, result.cumulated_batch_size = mean["sum"], mean["count"]
-            result._update_count, result._forward_cache = 1, mean["sum"] / mean["count"]
-            self._results[mean["key"]] = result.to(strategy.root_device)
+        for each in means:
+            restore_result(self.trainer, self._results, each)
 
 
 def epoch_loop(trainer: Trainer) -> ResumingEpochLoop:

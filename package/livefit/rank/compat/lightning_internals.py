@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import BatchSizeFinder
 
 from livefit.lightning_packages import class_in, classes, package_of
@@ -107,10 +107,6 @@ def is_only_tuning(trainer: Any) -> bool:
     return any(getattr(each, "_early_exit", False) for each in trainer.callbacks)
 
 
-def logged_keys(trainer: Trainer) -> list[str]:
-    return list(trainer._results or ())
-
-
 def takes_loaders_in_turn(trainer: Trainer) -> bool:
     loop: Any = trainer._active_loop
     return loop._combined_loader._mode == "sequential"
@@ -158,10 +154,6 @@ def ddp_options(strategy: Any) -> dict[str, Any]:
 def start_method(strategy: Any) -> str | None:
     """Say how a `DDPStrategy` starts its processes."""
     return getattr(strategy, "_start_method", None)
-
-
-def running_hook(module: LightningModule) -> str | None:
-    return module._current_fx_name
 
 
 def batch_size_attribute(finder: BatchSizeFinder) -> str:

@@ -1,0 +1,158 @@
+"""What `self.log` has gathered in an epoch: kept through a resume, and combined over the ranks."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+from torchmetrics import Metric
+
+from livefit.lightning_packages import class_in, package_of
+from livefit.loading.loaders import Loader
+from livefit.rank.compat.lightning_internals import replacing
+
+_OPTIONS = (
+    *("fx", "name", "prog_bar", "logger", "on_step", "on_epoch", "metric_attribute"),
+    *("add_dataloader_idx", "dataloader_idx"),
+)
+_MODULE = "trainer.connectors.logger_connector.result"
+_CLASSES = ("_Metadata", "_Sync", "_ResultMetric")
+_IN_A_BATCH = ("_step", "_batch_start", "_batch_end")
+
+Gather = Callable[[Any], list[Any]]
+
+
+def describe_results(results: Any) -> list[dict[str, Any]]:
+    """A result without a sum is a torchmetrics object, which keeps its own state."""
+    return [
+        {
+            "key": key,
+            "options": {name: getattr(result.meta, name) for name in _OPTIONS}
+            | {"reduce_fx": result.meta.reduce_fx.__name__},
+            "sync": result.meta.sync.should,
+            "sum": result.value.detach().cpu() if result.is_tensor else None,
+            "count": getattr(result, "cumulated_batch_size", torch.tensor(1)).cpu(),
+        }
+        for key, result in results.items()
+        if result.meta.on_epoch and not result.has_reset
+    ]
+
+
+def restore_result(trainer: Trainer, results: Any, described: dict[str, Any]) -> None:
+    """A torchmetrics object that the module no longer has is passed over."""
+    module, is_tensor = trainer.lightning_module, described["sum"] is not None
+    package = str(package_of(module))
+    metadata, sync, result_metric = (class_in(package, f"{_MODULE}.{name}") for name in _CLASSES)
+    meta = metadata(**described["options"])
+    meta.sync = sync(_should=described["sync"], fn=trainer.strategy.reduce)
+    result = result_metric(meta, is_tensor=is_tensor)
+    result._update_count = 1
+    if is_tensor:
+        result.value, result.cumulated_batch_size = described["sum"], described["count"]
+        result._forward_cache = described["sum"] / described["count"]
+    else:
+        result.value = dict(module.named_modules()).get(meta.metric_attribute)
+    if result.value is not None:
+        results[described["key"]] = result.to(trainer.strategy.root_device)
+
+
+def metric_states(module: torch.nn.Module) -> dict[str, Any]:
+    """Copy the state of each torchmetrics object that has any. A `state_dict` leaves it out."""
+    return {
+        name: (layer._update_count, {n: _copied(e, "cpu") for n, e in layer.metric_state.items()})
+        for name, layer in module.named_modules()
+        if isinstance(layer, Metric) and layer.update_called
+    }
+
+
+def restore_metric_states(module: torch.nn.Module, states: dict[str, Any]) -> None:
+    """A state that does not fit, as after a change of the code, begins afresh."""
+    for name, layer in module.named_modules():
+        if isinstance(layer, Metric) and name in states:
+            count, state = states[name]
+            if state.keys() == layer.metric_state.keys() and all(
+                _fits(state[key], own) for key, own in layer.metric_state.items()
+            ):
+                layer._update_count, layer._computed = count, None
+                for key, value in state.items():
+                    setattr(layer, key, _copied(value, layer.device))
+
+
+def _fits(stored: Any, own: Any) -> bool:
+    return not getattr(own, "ndim", 0) or getattr(stored, "shape", None) == own.shape
+
+
+def _copied(state: Any, device: Any) -> Any:
+    if isinstance(state, list):
+        return [each.to(device) if torch.is_tensor(each) else each for each in state]
+    return state.detach().to(device, copy=True) if torch.is_tensor(state) else state
+
+
+@contextmanager
+def combining_by_name(trainer: Trainer, loop: Any, gather: Gather) -> Iterator[None]:
+    """Give every rank the scores of all samples, whichever names it has logged itself.
+
+    Lightning's `sync_dist` pairs the ranks' values in the order in which they were first logged.
+    """
+    results, borrowed = loop._results, list[str]()
+    store, start, end = loop._store_dataloader_outputs, loop.on_run_start, loop.on_run_end
+
+    def finish_up_to(own: float) -> None:
+        """A rank that had no batch of some loader takes part in that loader's turn all the same."""
+        while (turn := min(gather(own))) != math.inf:
+            results.dataloader_idx = None if turn < 0 else turn
+            loader = loop._combined_loader.flattened[max(turn, 0)]
+            counts = not (isinstance(loader, Loader) and loader.is_repeated)
+            borrowed.extend(_combine(trainer, results, gather, counts=counts))
+            store()
+            if turn == own:
+                break
+
+    def store_combined() -> None:
+        finish_up_to(-1 if results.dataloader_idx is None else results.dataloader_idx)
+
+    def on_run_start() -> None:
+        while borrowed:  # this rank may log them now, with options that the copy lacks
+            del results[borrowed.pop()]
+        start()
+
+    def on_run_end() -> Any:
+        finish_up_to(math.inf)
+        return end()
+
+    with (
+        replacing(loop, "_store_dataloader_outputs", store_combined),
+        replacing(loop, "on_run_start", on_run_start),
+        replacing(loop, "on_run_end", on_run_end),
+    ):
+        yield
+
+
+def _combine(trainer: Trainer, results: Any, gather: Gather, *, counts: bool) -> Iterator[str]:
+    """Settle the current loader's results. Yield the keys that only other ranks had."""
+    own = {
+        key: result
+        for key, result in results.valid_items()
+        if result.meta.fx.partition(".")[0].endswith(_IN_A_BATCH)  # a loader's number may follow
+        and not (result.meta.sync.rank_zero_only or result.meta.sync.group)
+    }
+    shares: dict[str, list[dict[str, Any]]] = {}
+    for described in gather(describe_results(own) if counts else []):
+        for each in described:
+            shares.setdefault(each["key"], []).append(each)
+    for key, parts in shares.items():
+        if key not in own:
+            restore_result(trainer, results, parts[0])
+            yield key
+        if not (result := results[key]).is_tensor:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "The ``compute`` method")  # of no samples here
+                result.compute()  # which combines it, and now in the same order on every rank
+            continue
+        sums, count = torch.stack([e["sum"] for e in parts]), sum(e["count"] for e in parts)
+        is_mean = result.meta.is_mean_reduction
+        value = sums.sum() / count if is_mean else result.meta.reduce_fx(sums)
+        result._computed = value.to(result.value.device)
