@@ -118,6 +118,15 @@ def test_so_do_classes_functions_and_callables_and_any_other_object_is_named(clu
     assert "has made lab_config.QUEUE anew" in str(lf.list_runs()[-1].remarks)
 
 
+def test_so_does_a_value_whose_name_the_code_only_computes(cluster, config):
+    source = "import argparse\nA1 = argparse.Namespace(a=1)\nget = lambda: globals()[f'A{1}'].a"
+    Path("lab_names.py").write_text(source)
+    importlib.invalidate_caches()
+    (names := importlib.import_module("lab_names")).A1.a = 2
+    assert seen_on(cluster, lambda: names.get()) == 2
+    del sys.modules["lab_names"]
+
+
 def test_a_resume_takes_an_edit_and_keeps_what_the_caller_changed(cluster, config):
     class Logging(Noisy):
         def on_train_epoch_end(self):

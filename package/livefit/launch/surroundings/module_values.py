@@ -44,12 +44,14 @@ def changed_values(reached: Iterable[ModuleType], names: set[str]) -> dict[str, 
     imported_later = (e for name, e in sys.modules.copy().items() if name.split(".")[-1] in read)
     modules = users_modules([*modules, *filter(_is_module, imported_later)])
     read = read.union(*(_names_read(_source(each)) for each in modules))
+    read_whole = [vars(e).get(n) if n else e for e in modules for n in _looked_into(_source(e))]
     found: dict[str, list[Value]] = {"values": [], "fingerprints": []}
     for module in modules:
         if module.__name__ != "__main__" and not is_unimportable(module):
             name, source = module.__name__, _source(module)
             body, checksum = _parsed(source).body, zlib.crc32(source)
-            for place, value, is_certain in _changed(module, body, library_names(module), read):
+            used = set(vars(module)) if any(each is module for each in read_whole) else read
+            for place, value, is_certain in _changed(module, body, library_names(module), used):
                 if is_certain or is_plain(value):
                     found["values"].append((name, place, value, None if is_certain else checksum))
                 else:
@@ -170,12 +172,23 @@ def _parsed(source: bytes) -> ast.Module:
 @lru_cache(256)
 def _names_read(source: bytes) -> set[str]:
     """Return the variables, attributes and modules that its functions use."""
-    functions = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
-    names = set()
-    for function in (each for each in ast.walk(_parsed(source)) if isinstance(each, functions)):
-        for node in ast.walk(function):
-            for field in ("id", "attr", "name", "module"):
-                names.update(str(getattr(node, field, "")).split("."))
-            if isinstance(node, ast.Constant) and isinstance(node.value, str):
-                names.add(node.value)  # as in getattr(config, "SCALE")
-    return names
+    fields = ("id", "attr", "name", "module")
+    texts = (str(getattr(node, each, "")) for node in _in_functions(source) for each in fields)
+    return {name for text in texts for name in text.split(".")}
+
+
+@lru_cache(256)
+def _looked_into(source: bytes) -> set[str]:
+    """Return the names that its functions give to `getattr` or `vars`, and "" for `globals()`."""
+    calls = (node for node in _in_functions(source) if isinstance(node, ast.Call))
+    return {
+        ast.unparse(call.args[0]) if call.args else ""
+        for call in calls
+        if getattr(call.func, "id", "") in ("getattr", "vars", "globals")
+    }
+
+
+def _in_functions(source: bytes) -> Iterator[ast.AST]:
+    for node in ast.walk(_parsed(source)):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+            yield from ast.walk(node)
