@@ -178,6 +178,24 @@ def test_a_model_and_its_export_have_the_attributes_that_were_scored(callback):
     assert run.best.value == score(run.model())
 
 
+class Caching(Scored):
+    def __init__(self):
+        super().__init__()
+        self.is_cached, self.cache, self.power = False, None, 1
+
+    def forward(self, inputs):
+        if not self.is_cached:
+            self.is_cached, self.cache = True, torch.ones(1)
+        return super().forward(inputs) ** self.power * self.cache
+
+
+def test_a_flag_stays_with_its_cache_but_a_whole_number_that_was_set_is_delivered():
+    replay = lf.ReplayChanges([(1, {"power": 2})])
+    run = fit_here(Caching(), TRAIN, VAL, batch_size=2, callbacks=[replay])
+    assert run.model().power == 2
+    assert run.best.value == score(run.model())
+
+
 class CompiledForFit(Scored):
     def setup(self, stage):
         if stage == "fit":

@@ -60,7 +60,7 @@ class ResumeState(Record):
     values: dict[str, Any] = Field(default_factory=dict)
     """What `set` holds, by path."""
     attributes: dict[str, Any] = Field(default_factory=dict)
-    """The model's plain attributes that are no longer those of the job, by path."""
+    """What a delivered model must take over the job's own attributes, by path."""
     adopted: list[str] = Field(default_factory=list)
     code: int = 0
     """How many versions of its code the job had."""

@@ -59,9 +59,18 @@ class CheckpointSaver:
         self._validated: tuple[int, dict[str, Any]] = -1, {}
 
     def attributes(self, trainer: Trainer) -> dict[str, Any]:
-        """Return the model's plain attributes that a command, a hook or a step has changed."""
-        now = {path: knob.value for path, knob in module_knobs(trainer.lightning_module).items()}
-        return {path: e for path, e in now.items() if self._given.get(path, ...) != e}
+        """Return the model's changed attributes: those set by hand, and any other float.
+
+        A flag or a count often describes a cache, which no checkpoint holds.
+        """
+        callbacks = trainer.callbacks  # type: ignore[attr-defined]
+        holders = (getattr(each, "_held", None) for each in callbacks)  # `ReplayChanges` has one
+        by_hand = {path for e in holders if isinstance(e, Held) for path in e.values.values}
+        return {
+            path: value
+            for path, (value, *_) in module_knobs(trainer.lightning_module).items()
+            if (path in by_hand or type(value) is float) and self._given.get(path, ...) != value
+        }
 
     def note_validated(self, trainer: Trainer) -> None:
         """A hook at the end of the epoch may change an attribute that the score depends on."""
