@@ -39,6 +39,7 @@ from livefit.training.earlier_runs import Origin
 from livefit.training.evaluating import evaluated
 from livefit.training.given_callbacks import as_given
 from livefit.training.hyperparameters import describe_hyperparameters, with_rate
+from livefit.training.interrupts import Interrupts
 from livefit.training.limits import ZERO_UNLESS_SEEDED
 from livefit.training.new_code import warn_of_stale_objects
 from livefit.training.options import summarise
@@ -95,13 +96,14 @@ class TrainerCore:
         self, job: Job, run: Run, *, progress: bool = True, output: bool = False
     ) -> None:
         """Wait for a fit on the cluster. An interrupt stops the run first."""
+        interrupts = Interrupts(run._directory, run._directory.attempts()[-1])
         try:
-            with ExitStack() as shown:
+            with interrupts.handled(), ExitStack() as shown:
                 on_poll = self._show(job, run, shown) if progress else lambda: None
                 follow(run, on_poll, progress=progress and not in_notebook(), output=output)
             run.wait()
         except KeyboardInterrupt:
-            run.stop(timeout=120)
+            run.stop(timeout=0 if interrupts.has_come else 120)
             raise
         finally:
             if run.path.exists() and run.state in (State.FINISHED, State.STOPPED):

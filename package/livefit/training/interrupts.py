@@ -1,4 +1,4 @@
-"""Turning an interrupt of a fit in the caller into a stop with a checkpoint."""
+"""Turning an interrupt of a blocking fit into a stop with a checkpoint."""
 
 import os
 import signal
@@ -17,12 +17,15 @@ _FORCE_SECONDS = 2
 
 
 class Interrupts:
-    """The first interrupt lets the step end. A second one, or a forced stop, does not wait."""
+    """The first interrupt lets the step end. A second one, or a forced stop, does not wait.
+
+    The handler itself sends the stop, since a kernel that restarts has only seconds left.
+    """
 
     def __init__(self, directory: RunDirectory, attempt: Attempt) -> None:
         self._directory, self._attempt, self._pid = directory, attempt, os.getpid()
         self._is_handled = self._is_forced = self._is_training = False
-        self._has_come = False
+        self.has_come = False
 
     @contextmanager
     def handled(self) -> Iterator[None]:
@@ -41,7 +44,7 @@ class Interrupts:
         finally:
             if before is not None:  # Lightning ignores the signal once it has seen an interrupt
                 signal.signal(signal.SIGINT, before)
-        if self._has_come:
+        if self.has_come:
             raise KeyboardInterrupt
 
     @contextmanager
@@ -71,8 +74,8 @@ class Interrupts:
             raise Stopped(
                 f"It did not answer, and was stopped by force. resume() goes on from {origin}."
             )
-        if self._has_come or not (self._is_forced or self._attempt.progress):
+        if self.has_come or not (self._is_forced or self._attempt.progress):
             raise KeyboardInterrupt
         if not self._is_forced:
-            self._has_come = True
+            self.has_come = True
             self._directory.commands.add("stop", "It was interrupted.")

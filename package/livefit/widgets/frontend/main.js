@@ -49,8 +49,8 @@ function mount(link, el) {
   ];
   const reopening = element("code");
   const advice =
-    "This view has lost its kernel. A run goes on without one, unless a cell was waiting for it " +
-    "in fit(): that one has ended, and can be resumed. Run this cell again, or ";
+    "This view has lost its kernel. A restart ends a run that a cell waits for in fit(), which " +
+    "can then be resumed. Any other run goes on. Run this cell again, or ";
   const lost = box("notice note lost", advice, reopening);
   const card = box("card", hiding, lost, silent, trouble);
   card.classList.add("livefit", "tex2jax_ignore", "mathjax_ignore");
