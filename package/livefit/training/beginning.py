@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
-from torchmetrics import Metric
 
 from livefit.launch.job_file import load_job_model
 from livefit.loading.loaders import flattened
 from livefit.loading.seeding import RandomState, generators_of
 from livefit.rank.compat.lightning_internals import set_progress
+from livefit.rank.compat.logged_results import reset_metrics
 from livefit.rank.job import Job
 from livefit.rank.surroundings import TrainerState
 
@@ -43,9 +43,7 @@ class Beginning:
             )
 
     def restore(self, *, with_weights: bool) -> None:
-        for layer in self._model.modules():
-            if isinstance(layer, Metric):
-                layer.reset()
+        reset_metrics(self._model)
         for container, content in self._contents:
             container.clear()
             container.extend(content) if isinstance(container, list) else container.update(content)

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import torch
 from lightning.pytorch import Trainer
-from torchmetrics import Metric
 
 from livefit.imports import is_rank
 from livefit.loading.seeding import RandomState, generators_of
@@ -22,7 +21,12 @@ from livefit.rank.compat.lightning_internals import (
     quick_hook_names,
     staying_on_its_device,
 )
-from livefit.rank.compat.logged_results import describe_results, metric_states, restore_result
+from livefit.rank.compat.logged_results import (
+    describe_results,
+    metric_states,
+    reset_metrics,
+    restore_result,
+)
 from livefit.rank.resume_state import Position
 
 if TYPE_CHECKING:
@@ -140,9 +144,7 @@ class ResumingEpochLoop(_Loop):
             else:  # the batches differ now, so this epoch begins again
                 start = self.start = replace(start, batch=0, validating=False)
                 trainer.lightning_module.zero_grad()
-                for layer in trainer.lightning_module.modules():
-                    if isinstance(layer, Metric):
-                        layer.reset()
+                reset_metrics(trainer.lightning_module)
                 iter(data_fetcher)
         if pending and start.batch and any(start.loaders):
             data_fetcher.combined_loader._load_state_dicts(start.loaders[trainer.global_rank])

@@ -81,6 +81,12 @@ def restore_metric_states(module: torch.nn.Module, states: dict[str, Any]) -> No
                     setattr(layer, key, _copied(value, layer.device))
 
 
+def reset_metrics(module: torch.nn.Module) -> None:
+    for layer in module.modules():
+        if isinstance(layer, Metric):
+            layer.reset()
+
+
 def _fits(stored: Any, own: Any) -> bool:
     return not getattr(own, "ndim", 0) or getattr(stored, "shape", None) == own.shape
 
