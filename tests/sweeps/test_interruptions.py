@@ -131,6 +131,32 @@ def test_the_end_of_its_cluster_only_interrupts_it(way, monkeypatch, tmp_path):
         cluster.shutdown()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("error", [OSError, RuntimeError])
+def test_it_is_lost_and_not_failed_if_its_scheduler_no_longer_answers(error, monkeypatch, tmp_path):
+    def hang_up(dask_scheduler):
+        async def closed(**message):
+            raise error("Stream is closed")
+
+        dask_scheduler.handlers["broadcast"] = closed
+
+    monkeypatch.setenv("LIVEFIT_HOME", str(tmp_path / "home"))
+    cluster = lf.Cluster.local(1, False)
+    try:
+        grid = under_way(cluster=cluster)
+        waiting = lf.grid(scored, level=[5], cluster=cluster)
+        until(lambda: waiting.state == "queued")  # it keeps asking for a free worker
+        cluster.client.run_on_scheduler(hang_up)
+        until(lambda: waiting.state != "queued")
+        assert waiting.state == "lost"
+        assert "Stream is closed" in waiting.status.cause
+        cluster.shutdown()
+        until(lambda: grid.state == "lost")
+        assert states(waiting.resume().wait(60)) == ["finished"]
+    finally:
+        cluster.shutdown()
+
+
 def test_a_trial_that_a_closing_cluster_did_not_take_is_not_given_up(cluster):
     grid = under_way()
     grid.stop(timeout=60)

@@ -26,7 +26,7 @@ from livefit.sweeps.choices import InOrder
 from livefit.sweeps.journal import Journal
 from livefit.sweeps.making import Made, Maker
 from livefit.sweeps.pace import Pace
-from livefit.sweeps.placing import Placer
+from livefit.sweeps.placing import KeeperGoneError, Placer
 from livefit.sweeps.recipe import load_recipe
 from livefit.sweeps.scoring import Scorer
 from livefit.sweeps.slots import Need, Slot
@@ -47,6 +47,8 @@ def drive(path: str, number: int) -> None:
         torch.set_num_threads(1)  # a fork hangs if it inherits a pool of threads
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         (driver := Driver(directory, attempt)).run()
+    except KeeperGoneError:
+        pass  # an attempt without an outcome is lost, and can be resumed
     except BaseException as error:
         traceback.print_exception(error)
         for trial in driver.live if driver else ():

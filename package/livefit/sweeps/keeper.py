@@ -96,9 +96,9 @@ def keep(path: str, number: int, handover: Handover) -> None:
     try:
         with attempt.beating("rank-0"):
             _Keeper(directory, attempt, handover).run()
-    except Exception as error:
-        cause = f"The worker could not run its driver: {error}"
-        attempt.conclude(State.FAILED, cause, traceback.format_exc())
+    except Exception as error:  # a cluster that closes raises all kinds, and the sweep is whole
+        cause = f"The worker could not keep its driver running ({error}). {GOES_ON}"
+        attempt.conclude(State.LOST, cause, traceback.format_exc())
     finally:
         attempt.sign_off("rank-0")
 
@@ -143,8 +143,8 @@ class _Keeper:
                 name, arguments = channel.recv()
                 try:
                     channel.send((getattr(self, name)(*arguments), None))
-                except (ClusterError, OSError) as error:
-                    channel.send((None, ClusterError(str(error))))
+                except ClusterError as error:
+                    channel.send((None, error))
             elif (code := child.wait(0.001)) is not None:
                 return code
         return None
@@ -164,7 +164,13 @@ class _Keeper:
         return [each for each in offered if not problems[each.address]], said
 
     def start(self, number: int, attempts: int, slot: Slot) -> bool:
-        """Start a trial. Return False if a worker turns out to lack what it needs."""
+        """Start a trial. Return False if a worker has just left, or lacks what it needs."""
+        try:
+            return self._start(number, attempts, slot)
+        except (ClusterError, OSError):
+            return False
+
+    def _start(self, number: int, attempts: int, slot: Slot) -> bool:
         run, sweep = self._directory.trial(number), self._directory.manifest
         cluster = sweep.cluster
         if (run.manifest.cluster, run.manifest.caller) != (

@@ -16,6 +16,10 @@ from livefit.sweeps.slots import Need, Slot, Slots
 from livefit.sweeps.trial_run import TrialRun
 
 
+class KeeperGoneError(Exception):
+    """The keeper's Dask worker has ended."""
+
+
 class Placer:
     def __init__(self, manifest: SweepManifest) -> None:
         self._manifest, self._cores = manifest, usable_cores()
@@ -51,18 +55,18 @@ class Placer:
 
     def start(self, trial: TrialRun, slot: Slot) -> bool:
         attempts = trial.attempt.number if trial.attempt else 0
-        try:
-            has_started = bool(self._ask("start", trial.number, attempts, slot))
-        except ClusterError:  # the worker has just left
-            has_started = False
+        has_started = self._ask("start", trial.number, attempts, slot)
         trial.look_again()
         if not has_started:
             self._looked_at = -math.inf
         return (trial.attempt.number if trial.attempt else 0) > attempts
 
     def _ask(self, name: str, *arguments: Any) -> Any:
-        self._keeper.send((name, arguments))
-        value, error = self._keeper.recv()
+        try:
+            self._keeper.send((name, arguments))
+            value, error = self._keeper.recv()
+        except (EOFError, OSError):
+            raise KeeperGoneError from None
         if error:
             raise error
         return value
