@@ -2,7 +2,9 @@
 
 import importlib
 import logging
+import logging.handlers
 import os
+import socket
 import sys
 import threading
 import warnings
@@ -10,12 +12,14 @@ from functools import partial
 from pathlib import Path
 
 import lightning.pytorch as L
+import numpy as np
 import pytest
 import torch
 from omegaconf import OmegaConf
 from torch.backends import cudnn
 
 import livefit as lf
+from livefit.launch.surroundings.plain_values import fingerprint
 from livefit.rank.surroundings import adopt_torch_settings, torch_settings
 from support.programs import Noisy, shuffled
 
@@ -34,7 +38,7 @@ def seen_on(cluster, look):
 
 
 CONFIG = """
-import collections, enum, functools, json, logging, os, torch
+import collections, datetime, enum, numpy, functools, json, logging, os, torch
 from torch.nn.functional import l1_loss
 from argparse import Namespace
 from pathlib import Path
@@ -71,11 +75,17 @@ OPTIONS = {"lr": 0.1, "kind": torch.optim.SGD}
 LAYER = torch.nn.Dropout(0.1)
 LOSS = functools.partial(l1_loss, reduction="sum")
 QUEUE = collections.deque([1])
+COUNTS = collections.defaultdict(int)
+START = datetime.datetime.now()
+NOISE = numpy.random.default_rng()
+BIG = torch.nn.Linear(600, 600)
+VIEW = {1: 2}.keys()
 LOG = logging.getLogger(__name__)
 
 def objects():
     LOG.debug("asked")
-    return MODE, OPTIMIZER, OPTIONS, LAYER.p, LOSS.func, l1_loss, ARGS.mode, list(QUEUE)
+    state = list(QUEUE), COUNTS, START, NOISE.bit_generator.state, BIG.weight[300, 300].item()
+    return MODE, OPTIMIZER, OPTIONS, LAYER.p, LOSS.func, l1_loss, ARGS.mode, list(VIEW), *state
 """
 
 
@@ -106,16 +116,26 @@ def test_values_that_the_caller_changed_in_its_modules_count_and_no_secret_is_st
     assert (b"hunter2" in stored, b"swordfish" in stored) == (False, False)
 
 
-def test_so_do_classes_functions_and_callables_and_any_other_object_is_named(cluster, config):
+def test_so_do_classes_functions_and_callables_and_any_other_object_is_refused(cluster, config):
     mse_loss = torch.nn.functional.mse_loss
     config.MODE = config.ARGS.mode = config.Mode.B
     config.OPTIMIZER, config.OPTIONS["lr"], config.LAYER.p = torch.optim.Adam, 1, 0.5
     config.LOSS, config.l1_loss = partial(mse_loss), mse_loss
-    assert seen_on(cluster, config.objects) == config.objects()
-    assert "lab_config" not in str(lf.list_runs()[-1].remarks)
     config.QUEUE.append(2)
-    seen_on(cluster, config.objects)
-    assert "has made lab_config.QUEUE anew" in str(lf.list_runs()[-1].remarks)
+    config.COUNTS["a"] += 1
+    assert seen_on(cluster, config.objects) == config.objects()
+    config.VIEW = {3: 4}.keys()
+    with pytest.raises(lf.LivefitError, match=r"lab_config\.VIEW cannot be sent"):
+        seen_on(cluster, config.objects)
+    assert lf.list_runs()[-1].step == 0
+
+
+@pytest.mark.parametrize("make", [np.zeros, partial(torch.zeros, dtype=torch.bfloat16)])
+def test_the_fingerprint_of_an_array_too_large_to_send_is_of_all_its_numbers(make):
+    changed = make((100, 100))
+    assert fingerprint(changed.T) == fingerprint(make((100, 100)))
+    changed[50, 50] = 1
+    assert fingerprint(changed.T) != fingerprint(make((100, 100)))
 
 
 def test_so_does_a_value_whose_name_the_code_only_computes(cluster, config):
@@ -177,6 +197,46 @@ def test_logging_keeps_its_levels_files_and_formats(cluster, capsys):
         logger.setLevel(logging.NOTSET)
         handler.close()
     assert Path("lab.log").read_text() == "INFO: before\nINFO: within\n"
+
+
+@pytest.fixture
+def lab_logger():
+    yield (logger := logging.getLogger("lab"))
+    while logger.handlers:
+        logger.handlers.pop().close()
+
+
+class Appending(logging.Handler):
+    def __init__(self, file):
+        super().__init__()
+        self.file = file
+
+    def emit(self, record):
+        self.file.write_text(self.format(record))
+
+
+def test_other_handlers_are_copied(cluster, lab_logger):
+    with socket.socket(type=socket.SOCK_DGRAM) as server:
+        server.bind(("127.0.0.1", 0))
+        server.settimeout(30)
+        lab_logger.addHandler(logging.handlers.SysLogHandler(server.getsockname()))
+        lab_logger.addHandler(Appending(Path("own.log")))
+        seen_on(cluster, lambda: lab_logger.warning("within"))
+        assert b"within" in server.recv(100)
+    assert Path("own.log").read_text() == "within"
+
+
+def test_a_handler_with_a_password_is_refused_but_forbids_no_resume(cluster, lab_logger):
+    mail = logging.handlers.SMTPHandler("127.0.0.1", "a", "b", "c", ("me", "hunter2"))
+    lab_logger.addHandler(mail)
+    with pytest.raises(lf.LivefitError, match="handler SMTPHandler cannot be sent"):
+        seen_on(cluster, lambda: None)
+    assert lf.list_runs() == []
+    (trainer := lf.Trainer(**QUIET)).fit(Noisy(), shuffled())
+    assert "SMTPHandler goes to this run's log" in str(
+        trainer.run.resume(max_steps=2).wait().remarks
+    )
+    assert not any(b"hunter2" in each.read_bytes() for each in Path("runs").glob("*/job/*"))
 
 
 def test_warnings_are_filtered_as_in_the_caller(cluster, capsys):

@@ -26,6 +26,7 @@ from livefit.launch.job_pickling import (
 from livefit.launch.new_code import redefine, take_place_of
 from livefit.launch.sources import install_sources, save_sources
 from livefit.launch.surroundings.carrying import describe_surroundings
+from livefit.launch.surroundings.logging_setup import refuse_lost_handlers
 from livefit.models.modes import eval_layers
 from livefit.pickling.compat import compiled_parts, live_classes
 from livefit.pickling.picklers import Pickler, Unpickler
@@ -112,6 +113,7 @@ def save_job(
         references.names_files, end_of_model = stays_here, file.tell()
         try:
             _dump_rest(pickler, job)
+            dump_surroundings(pickler, stays_here=stays_here)
         except UnsendableError as error:
             file.truncate(end_of_model)
             failure = error
@@ -134,11 +136,13 @@ def _dump_rest(pickler: Pickler, job: Job) -> None:
     paths = {id(part): path for path, part in _parts_of(job.model).items()}
     rest["shared"] = job.shared and [paths.get(id(each), each) for each in job.shared]
     _dump(pickler, rest | {"surroundings": None}, "data or a callback", [*parts, rest])
-    dump_surroundings(pickler)
 
 
-def dump_surroundings(pickler: Pickler) -> None:
+def dump_surroundings(pickler: Pickler, *, stays_here: bool = False) -> None:
+    """A fit that `stays_here` has all its handlers, and none of them should forbid its resume."""
     surroundings = describe_surroundings(pickler)
+    if not stays_here:
+        refuse_lost_handlers(surroundings["logging"])
     for module, place, value, _ in surroundings["values"]:
         if not isinstance(value, int | float | str):  # tried alone, so that an error can name it
             _dump(job_pickler(BytesIO()), value, f"variable {'.'.join([module, *place])}", [value])

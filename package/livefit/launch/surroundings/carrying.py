@@ -6,6 +6,7 @@ import warnings
 from itertools import filterfalse
 from typing import Any
 
+from livefit.errors import OptionError
 from livefit.launch.job_pickling import definitions_of, is_unimportable
 from livefit.launch.surroundings.logging_setup import adopt_logging, describe_logging
 from livefit.launch.surroundings.module_values import adopt_values, changed_values, differing_values
@@ -30,12 +31,12 @@ def adopt_surroundings(described: dict[str, Any]) -> str:
         adopt_values(described["values"])
         remark = adopt_logging(described["logging"])
         if names := differing_values(described["fingerprints"]):
-            said = (
-                f"A rank has made {', '.join(names)} anew from the source, and not as your process "
-                "has it. To use yours, pass it to the model or the data as an argument."
+            raise OptionError(
+                f"{', '.join(names)} cannot be sent to the cluster, where your source makes it "
+                "otherwise than your process has it. To use yours, pass it to the model or the "
+                "data as an argument. To let each process make its own, begin its name with an "
+                "underscore."
             )
-            print(said, file=sys.stderr)
-            remark = f"{said} {remark}".strip()
         _adopt_filters(described["warnings"])
     for message in _NOISE:
         warnings.filterwarnings("ignore", message)

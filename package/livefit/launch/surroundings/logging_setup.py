@@ -2,11 +2,16 @@
 
 import logging
 import sys
+from collections.abc import MutableMapping, MutableSequence
 from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 from livefit.caller import is_users_file
+from livefit.errors import OptionError
+from livefit.launch.job_pickling import job_pickler
+from livefit.launch.surroundings.plain_values import has_plain_state
 from livefit.pickling.picklers import dumps, loads
 
 _TAKEN_WHOLE = ("lightning", "pytorch_lightning")  # their docs tell users to add handlers
@@ -26,6 +31,16 @@ def describe_logging() -> dict[str, Any]:
             for name, each in own.items()
         },
     }
+
+
+def refuse_lost_handlers(described: dict[str, Any]) -> None:
+    handlers = (each for *_, own in described["loggers"].values() for each in own)
+    if names := ", ".join({each["name"]: None for each in handlers if each["is_lost"]}):
+        raise OptionError(
+            f"The logging handler {names} cannot be sent to the cluster, since it holds a "
+            "password, a queue, or records that would stay there. Remove it for this call. To have "
+            "it in a rank, add it in your module's setup()."
+        )
 
 
 def adopt_logging(described: dict[str, Any]) -> str:
@@ -52,22 +67,28 @@ def _is_a_librarys(name: str) -> bool:
     package = name.partition(".")[0]
     if package in ("", "__main__", *_TAKEN_WHOLE) or package not in sys.modules:
         return False
-    return not is_users_file(getattr(sys.modules[package], "__file__", None) or "<frozen")
+    module = sys.modules[package]
+    places = getattr(module, "__path__", None) or [getattr(module, "__file__", None) or "<frozen"]
+    return not any(map(is_users_file, places))
 
 
 def _describe(handler: logging.Handler) -> dict[str, Any]:
-    """Only files and the standard streams are opened again. Other handlers may hold passwords."""
+    """Files and the terminal are opened again, and any other handler is copied if it can be."""
     file = handler.baseFilename if isinstance(handler, logging.FileHandler) else ""
     kind, stream = type(handler), getattr(handler, "stream", None)
     is_shown = stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__) and not file
     is_silent = isinstance(handler, logging.NullHandler)
     home = kind.__module__.partition(".")[0]
     is_chosen = home == "logging" or not _is_a_librarys(home)
-    style = None
+    is_other = is_chosen and not (is_silent or isinstance(handler, logging.StreamHandler))
+    copy, style = _copy_of(handler) if is_other else None, None
     with suppress(Exception):  # it then has the default format
         style = dumps((handler.formatter, handler.filters))
+    is_kept = is_shown or is_silent or copy
     return {
-        "name": (file or kind.__name__) if is_chosen and not (is_shown or is_silent) else "",
+        "name": (file or kind.__name__) if is_chosen and not is_kept else "",
+        "copy": copy,
+        "is_lost": is_other and not copy,
         "file": file,
         "encoding": getattr(handler, "encoding", None),
         "is_silent": is_silent,
@@ -76,10 +97,28 @@ def _describe(handler: logging.Handler) -> dict[str, Any]:
     }
 
 
+def _copy_of(handler: logging.Handler) -> tuple[type, dict[str, Any]] | None:
+    """Python's own handlers connect again by themselves. A list in another one collects records."""
+    kind, common = type(handler), vars(logging.Handler())
+    state = {name: each for name, each in vars(handler).items() if name not in common}
+    if kind.__module__ == "logging.handlers":
+        state |= dict.fromkeys(state.keys() & {"sock", "socket"})
+    elif any(isinstance(each, MutableSequence | MutableMapping) for each in state.values()):
+        return None
+    with suppress(Exception):  # its class refers to something that cannot be pickled
+        job_pickler(BytesIO()).dump(kind)
+        return (kind, state) if has_plain_state(kind, state) else None
+    return None
+
+
 def _rebuild(described: dict[str, Any]) -> logging.Handler:
     handler: logging.Handler = logging.StreamHandler()
     if described["is_silent"]:
         handler = logging.NullHandler()
+    elif described["copy"]:
+        kind, state = described["copy"]
+        logging.Handler.__init__(handler := object.__new__(kind))
+        vars(handler).update(state)
     elif described["file"]:
         handler = logging.FileHandler(described["file"], "a", described["encoding"], delay=True)
     handler.setLevel(described["level"])

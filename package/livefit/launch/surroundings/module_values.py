@@ -2,7 +2,7 @@
 
 A rank imports those modules anew. So a job takes along each value that is not what the source
 gives, and each that the source computes and that the job's code reads. Of an object that cannot
-travel, it takes a fingerprint, so that a rank can tell when its own is another.
+travel, it takes a fingerprint, so that a rank can refuse the job if its own is another.
 """
 
 import ast

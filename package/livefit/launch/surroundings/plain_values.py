@@ -3,10 +3,12 @@
 import datetime
 import decimal
 import fractions
+import random
 import re
 import sys
+import uuid
 import zlib
-from collections import OrderedDict
+from collections import Counter, OrderedDict, defaultdict, deque
 from contextlib import suppress
 from enum import Enum
 from functools import partial, reduce
@@ -19,17 +21,19 @@ import torch
 
 _SIMPLE = (
     *(type(None), bool, int, float, complex, str, bytes, range, slice, re.Pattern),
-    *(decimal.Decimal, fractions.Fraction, datetime.timedelta, torch.dtype, torch.device),
+    *(decimal.Decimal, fractions.Fraction, torch.dtype, torch.device, uuid.UUID),
+    *(datetime.timedelta, datetime.datetime, datetime.date, datetime.time, datetime.timezone),
 )
+_STATEFUL = (bytearray, random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
 _ARRAYS = (np.ndarray, torch.Tensor, torch.nn.Parameter)
 _SECRET = re.compile("(^|_)(key|token|auth|url)$|secret|passw|credential|webhook", re.IGNORECASE)
-_MOST_BYTES, _DEEPEST = 2**20, 8
+_MOST_BYTES, _DEEPEST = 2**28, 8
 
 
 def is_plain(value: Any, depth: int = 0) -> bool:
     """These are data, code that has a name, and callables made of both, such as a loss."""
     kind = type(value)
-    if kind in _SIMPLE or issubclass(kind, PurePath | np.generic | np.dtype):
+    if kind in (*_SIMPLE, *_STATEFUL) or issubclass(kind, PurePath | np.generic | np.dtype):
         return True
     if kind in _ARRAYS:
         return value.nbytes <= _MOST_BYTES and value.dtype != object
@@ -55,7 +59,11 @@ def is_secret(name: object, value: Any) -> bool:
 
 
 def fingerprint(value: Any) -> int:
-    """Digest how a value prints. That tells most changes, and stores none of its content."""
+    """Digest how a value prints, or an array's numbers. That stores none of its content."""
+    if type(value) in _ARRAYS and value.dtype != object:
+        if torch.is_tensor(value):
+            value = value.detach().cpu().flatten().view(torch.uint8)
+        return zlib.crc32(np.ascontiguousarray(value).view(np.uint8).data)
     text = type(value).__qualname__
     with suppress(Exception):
         text += re.sub(r"0x[0-9a-f]+|\d{9,}", "", repr(value))  # without addresses
@@ -64,14 +72,19 @@ def fingerprint(value: Any) -> int:
 
 def _parts(value: Any) -> list[Any] | None:
     kind = type(value)
-    if kind in (list, set, frozenset) or issubclass(kind, tuple):
+    if kind in (list, set, frozenset, deque) or issubclass(kind, tuple):
         return list(value)
-    if kind in (dict, OrderedDict):
-        return [*value, *value.values()]
+    if kind in (dict, OrderedDict, Counter, defaultdict):
+        return [*value, *value.values(), getattr(value, "default_factory", None)]
     if kind is partial:
         return _unless_secret(value.keywords, value.func, *value.args)
     is_pythons = kind.__dictoffset__ and kind.__new__ is object.__new__
     return _unless_secret(vars(value), kind) if is_pythons and callable(value) else None
+
+
+def has_plain_state(kind: type, state: dict[str, Any]) -> bool:
+    """Whether an object of this class, with these attributes, can be stored and made again."""
+    return (parts := _unless_secret(state, kind)) is not None and is_plain(parts)
 
 
 def _unless_secret(named: dict[str, Any], *others: Any) -> list[Any] | None:
