@@ -51,6 +51,10 @@ class RunError(LivefitError, RuntimeError):
     """A run failed or was lost, or cannot do what was asked in its present state."""
 
 
+class DivergedError(RunError):
+    """A run's loss or weights are no longer finite."""
+
+
 class NotFiniteError(LivefitError, FloatingPointError):
     """`run.debug()` has found where a loss or a gradient stops being finite.
 

@@ -86,6 +86,10 @@ ATTRIBUTES = {
     "_schedule_phases": "one_cycle",
     "_C": "torch",
     "_foreach_norm": "torch",
+    "_foreach_copy_": "torch",
+    "_distributed_c10d": "torch._C",
+    "_dump_fr_trace_json": "torch._C._distributed_c10d",
+    "_callback_metrics": "trainer._logger_connector",
     "_cuda_getArchFlags": "torch._C if torch.version.cuda else absent",
     "_load_from_bytes": "torch.storage",
     "_DYNAMIC_CLASS_TRACKER_BY_CLASS": "cloudpickle.cloudpickle",
@@ -123,7 +127,7 @@ IMPORTS = {
     "_dynamo": "torch",
 }
 # The standard library documents these, despite their underscores.
-DOCUMENTED = {"_exit", "_replace", "_asdict", "_make", "_repr_mimebundle_"}
+DOCUMENTED = {"_exit", "_current_frames", "_replace", "_asdict", "_make", "_repr_mimebundle_"}
 
 
 def assigned_by(kind):

@@ -38,7 +38,7 @@ def test_the_trainers_test_keeps_only_scores_of_the_runs_own_weights():
     trainer.test(Noisy(), Points())
     assert trainer.run.test_scores == {}
     assert trainer.test(model, Points()) == [trainer.run.test_scores]
-    assert trainer.run._directory.test_scores.step == 10
+    assert trainer.run.tests().step.iloc[-1] == 10
 
 
 @pytest.mark.slow

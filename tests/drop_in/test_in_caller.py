@@ -236,7 +236,7 @@ def test_old_weights_are_not_scored_for_a_run_that_has_gone_on(cluster, on_clust
         trainer.save_checkpoint("final.ckpt")
     assert run.test_scores == {}
     assert trainer.test(run.model("last"), Points()) == [run.test_scores]
-    assert run._directory.test_scores.step == 15
+    assert run.tests().step.iloc[-1] == 15
 
 
 def test_scores_of_weights_with_the_same_sums_are_not_the_runs():

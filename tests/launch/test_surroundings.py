@@ -19,7 +19,7 @@ from omegaconf import OmegaConf
 from torch.backends import cudnn
 
 import livefit as lf
-from livefit.launch.surroundings.plain_values import fingerprint
+from livefit.launch.surroundings.other_objects import fingerprint
 from livefit.rank.surroundings import adopt_torch_settings, torch_settings
 from support.programs import Noisy, shuffled
 
@@ -38,7 +38,7 @@ def seen_on(cluster, look):
 
 
 CONFIG = """
-import collections, datetime, enum, numpy, functools, json, logging, os, torch
+import collections, datetime, enum, numpy, psutil, functools, json, logging, os, torch
 from torch.nn.functional import l1_loss
 from argparse import Namespace
 from pathlib import Path
@@ -79,13 +79,18 @@ COUNTS = collections.defaultdict(int)
 START = datetime.datetime.now()
 NOISE = numpy.random.default_rng()
 BIG = torch.nn.Linear(600, 600)
-VIEW = {1: 2}.keys()
+CHAIN = collections.ChainMap({1: 2})
+CLIENT = collections.UserDict(api_key=HOME_TOKEN.title(), size=1)
+MISSING = object()
+PROCESS = psutil.Process()
 LOG = logging.getLogger(__name__)
 
-def objects():
+def objects(given=MISSING):
+    assert given is MISSING and PROCESS.pid == os.getpid()
     LOG.debug("asked")
     state = list(QUEUE), COUNTS, START, NOISE.bit_generator.state, BIG.weight[300, 300].item()
-    return MODE, OPTIMIZER, OPTIONS, LAYER.p, LOSS.func, l1_loss, ARGS.mode, list(VIEW), *state
+    state += CHAIN, CLIENT["size"]
+    return MODE, OPTIMIZER, OPTIONS, LAYER.p, LOSS.func, l1_loss, ARGS.mode, *state
 """
 
 
@@ -116,16 +121,18 @@ def test_values_that_the_caller_changed_in_its_modules_count_and_no_secret_is_st
     assert (b"hunter2" in stored, b"swordfish" in stored) == (False, False)
 
 
-def test_so_do_classes_functions_and_callables_and_any_other_object_is_refused(cluster, config):
+def test_so_does_any_other_object_or_else_it_is_refused(cluster, config):
     mse_loss = torch.nn.functional.mse_loss
     config.MODE = config.ARGS.mode = config.Mode.B
     config.OPTIMIZER, config.OPTIONS["lr"], config.LAYER.p = torch.optim.Adam, 1, 0.5
     config.LOSS, config.l1_loss = partial(mse_loss), mse_loss
     config.QUEUE.append(2)
     config.COUNTS["a"] += 1
+    config.CHAIN[3] = 4
     assert seen_on(cluster, config.objects) == config.objects()
-    config.VIEW = {3: 4}.keys()
-    with pytest.raises(lf.LivefitError, match=r"lab_config\.VIEW cannot be sent"):
+    assert not any(b"Swordfish" in each.read_bytes() for each in Path("runs").glob("*/job/*"))
+    config.CLIENT["size"] = 2
+    with pytest.raises(lf.LivefitError, match=r"lab_config\.CLIENT is too large.*a secret"):
         seen_on(cluster, config.objects)
     assert lf.list_runs()[-1].step == 0
 

@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import pandas as pd
 import pytest
 import torch
@@ -75,23 +73,6 @@ def test_torchmetrics_objects_and_every_reduction_outlast_a_stop():
     )
     assert stops >= 6
     assert set(history[["loss_object", "loss_most", "loss_sum", "loss_ever"]].count()) == {2}
-
-
-class Mistyped(Measuring):
-    def validation_step(self, batch, number):
-        super().validation_step(batch, number)
-        assert number == 0 or Path("mended").exists()
-
-
-def test_a_failed_validation_costs_no_step():
-    job, options = (Mistyped(), points(6), points(4)), {"batch_size": 2, "max_epochs": 2}
-    with pytest.raises(AssertionError):
-        fit_here(*job, **options)
-    (run,) = lf.list_runs()
-    assert run._directory.checkpoints.last() == run.step == 3
-    Path("mended").touch()
-    histories = [each.history() for each in (train_here(run), fit_here(*job, **options))]
-    pd.testing.assert_frame_equal(*(e.filter(like="loss").sort_index(axis=1) for e in histories))
 
 
 @pytest.mark.slow

@@ -73,7 +73,7 @@ def _load_as_caller(directory: RunDirectory, rank: int | None, *, gpu: bool) -> 
     from livefit.launch.surroundings.carrying import adopt_surroundings
 
     job = load_job(directory.job, gpu=gpu)
-    remark = adopt_surroundings(job.surroundings)
+    remark = adopt_surroundings(job.surroundings, "cuda" if gpu else "cpu")
     if rank == 0:
         directory.facts.remark("logging", remark)
     return job

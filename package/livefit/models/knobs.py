@@ -18,7 +18,8 @@ _READ_BY_TORCH = (
     *("eps", "negative_slope", "alpha", "beta", "delta", "margin", "threshold", "lambd"),
     *("min_val", "max_val", "ignore_index"),
 )
-_LIGHTNINGS = (*vars(LightningModule()), "dump_patches")
+LIGHTNINGS = frozenset([*vars(LightningModule()), "dump_patches"])
+"""The attributes that every module has, and that are none of the user's."""
 
 
 def _any_value(value: Any) -> None:
@@ -75,7 +76,7 @@ def _layer_knobs(layer: nn.Module) -> Iterator[tuple[str, Knob]]:
     package = type(layer).__module__.partition(".")[0]
     is_own = package not in ("torch", "torchmetrics", "livefit")
     for name, value in vars(layer).items():
-        if name.startswith("_") or name in (*RATE_NAMES, *_LIGHTNINGS) or not is_plain(value):
+        if name.startswith("_") or name in RATE_NAMES or name in LIGHTNINGS or not is_plain(value):
             continue
         if is_own:
             yield name, Knob(value, partial(setattr, layer, name))

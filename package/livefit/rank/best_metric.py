@@ -47,7 +47,11 @@ class BestTracker:
             self._adopt(trainer, self._told(trainer) if self._monitor else self._inferred(trainer))
         self._read(trainer, self._criterion is not None and self._criterion.name in logged)
         if not is_of_one_model:
-            self._latest = None
+            self.forget_score()
+
+    def forget_score(self) -> None:
+        """The model is no longer the one that was validated."""
+        self._latest = None
 
     def validated_values(self, trainer: Trainer) -> dict[str, float]:
         values = trainer.callback_metrics

@@ -2,12 +2,11 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 
-from livefit.errors import OptionError, RunError
+from livefit.errors import DivergedError, OptionError
 from livefit.files import appearing_whole
 from livefit.lightning_packages import is_a
 from livefit.rank.best_metric import BestTracker
@@ -20,12 +19,13 @@ from livefit.rank.held import Held
 from livefit.rank.layer_states import has_finite_weights
 from livefit.rank.profiling import Profiling
 from livefit.rank.recorder import Recorder
-from livefit.rank.rewinding import LOWERING, Carried, Rewound, Stopped, last_good_checkpoint
+from livefit.rank.rewinding import LOWERING, Carried, Rewound, Stopped
 from livefit.rank.saver import CheckpointSaver
 from livefit.rank.session import Session
 from livefit.rank.wishes import list_settable
 from livefit.runs.commands import IN_PASSING, Command
 from livefit.runs.replies import Reply
+from livefit.runs.rewinds import last_good_checkpoint
 from livefit.runs.saved import Saved
 
 _ANSWERED = ("set", "call", "rewind", "profile")
@@ -41,22 +41,23 @@ class RunCommands(CommandLoop):
         held: Held,
         best: BestTracker,
         saver: CheckpointSaver,
+        on_call: Callable[[], None],
         on_delay: Callable[[float], None],
     ) -> None:
         super().__init__(session.group, session.recorder, session.clock, held, on_delay)
         self._session, self._directory = session, session.directory
-        self._best, self._saver = best, saver
+        self._best, self._saver, self._on_call = best, saver, on_call
         self._saved = time.monotonic()
         self._begins_paused = session.carried.is_paused
         self._profiling: Profiling | None = None
         self._first_epoch = 0
         self._has_validated = False
-        self._can_save_validation = False
         self._is_validation_mixed = False
         """Whether a call has changed the model since this validation began."""
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._best.start(trainer)
+        self._saver.start(trainer)
         self._first_epoch = trainer.current_epoch
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
@@ -73,13 +74,11 @@ class RunCommands(CommandLoop):
 
     def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
         super().on_validation_start(trainer, module)
-        self._can_save_validation, self._is_validation_mixed = any(self._validation_polls), False
-        if self._can_save_validation:
+        self._is_validation_mixed = False
+        if not (trainer.sanity_checking or epoch_loop(trainer).is_accumulating()):
             self._saver.hold_state_before_validation(trainer)
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self._can_save_validation = False
-        self._saver.drop_held_state()
         if not trainer.sanity_checking:
             self._best.after_validation(trainer, is_of_one_model=not self._is_validation_mixed)
             self._saver.note_validated(trainer)
@@ -100,13 +99,22 @@ class RunCommands(CommandLoop):
 
     def after_batch(self, trainer: Trainer) -> None:
         """Save a new best score after its validation, before the next step changes the weights."""
-        has_validated, self._has_validated = self._has_validated, False
-        if has_validated and not epoch_loop(trainer).done:
-            if self._group.gather(self._best.is_record_at(trainer.global_step))[0]:
+        self._saver.drop_held_state()
+        if self._has_validated and not epoch_loop(trainer).done:
+            if self._has_new_record(trainer):
                 start = time.monotonic()
                 self._save(trainer, is_scored=True)
                 self._on_delay(time.monotonic() - start)
             self._polls.start_over()
+
+    def after_batches(self, trainer: Trainer) -> None:
+        if self._saver.guard_score(trainer) and self._has_new_record(trainer):
+            self._saver.hold_state(trainer)
+        self._has_validated = False
+
+    def _has_new_record(self, trainer: Trainer) -> bool:
+        has_validated, self._has_validated = self._has_validated, False
+        return has_validated and self._group.gather(self._best.is_record_at(trainer.global_step))[0]
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         self._finish_profile()
@@ -114,14 +122,14 @@ class RunCommands(CommandLoop):
         self._saver.await_disk()
 
     def on_exception(self, trainer: Trainer, module: LightningModule, error: BaseException) -> None:
-        """A failed validation costs no step. Other ranks would not take part in a checkpoint."""
         self._finish_profile()
-        if self._can_save_validation and isinstance(error, Exception) and self._group.size == 1:
-            with suppress(Exception):  # the failure itself matters more
-                self._saver.save(trainer)
-                self._saver.await_disk()
 
     def _end_epoch(self, trainer: Trainer) -> None:
+        if self._group.gather(self._saver.has_model_changed(trainer))[0]:
+            if self._saver.holds_state:
+                self._save(trainer, is_scored=True)
+            self._best.forget_score()
+        self._saver.drop_held_state()
         self._best.after_epoch(trainer)
         self._save(trainer, is_scored=True)
         self._best.check(trainer)
@@ -167,6 +175,7 @@ class RunCommands(CommandLoop):
         if is_kept:
             self._saver.keep(None if command.value is None else str(command.value))
         if name == "stop":
+            self._saver.put_held_state_back(trainer)
             raise Stopped(command.value if isinstance(command.value, str) else "")
         self._recorder.report(now=True)
 
@@ -201,6 +210,7 @@ class RunCommands(CommandLoop):
             module = trainer.lightning_module
             return checksums(module.state_dict()), repr(self._saver.attributes(trainer))
 
+        self._on_call()
         before = trainer.validating and model()
         outcome = call_on_module(trainer, self._group, command.content["function"])
         self._is_validation_mixed |= bool(before) and model() != before
@@ -242,7 +252,7 @@ class RunCommands(CommandLoop):
             scale = float(f"{self._held.rate.scale * LOWERING:.6g}")
             reached = self._recorder.diverged_at or trainer.global_step
             if not to.step and (reason := self._session.why_no_beginning):
-                raise RunError(f"The loss was not finite at step {reached}. {reason}")
+                raise DivergedError(f"The loss was not finite at step {reached}. {reason}")
             raise Rewound(to, reached, self._carried(), scale)
 
     def _carried(self) -> Carried:

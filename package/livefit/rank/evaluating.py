@@ -6,6 +6,7 @@ from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 
+from livefit.loading.identity import identify_data
 from livefit.models.knobs import put_into
 from livefit.pickling.compat import named_as_in
 from livefit.rank.attaching import attached
@@ -16,7 +17,7 @@ from livefit.rank.hand_back import write_result
 from livefit.rank.loggers import LoggerKeeper
 from livefit.rank.model_setup import ModelSetup
 from livefit.rank.resume_state import ResumeState
-from livefit.rank.session import WEIGHTS, Ending, Session
+from livefit.rank.session import TESTED_DATA, WEIGHTS, Ending, Session
 from livefit.rank.sharing import NeedsOneRank, SharingChecks, SharingStrategy
 from livefit.rank.spinning import yielding_to_other_processes
 from livefit.rank.step_metrics import StepMetrics
@@ -58,6 +59,8 @@ def evaluate(session: Session) -> Ending:
         result = getattr(trainer, job.method)(dataloaders=data, **arguments)
     result = checks.combine(trainer, result) if is_shared else result
     group.gather(None)  # any rank may still find that one rank is needed
+    if group.rank == 0 and job.method == "test":
+        identify_data(trainer.test_dataloaders).write(session.attempt.path / TESTED_DATA)
     if group.rank == 0:
         write_result(session.attempt.path, result)
     if hand_back:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from typing import Any
 
-from lightning.pytorch import Callback
+from lightning.pytorch import Callback, Trainer
 
 from livefit.errors import DataError
 from livefit.rank.attaching import attached
@@ -13,6 +13,8 @@ from livefit.rank.commands import RunCommands
 from livefit.rank.compat.epoch_loop import Hooks, resuming
 from livefit.rank.compat.logged_results import combining_by_name
 from livefit.rank.failed_step import FailedStepKeeper
+from livefit.rank.failure_checkpoint import FailureCheckpoint
+from livefit.rank.gathered import Gathered
 from livefit.rank.held import Held
 from livefit.rank.layer_norms import LayerNorms
 from livefit.rank.loggers import LoggerKeeper
@@ -47,13 +49,18 @@ class Fit:
         self._held = held = Held(restorer.stored)
         self._metrics = metrics = StepMetrics(recorder, session.seed, held.rate, gpu=gpu)
         best = BestTracker(directory, session.settings)
-        self._saver = CheckpointSaver(session, held, best, threads, restorer.origin)
-        self._commands = RunCommands(session, held, best, self._saver, metrics.discount)
+        self._gathered = Gathered(restorer.stored.gathered, held.values.values, recorder.remark)
+        self._saver = saver = CheckpointSaver(
+            session, held, best, self._gathered, threads, restorer.origin
+        )
+        self._failure = failure = FailureCheckpoint(session.group, saver)
+        self._commands = RunCommands(session, held, best, saver, failure.forget, metrics.discount)
         self._loggers = LoggerKeeper(session, restorer.stored)
         self._previews = None
 
         self._callbacks: list[Callback] = [
             restorer,
+            self._gathered,
             self._loggers,
             HeldAtStart(directory, recorder, held, self._take_up()),
             self._commands,
@@ -74,7 +81,8 @@ class Fit:
         else:
             folder, keeps_random = session.attempt.path, job.is_like_lightning
             self._callbacks += [
-                FailedStepKeeper(folder, recorder, keeps_random=keeps_random, gpu=gpu)
+                FailedStepKeeper(folder, recorder, keeps_random=keeps_random, gpu=gpu),
+                failure,
             ]
 
     def run(self, trainer: Any, call: Callable[..., object]) -> Ending:
@@ -85,7 +93,10 @@ class Fit:
             metrics.before_fetch,
             metrics.after_fetch,
             self._commands.after_batch,
-            restorer.undo_epoch_start,
+            self._undo_epoch_start,
+            self._before_batches,
+            self._after_batches,
+            self._failure.mark,
         )
         replays = session.job.is_like_lightning
         with ExitStack() as undo:
@@ -104,6 +115,21 @@ class Fit:
             state, cause = self._train(trainer, call)
             session.recorder.report(now=True, finished=state == State.FINISHED)
         return Ending(state, cause)
+
+    def _undo_epoch_start(self, trainer: Trainer) -> None:
+        self._restorer.undo_epoch_start(trainer)
+        self._gathered.restore(trainer)
+
+    def _before_batches(self, trainer: Trainer) -> None:
+        self._gathered.before_batches(trainer)
+        self._failure.before_batches(trainer)
+
+    def _after_batches(self, trainer: Trainer) -> None:
+        # A rank with more batches must not take the collectives of an epoch's end for its step's.
+        self._session.group.gather(None)
+        self._gathered.after_batches(trainer)
+        self._commands.after_batches(trainer)
+        self._failure.after_batches(trainer)
 
     def _train(self, trainer: Any, call: Callable[..., object]) -> Ending:
         job = self._session.job

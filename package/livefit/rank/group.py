@@ -17,6 +17,7 @@ from livefit.runs.attempt_records import Ports
 
 # Supervisors notice a dead peer, so a slow or frozen one can be waited for.
 _TIMEOUT = timedelta(days=1)
+_FAILURE_SECONDS = 2
 
 
 class Peers(Protocol):
@@ -62,6 +63,18 @@ class Group(ClusterEnvironment):
             dist.gather_object(item, None if self.rank else items, 0, self._side)
         return items
 
+    def have_all_failed(self, place: str) -> bool:
+        """Whether every rank soon says the same. The others may be waiting in a collective."""
+        if self.size == 1:
+            return True
+        keys = [f"failed/{rank}" for rank in range(self.size)]
+        self.store.set(keys[self.rank], place)
+        deadline = time.monotonic() + _FAILURE_SECONDS
+        while not (are_there := self.store.check(keys)) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        is_same = are_there and len({self.store.get(key) for key in keys}) == 1
+        return self.store.compare_set("failed/all", "", str(is_same)) == b"True"  # the first's
+
     def _meet(self, attempt: Attempt) -> None:
         ranks, descriptor = attempt.request.ranks, None
         is_spread = len({rank.ip for rank in ranks}) > 1
@@ -84,7 +97,7 @@ class Group(ClusterEnvironment):
         if ranks[self.rank].ip != ranks[0].ip:
             watch_link(attempt, self.rank, self._address, place.link)
         self._port = place.port
-        store = dist.TCPStore(
+        self.store = dist.TCPStore(
             self.main_address,
             self._port,
             self.size,
@@ -97,7 +110,7 @@ class Group(ClusterEnvironment):
             torch.cuda.set_device(0)
         dist.init_process_group(
             "nccl" if gpu else "gloo",
-            store=store,
+            store=self.store,
             rank=self.rank,
             world_size=self.size,
             timeout=_TIMEOUT,

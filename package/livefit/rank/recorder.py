@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from lightning.pytorch import Trainer
 
-from livefit.errors import RunError
+from livefit.errors import DivergedError, RunError
 from livefit.rank.clock import Clock
 from livefit.rank.compat.epoch_loop import batches_done
 from livefit.rank.progress import ProgressWriter
@@ -21,6 +21,7 @@ from livefit.runs.state import State, Status
 
 _REPORT_SECONDS, _METER_SECONDS = 0.2, 1
 _MISSING_TRACES = " A PairedDataset has NaN targets at missing traces: mask them, or pass fill=0."
+AFTER_DIVERGENCE = "Lower the rate with set_lr(), and resume() from before the loss began to climb."
 STEP_LOSS = " loss"
 """The key of a step's loss.
 
@@ -121,13 +122,12 @@ class Recorder:
             said = f"The loss became {loss} at step {step}."
             self.remark("loss", f"{said} Training went on, as it does in Lightning.")
 
-    def divergence(self, loss: float, step: int) -> RunError:
+    def divergence(self, loss: float, step: int) -> DivergedError:
         self.diverged_at = step
         traces = _MISSING_TRACES * (self._directory.manifest.axes is not None)
-        return RunError(
-            f"The loss became {loss} at step {step}. Lower the rate with set_lr() and resume() "
-            f"from the last good checkpoint, or check the data for NaN.{traces} "
-            "run.debug() finds where it arises."
+        return DivergedError(
+            f"The loss became {loss} at step {step}. {AFTER_DIVERGENCE} Or check the data for "
+            f"NaN.{traces} run.debug() finds where it arises."
         )
 
     def close(self) -> None:

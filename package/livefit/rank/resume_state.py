@@ -27,7 +27,7 @@ class Position:
     loaders: list[list[Any]] = field(default_factory=list)
     """For each rank, the states of the loaders that keep their own place."""
     should_stop: bool = False
-    """A callback has asked for the end, which waits for `min_epochs` or `min_steps`."""
+    """A callback has asked for the end, which waits for the epoch's end or for a minimum."""
     random: list[list[Any]] = field(default_factory=list)
     """For each rank that draws Lightning's random numbers: their state as the epoch began, and now.
     """
@@ -49,6 +49,8 @@ class LayerStates(Record):
 class ResumeState(Record):
     position: Position = Position()
     layers: LayerStates | None = None
+    gathered: list[Any] = Field(default_factory=list)
+    """For each rank, the plain attributes that training has changed."""
     threads: list[int] | None = None
     logged_rows: dict[int, int] = Field(default_factory=dict)
     """How many rows each CSV logger had written, by its place among the loggers."""

@@ -8,11 +8,8 @@ from typing import NamedTuple
 from livefit.files import appearing_whole
 from livefit.rank.group import Group
 from livefit.runs.directory import RunDirectory
-from livefit.runs.divergence import find_divergence
-from livefit.runs.history import History
 from livefit.runs.rewinds import Rewind, abandon_after, read_rewinds
 from livefit.runs.saved import Saved
-from livefit.runs.series import Series
 
 LOWERING = 0.3
 
@@ -42,7 +39,7 @@ class Rewound(Stopped):
         """Every rank calls this, once nothing writes to the run any more."""
         if group.rank == 0:
             fields = {"commands": self.carried.commands_obeyed, "rate_scale": self.scale}
-            abandon_after(directory, self.to, reached=self.reached, **fields)
+            abandon_after(directory, self.to, (), reached=self.reached, **fields)
         group.gather(None)
         file = directory.checkpoints.file(self.to)
         stamps = group.gather(file.exists() and (file.stat().st_size, file.stat().st_mtime_ns))
@@ -68,17 +65,3 @@ def describe_rescues(earlier: list[Rewind], limit: int) -> str:
         f"{last.to:,} with {last.rate_scale:g} times its learning rate. That was rewind "
         f"{len(earlier)} of max_rewinds={limit}."
     )
-
-
-def last_good_checkpoint(directory: RunDirectory) -> Saved:
-    """Return the last one from before the loss began to climb, or step 0 for the beginning."""
-    history = History(directory.events)
-    history.refresh()
-    loss = history.series.get("train_loss", Series())
-    for saved in reversed(directory.checkpoints.whole()):
-        loss.forget_after(saved.step)
-        before = sorted(map(abs, loss.values[-40:-1]))
-        has_jumped = before and loss.values[-1] > 100 * before[len(before) // 2]
-        if not (has_jumped or find_divergence(loss)):
-            return saved
-    return Saved(0)

@@ -8,21 +8,23 @@ from typing import Any
 
 from lightning.pytorch import Trainer
 
-from livefit.errors import RunError
+from livefit.errors import DivergedError
 from livefit.files import appearing_whole, link_or_copy, sync_to_disk
 from livefit.lightning_packages import is_a
-from livefit.models.knobs import module_knobs
 from livefit.models.stored_loss import CHECKPOINT_KEY
 from livefit.rank.best_metric import BestTracker
 from livefit.rank.checkpoint_file import attributes_in, read_checkpoint, write_checkpoint
 from livefit.rank.compat.epoch_loop import epoch_loop
-from livefit.rank.compat.lightning_internals import dump_checkpoint
-from livefit.rank.frozen_weights import FrozenWeights, checksums_in
+from livefit.rank.compat.lightning_internals import dump_checkpoint, restore_states
+from livefit.rank.delivered import ChangedAttributes
+from livefit.rank.frozen_weights import FrozenWeights, checksums, checksums_in
+from livefit.rank.gathered import Gathered
 from livefit.rank.held import Held
 from livefit.rank.layer_states import describe_layers, has_finite_weights
 from livefit.rank.loggers import logged_rows
+from livefit.rank.recorder import AFTER_DIVERGENCE
 from livefit.rank.session import Session
-from livefit.rank.user_hooks import has_users_hook
+from livefit.rank.user_hooks import has_users_hook, may_change_model
 from livefit.runs.checkpoints import is_whole
 from livefit.runs.saved import Saved
 
@@ -39,6 +41,7 @@ class CheckpointSaver:
         session: Session,
         held: Held,
         best: BestTracker,
+        gathered: Gathered,
         threads: list[int],
         origin: Callable[[], dict[str, Any]],
     ) -> None:
@@ -50,27 +53,40 @@ class CheckpointSaver:
         # The weights of a model that livefit can build are read without unpickling.
         self._arguments, self._loss = (model := directory.manifest.model).arguments, model.loss
         self._limit = session.settings.keep_checkpoints
-        self._before_validation = self._checkpoints.path / ".before-validation"
-        self._holds_state = False
+        self._held_file = self._checkpoints.path / ".held"
+        self.holds_state = False
         self._background = ThreadPoolExecutor(1, "livefit-sync")
         self._syncing: Future[None] | None = None
         self._definitions, self._saved = session.job.definitions, Saved(0)
-        self._given = {path: knob.value for path, knob in module_knobs(session.job.model).items()}
+        self._changed = ChangedAttributes(session.job.model)
         self._validated: tuple[int, dict[str, Any]] = -1, {}
+        self._gathered, self._saved_step = gathered, -1
+        self._scored_weights: object = None
+
+    def start(self, trainer: Trainer) -> None:
+        self._saved_step = trainer.global_step
+        self._changed.start(trainer.lightning_module)
+
+    def has_saved(self, step: int) -> bool:
+        """Whether a resume would begin at this step, as things are."""
+        return step == self._saved_step
+
+    def guard_score(self, trainer: Trainer) -> bool:
+        """After an epoch's batches, return whether a hook at its end may change the weights."""
+        may_change = may_change_model(trainer, "on_train_epoch_end")
+        self._scored_weights = may_change and checksums(trainer.lightning_module.state_dict())
+        return may_change
+
+    def has_model_changed(self, trainer: Trainer) -> bool:
+        """Whether the weights have changed since `guard_score`."""
+        before = self._scored_weights
+        return bool(before) and before != checksums(trainer.lightning_module.state_dict())
 
     def attributes(self, trainer: Trainer) -> dict[str, Any]:
-        """Return the model's changed attributes: those set by hand, and any other float.
-
-        A flag or a count often describes a cache, which no checkpoint holds.
-        """
         callbacks = trainer.callbacks  # type: ignore[attr-defined]
         holders = (getattr(each, "_held", None) for each in callbacks)  # `ReplayChanges` has one
         by_hand = {path for e in holders if isinstance(e, Held) for path in e.values.values}
-        return {
-            path: value
-            for path, (value, *_) in module_knobs(trainer.lightning_module).items()
-            if (path in by_hand or type(value) is float) and self._given.get(path, ...) != value
-        }
+        return self._changed.of(trainer.lightning_module, by_hand)
 
     def note_validated(self, trainer: Trainer) -> None:
         """A hook at the end of the epoch may change an attribute that the score depends on."""
@@ -79,14 +95,25 @@ class CheckpointSaver:
     def hold_state_before_validation(self, trainer: Trainer) -> None:
         """A hook may swap the weights while validation lasts, as `WeightAveraging` does."""
         if has_users_hook(trainer, *_BEFORE_VALIDATION):
-            content, self._holds_state = self._content(trainer), True
-            if self._group.rank == 0:
-                self._write(self._frozen.leave_out(content), self._before_validation, sync=False)
+            self.hold_state(trainer)
+
+    def hold_state(self, trainer: Trainer) -> None:
+        """Until it is dropped, `save` takes this state in place of the present one."""
+        content, self.holds_state = self._content(trainer), True
+        if self._group.rank == 0:
+            self._write(self._frozen.leave_out(content), self._held_file, sync=False)
+
+    def put_held_state_back(self, trainer: Trainer) -> None:
+        """A validation that is stopped never calls the hook that would swap the weights back."""
+        if self.holds_state and self._group.rank == 0:
+            content = read_checkpoint(self._held_file, lambda: self._definitions)
+            content.get("callbacks", {}).pop(self._clock.state_key, None)
+            restore_states(trainer, content)
 
     def drop_held_state(self) -> None:
-        if self._holds_state and self._group.rank == 0:
-            self._before_validation.unlink(missing_ok=True)
-        self._holds_state = False
+        if self.holds_state and self._group.rank == 0:
+            self._held_file.unlink(missing_ok=True)
+        self.holds_state = False
 
     def save(self, trainer: Trainer, *, is_kept: bool = False, is_scored: bool = False) -> None:
         """Return once the file would survive a kill. It is synced to disk in the background.
@@ -99,14 +126,14 @@ class CheckpointSaver:
         step = trainer.global_step
         if self._recorder.fails_on_nan:
             _check_finite(trainer)
-        content = None if self._holds_state else self._content(trainer, is_scored=is_scored)
+        content = None if self.holds_state else self._content(trainer, is_scored=is_scored)
         if self._group.rank == 0:
             self.await_disk()
-            self._saved = saved = self._place_for(content or self._before_validation, step)
+            self._saved = saved = self._place_for(content or self._held_file, step)
             file = self._checkpoints.file(saved)
             if content is None:
                 with appearing_whole(file, sync=file.exists()) as draft:
-                    link_or_copy(self._before_validation, draft)
+                    link_or_copy(self._held_file, draft)
             else:
                 # One that the user asked for stands alone, since it may leave the run's folder.
                 if not (is_kept or saved in self._checkpoints.scores().asked):
@@ -117,6 +144,7 @@ class CheckpointSaver:
             self._syncing = self._background.submit(self._sync, saved)
             self._best.note_saved()
             self._recorder.event("checkpoint", value=value)
+        self._saved_step = step
         self._group.gather(None)
 
     def await_disk(self) -> None:
@@ -171,13 +199,14 @@ class CheckpointSaver:
         step, attributes = self._validated
         if not (is_scored and step == trainer.global_step):
             # A value that was set during a validation has not been applied yet.
-            held = {path: e for path, e in self._held.values.values.items() if path in self._given}
-            attributes = self.attributes(trainer) | {
-                path: value for path, value in held.items() if value != self._given[path]
-            }
+            given, held = self._changed.given, self._held.values.values.items()
+            attributes = self.attributes(trainer)
+            attributes |= {path: value for path, value in held if given.get(path, value) != value}
         position = epoch_loop(trainer).position(self._group.gather)
+        gathered = self._group.gather(self._gathered.state(trainer))
         content = dump_checkpoint(trainer)
         content["livefit"] = {
+            "gathered": gathered if any(each is not None for each in gathered) else [],
             "position": asdict(position),
             "layers": dict(describe_layers(trainer, self._group.gather)),
             "threads": self._threads,
@@ -203,7 +232,6 @@ class CheckpointSaver:
 
 def _check_finite(trainer: Trainer) -> None:
     if not has_finite_weights(trainer):
-        raise RunError(
-            f"The weights became NaN or infinite by step {trainer.global_step}. Lower the rate "
-            "with set_lr(), and resume() from the last good checkpoint."
+        raise DivergedError(
+            f"The weights became NaN or infinite by step {trainer.global_step}. {AFTER_DIVERGENCE}"
         )

@@ -30,6 +30,8 @@ from livefit.runs.state import State
 
 WEIGHTS = "weights.ckpt"
 """In a job's folder, the checkpoint of a stored run that is to be evaluated."""
+TESTED_DATA = "tested.json"
+"""In the folder of an attempt that tests, what tells its data from other data."""
 
 
 class Ending(NamedTuple):

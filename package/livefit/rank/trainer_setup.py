@@ -63,6 +63,7 @@ def assemble_trainer(
     ddp |= options.pop(DDP_OPTIONS, {})
     if group.has_met:
         strategy = strategy_class(**ddp)
+        strategy.remark = recorder.remark
     defaults = {
         "max_epochs": -1,
         "default_root_dir": folder,

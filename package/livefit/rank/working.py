@@ -5,10 +5,12 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
 
+from livefit.errors import DivergedError
 from livefit.hooks import call_hook
 from livefit.loading.seeding import seed_all
 from livefit.rank.clock import Clock
-from livefit.rank.compat.epoch_loop import epoch_loop
+from livefit.rank.compat.epoch_loop import batches_done, epoch_loop
+from livefit.rank.deadlock import watch_for_deadlock
 from livefit.rank.debuggers import Debugger
 from livefit.rank.evaluating import evaluate
 from livefit.rank.fitting import Fit
@@ -40,6 +42,15 @@ def work_to_the_end(
     job, carried = job_as_given(), Carried(attempt.request.first_command)
     meets = DDP_OPTIONS in job.options and not attempt.request.in_caller
     group = Group(attempt, rank, always_meets=meets)
+
+    def place() -> str:
+        with suppress(NameError, AttributeError):  # there is no trainer yet
+            trainer = recorder.trainer
+            return f", after {batches_done(trainer)} batches of epoch {trainer.current_epoch + 1}"
+        return ""
+
+    if group.size > 1:
+        watch_for_deadlock(attempt, rank, group.store, place)
     while True:
         clock = Clock(job.options.get("max_time"), is_lightnings=job.is_like_lightning)
         recorder = Recorder(directory, attempt, rank, clock)
@@ -56,7 +67,8 @@ def work_to_the_end(
         except Rewound as rewound:
             rewound.carry_out(directory, group)
             carried = rewound.carried
-        except BaseException:
+        except BaseException as error:
+            attempt.has_diverged = isinstance(error, DivergedError)
             with suppress(AttributeError):  # there is no trainer yet
                 attempt.failed_step = recorder.diverged_at or recorder.trainer.global_step
             raise

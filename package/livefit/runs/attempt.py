@@ -30,6 +30,8 @@ class Attempt:
         self._request: Request | None = None
         self.failed_step: int | None = None
         """In the process that trains, the step at which an error was raised."""
+        self.has_diverged = False
+        """In that process, whether the error was of a loss or of weights that are not finite."""
 
     def open(self, request: Request) -> bool:
         """Create this attempt. Return False if another process created it first."""
@@ -164,7 +166,7 @@ class Attempt:
         (self.path / "reserve").unlink(missing_ok=True)
         tail, now = traceback[-30_000:], time.time()
         outcome = Outcome(state=state, cause=cause, traceback=tail, step=step, time=now)
-        self._write_once("outcome.json", outcome)
+        self._write_once("outcome.json", outcome.changed(has_diverged=self.has_diverged))
 
     @property
     def outcome(self) -> Outcome | None:

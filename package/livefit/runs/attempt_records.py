@@ -89,3 +89,4 @@ class Outcome(Record):
     traceback: str = ""
     step: int | None = None
     time: float = 0
+    has_diverged: bool = False

@@ -4,12 +4,15 @@ Classes and functions from a notebook or a script travel with the job, so a run 
 were. Modules in files are imported by each attempt, as they are then.
 """
 
+import ast
 import hashlib
 import inspect
 import sys
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from importlib.machinery import SourceFileLoader
+from importlib.util import resolve_name
 from pathlib import Path
 from tokenize import TokenError
 from types import CodeType, FunctionType, ModuleType
@@ -50,9 +53,10 @@ def code_changes(job: Path) -> list[Path]:
     return sorted(job.glob(f"changes-*{NEW_CODE}"))
 
 
-def read_code(job: Path) -> CodeRecord:
-    newest = (read_record(file, CodeRecord) for file in code_versions(job)[-1:])
-    return next(newest, None) or CodeRecord()
+def read_code(job: Path, version: int | None = None) -> CodeRecord:
+    """Versions count from 1, and None stands for the newest."""
+    chosen = (read_record(file, CodeRecord) for file in code_versions(job)[:version][-1:])
+    return next(chosen, None) or CodeRecord()
 
 
 def save_code(record: CodeRecord, job: Path) -> None:
@@ -135,8 +139,35 @@ def users_modules(first: Iterable[ModuleType]) -> list[ModuleType]:
         if module not in met and file.endswith(".py") and is_users_file(file):
             found.append(module)
             waiting += filter(None, map(module_of, list(vars(module).values())))
+            waiting += imports_of(module)
         met.add(module)
     return found
+
+
+def imports_of(module: ModuleType) -> list[ModuleType]:
+    """Read its source, since `from settings import SCALE` leaves no trace of the module."""
+    names = []
+    for node in parsed(source_of(module)).body:
+        if isinstance(node, ast.Import):
+            names += [each.name for each in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            with suppress(ImportError):  # an edit has added a relative import to a script
+                home = resolve_name("." * node.level + (node.module or ""), module.__package__)
+                names += [home, *(f"{home}.{each.name}" for each in node.names)]
+    return [each for each in map(sys.modules.get, names) if isinstance(each, ModuleType)]
+
+
+def source_of(module: ModuleType) -> bytes:
+    with suppress(OSError):
+        return Path(str(module.__file__)).read_bytes()
+    return b""
+
+
+@lru_cache(256)
+def parsed(source: bytes) -> ast.Module:
+    with suppress(SyntaxError, ValueError):  # a rank reports that, when it imports the file
+        return ast.parse(source)
+    return ast.parse("")
 
 
 def module_of(item: Any) -> ModuleType | None:

@@ -12,11 +12,12 @@ from livefit.runs.attempt_records import Outcome, RankClaim, Request
 from livefit.runs.best import Scores
 from livefit.runs.commands import Command
 from livefit.runs.directory import MANIFEST, RunDirectory
-from livefit.runs.facts import RunFacts, TestScores
+from livefit.runs.facts import RunFacts
 from livefit.runs.manifest import Manifest
 from livefit.runs.mirror_link import MirrorLink
 from livefit.runs.state import State, Status
 from livefit.runs.tags import Tags
+from livefit.runs.test_results import TestResult
 
 
 def check_files(directory: RunDirectory) -> None:
@@ -26,7 +27,7 @@ def check_files(directory: RunDirectory) -> None:
     unsynced: list[tuple[Path, Any, str]] = [
         (directory.checkpoints.path / "scores.json", Scores, "which checkpoint is the best"),
         (directory.facts.path, RunFacts, "what the ranks noted"),
-        (directory.test_file, TestScores, "the scores of its last test"),
+        *((file, TestResult, "the scores of that test") for file in directory.tests.files()),
         (directory.tags_file, Tags, "its tags and notes"),
         (directory.mirror, MirrorLink, "what has not been fetched from the workers"),
     ]

@@ -15,13 +15,13 @@ from livefit.records import read_record, validated
 from livefit.runs.attempt import Attempt
 from livefit.runs.checkpoints import Checkpoints
 from livefit.runs.commands import Commands
-from livefit.runs.facts import FactsFile, TestScores
+from livefit.runs.facts import FactsFile
 from livefit.runs.manifest import Manifest
 from livefit.runs.mirror_link import MirrorLink
 from livefit.runs.previews import Previews
 from livefit.runs.replies import Replies
-from livefit.runs.saved import Saved
 from livefit.runs.tags import Tags
+from livefit.runs.test_results import TestResults
 
 FORMAT_VERSION = 3
 MANIFEST, SWEEP_MANIFEST, INBOX = "run.json", "sweep.json", "inbox"
@@ -42,7 +42,7 @@ class RunDirectory:
         self.checkpoints = Checkpoints(path / "checkpoints")
         self.facts = FactsFile(path / "facts.json")
         self.previews = Previews(path / "previews")
-        self.test_file = path / "test.json"
+        self.tests = TestResults(path, self.checkpoints)
         self.replies = Replies(path / "replies")
         self.rewinds = path / "rewinds"
         self.layers = path / "layers.jsonl"
@@ -85,17 +85,6 @@ class RunDirectory:
     @property
     def mirror_link(self) -> MirrorLink | None:
         return read_record(self.mirror, MirrorLink)
-
-    @property
-    def test_scores(self) -> TestScores | None:
-        """Once the run has trained on, a test counts only while its checkpoint is the best."""
-        tested = read_record(self.test_file, TestScores)
-        if tested is None or tested.newest is None:
-            return tested
-        has_trained_on = bool(self.checkpoints.after(Saved(*tested.newest)))
-        best = self.checkpoints.best() if has_trained_on else None
-        is_best = best and best._saved == (tested.step, tested.version)
-        return None if has_trained_on and not is_best else tested
 
     def is_altered_trial(self) -> bool:
         """Whether it is a trial that no longer trains as its sweep made it."""

@@ -23,16 +23,6 @@ class RunFacts(Record):
     """The version or run id under which each of the user's loggers records this run."""
 
 
-class TestScores(Record):
-    """The result of the latest test of one of the run's checkpoints."""
-
-    step: int
-    version: int = 0
-    scores: dict[str, float]
-    newest: tuple[int, int] | None = None
-    """The step and version of the run's newest checkpoint at that time."""
-
-
 class FactsFile:
     """Rank 0 is the only writer."""
 

@@ -2,12 +2,14 @@
 
 import math
 import time
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
 from livefit.records import Record, read_record
 from livefit.runs.directory import RunDirectory
+from livefit.runs.divergence import find_divergence
 from livefit.runs.history import History
 from livefit.runs.saved import Saved
 from livefit.runs.series import Series
@@ -36,8 +38,35 @@ def read_rewinds(directory: RunDirectory) -> list[Rewind]:
     return list(filter(None, (read_record(file, Rewind) for file in files)))
 
 
-def abandon_after(directory: RunDirectory, to: Saved, **fields: Any) -> None:
-    """Make `to` the last checkpoint. Later ones that the user asked for are moved aside."""
+def last_good_checkpoint(directory: RunDirectory) -> Saved:
+    """Return the last one from before the loss began to climb, or step 0 for the beginning."""
+    history = History(directory.events)
+    history.refresh()
+    loss = history.series.get("train_loss", Series())
+    for saved in reversed(directory.checkpoints.whole()):
+        loss.forget_after(saved.step)
+        before = sorted(map(abs, loss.values[-40:-1]))
+        has_jumped = before and loss.values[-1] > 100 * before[len(before) // 2]
+        if not (has_jumped or find_divergence(loss)):
+            return saved
+    return Saved(0)
+
+
+def before_divergence(directory: RunDirectory) -> Saved | None:
+    """Return where to go on from, if the run has diverged and its last checkpoint had begun to."""
+    outcome = next((each.outcome for each in directory.attempts()[-1:]), None)
+    if not (outcome and outcome.has_diverged and (newest := directory.checkpoints.newest())):
+        return None
+    good = last_good_checkpoint(directory)
+    if (best := directory.checkpoints.best()) and best._saved != directory.checkpoints.all()[0]:
+        good = max(good, best._saved)  # a loss may rise while a model improves
+    return good if good < newest else None
+
+
+def abandon_after(
+    directory: RunDirectory, to: Saved, spared: Collection[Saved] = (), **fields: Any
+) -> None:
+    """Make `to` the last checkpoint. Later ones that were asked for or `spared` are moved aside."""
     step, last_kept = to.step, to if to.step else None
     history, checkpoints = History(directory.events), directory.checkpoints
     history.refresh()
@@ -47,7 +76,7 @@ def abandon_after(directory: RunDirectory, to: Saved, **fields: Any) -> None:
         to=step, time=time.time(), curves={n: c for n, c in curves.items() if c}, **fields
     )
     record.write(directory.rewinds / f"{name}.json")
-    for later in checkpoints.scores().asked.keys() & set(checkpoints.after(to)):
+    for later in {*checkpoints.scores().asked, *spared} & set(checkpoints.after(to)):
         file = checkpoints.file(later)
         file.rename(directory.rewinds / f"{name}-{file.name}")
     for file in checkpoints.path.glob("step-*_final.ckpt"):
@@ -55,8 +84,7 @@ def abandon_after(directory: RunDirectory, to: Saved, **fields: Any) -> None:
     checkpoints.forget_after(last_kept)
     directory.previews.forget_after(step or -1)
     directory.facts.remark("optimizers", "")  # the next start says it again, if it holds
-    if (tested := directory.test_scores) and Saved(tested.step, tested.version) > to:
-        directory.test_file.unlink()
+    directory.tests.forget_after(to)
 
 
 def _after(step: int, series: Series) -> list[tuple[int, float | None]]:

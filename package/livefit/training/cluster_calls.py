@@ -18,7 +18,9 @@ from livefit.rank.job import Job
 from livefit.rank.stop_reason import RunTrainer
 from livefit.runs.manifest import UsersLoader
 from livefit.runs.settings import Settings
+from livefit.runs.test_results import TestedData
 from livefit.training.core import TrainerCore
+from livefit.training.evaluating import tested_data
 from livefit.training.run import Run
 
 
@@ -45,6 +47,8 @@ class ClusterCalls(TrainerCore, RunTrainer):
     """Whether blocking calls stay in the caller's process instead."""
     _shows_progress: bool
     _has_optimizers = True
+    _tested_data: TestedData | None
+    """What the last call on the cluster has noted of its data."""
     _data: dict[str, Any]
     """The last call's loaders by stage, or the module that makes them."""
 
@@ -115,6 +119,7 @@ class ClusterCalls(TrainerCore, RunTrainer):
 
     def _take_back(self, job: Job, folder: Path, run: Run) -> str:
         self.strategy.connect(job.model.cpu())
+        self._tested_data = tested_data(folder)
         for data in (job.train_data, job.val_data):
             self.datamodule = data if is_a(data, "LightningDataModule") else self.datamodule
         source = job.train_data if is_a(job.train_data, "LightningDataModule") else job.model

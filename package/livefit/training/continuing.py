@@ -1,6 +1,7 @@
 """Going on from a checkpoint: in place, or in a fork."""
 
 import json
+from collections.abc import Collection
 from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
@@ -23,7 +24,7 @@ from livefit.runs.held_rates import rate_changes
 from livefit.runs.history import History
 from livefit.runs.layer_log import LayerLog, append_sample
 from livefit.runs.manifest import Parent
-from livefit.runs.rewinds import abandon_after
+from livefit.runs.rewinds import abandon_after, before_divergence
 from livefit.runs.saved import Saved
 from livefit.runs.series import Series
 from livefit.runs.settable import RATE_NAMES
@@ -133,11 +134,20 @@ def resume_in_place(directory: RunDirectory, attempts: int, changes: dict[str, A
         )
     if changes.keys() & {"tags", "notes"}:
         raise OptionError("Tags and notes need no resume. Assign to run.tags or run.notes.")
-    saved = directory.checkpoints.newest(thorough=True)
+    newest, earlier = directory.checkpoints.newest(thorough=True), before_divergence(directory)
+    saved = newest if earlier is None else earlier if earlier.step else None
     changed = _Changes(directory, saved, changes)
     if reason := changed.hindrance(directory, saved.step if saved else None):
         raise RunError(f"{reason}. To train it further, pass resume() a higher limit.")
-    won = changed.plan.launch(directory, attempts + 1, lambda: changed.apply(directory))
+    if newest and earlier is not None:
+        rewind_ended(directory, attempts, earlier, spared=[newest])
+        attempts += 1
+
+    def prepare() -> None:
+        changed.apply(directory)
+        directory.tests.forget_after(saved or Saved(0))
+
+    won = changed.plan.launch(directory, attempts + 1, prepare)
     if changes and not won:
         raise RunError(
             f"Another process resumed {directory.path.name} first, without these changes. "
@@ -184,7 +194,9 @@ def fork(parent: RunDirectory, saved: Saved, changes: dict[str, Any]) -> RunDire
     return child
 
 
-def rewind_ended(directory: RunDirectory, attempts: int, to: Saved) -> None:
+def rewind_ended(
+    directory: RunDirectory, attempts: int, to: Saved, spared: Collection[Saved] = ()
+) -> None:
     """It takes an attempt of its own, in which no rank runs, so that no resume comes between."""
     status, request = read_status(directory), directory.attempt(attempts).request
     if (step := to.step) == status.step and not directory.checkpoints.after(to):
@@ -194,7 +206,7 @@ def rewind_ended(directory: RunDirectory, attempts: int, to: Saved) -> None:
         raise RunError(f"Another process has just resumed {directory.path.name}. Try again.")
     obeyed = attempt.request.first_command
     with attempt.failing_visibly():
-        abandon_after(directory, to, reached=status.step, commands=obeyed)
+        abandon_after(directory, to, spared, reached=status.step, commands=obeyed)
         with closing(EventWriter(directory.events)) as events:
             events.write("started", step, rewound=True)
         append_sample(directory.layers, step, {})

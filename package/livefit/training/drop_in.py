@@ -17,6 +17,7 @@ from livefit.errors import OptionError, RunError
 from livefit.files import PathLike
 from livefit.imports import refuse_start_by_import, trial_folder
 from livefit.lightning_packages import class_in, common_package, is_a
+from livefit.loading.identity import identify_data
 from livefit.loading.seeding import RandomState
 from livefit.pickling.compat import compiled_whole
 from livefit.rank.compat.lightning_internals import is_only_tuning, progress_of
@@ -288,10 +289,17 @@ class Trainer(ClusterCalls):
             What `test_step` logs, in a dict for each loader.
         """
         arguments = {"ckpt_path": ckpt_path, "verbose": verbose, "weights_only": weights_only}
+        fit, self._tested_data = self._last_fit, None
+        is_as_trained = fit and fit.has_its_attributes(model or self.lightning_module)
         results = self._evaluate("test", model, dataloaders, datamodule, arguments)
-        fit = self._last_fit
-        if results and fit and (saved := fit.checkpoint_of(self.lightning_module)):
-            keep_test_scores(fit.run._directory, saved, results)
+        if (
+            results
+            and fit
+            and is_as_trained
+            and (tested := fit.checkpoint_of(self.lightning_module))
+        ):
+            data = self._tested_data or identify_data(self.test_dataloaders)
+            keep_test_scores(fit.run._directory, tested, data, results)
         return results
 
     def predict(
@@ -482,8 +490,15 @@ class Trainer(ClusterCalls):
     def _evaluate(
         self, method: str, model: Any, data: Any, datamodule: Any, arguments: dict[str, Any]
     ) -> Any:
-        if self._last_fit:
-            self._last_fit.refuse_if_outdated(method, model, arguments["ckpt_path"])
+        if not (fit := self._last_fit):
+            return self._run_loop(method, model, data, datamodule, arguments)
+        fit.refuse_if_outdated(method, model, arguments["ckpt_path"])
+        with fit.ignoring_changes_to(model or self.lightning_module):
+            return self._run_loop(method, model, data, datamodule, arguments)
+
+    def _run_loop(
+        self, method: str, model: Any, data: Any, datamodule: Any, arguments: dict[str, Any]
+    ) -> Any:
         if self._is_here:
             if model is not None:
                 self._adopt_package(compiled_whole(model)[0])

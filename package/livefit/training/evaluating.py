@@ -1,6 +1,8 @@
 """Validating, testing and predicting on the cluster, each in a run that lasts only for the call."""
 
 import shutil
+import time
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,17 +17,18 @@ from livefit.files import link_or_copy
 from livefit.launch.job_file import OTHER_CALL, ChangedOptions, check_job
 from livefit.lightning_packages import package_of
 from livefit.rank.hand_back import read_result
-from livefit.rank.session import WEIGHTS
+from livefit.rank.session import TESTED_DATA, WEIGHTS
 from livefit.rank.sharing import NEEDS_ONE_RANK
 from livefit.rank.trainer_setup import DDP_OPTIONS
+from livefit.records import read_record
 from livefit.runs.directory import RunDirectory
-from livefit.runs.facts import TestScores
-from livefit.runs.saved import Saved
 from livefit.runs.state import State
 from livefit.runs.status import read_status
+from livefit.runs.test_results import TestedData, TestResult
+from livefit.training.choosing import Chosen
 from livefit.training.data_checks import check_dataset
 from livefit.training.starting import Plan, new_directory
-from livefit.training.weights import later_code
+from livefit.training.weights import has_outdated_files, later_code
 from livefit.watching.handle import RunHandle
 from livefit.watching.terminal import follow
 
@@ -34,6 +37,8 @@ class Evaluation(NamedTuple):
     result: Any
     folder: Path
     """Where rank 0 has left its files."""
+    weights: Path
+    """For a stored run, a link to the checkpoint, which outlasts its deletion by that run."""
 
 
 @contextmanager
@@ -54,7 +59,8 @@ def evaluated(run: RunHandle, *, output: bool = False) -> Iterator[Evaluation]:
         if run.state != State.FINISHED:
             raise RunError(f"{directory.path.name} was stopped, so it has no result.")
         folder = directory.attempts()[-1].path
-        yield Evaluation(read_result(folder, directory.manifest.package), folder)
+        result = read_result(folder, directory.manifest.package)
+        yield Evaluation(result, folder, directory.job / WEIGHTS)
     finally:
         shutil.rmtree(directory.path)
 
@@ -95,9 +101,33 @@ def merged_scores(results: list[dict[str, Any]]) -> dict[str, float]:
     return {name: float(value) for each in results for name, value in each.items()}
 
 
-def keep_test_scores(run: RunDirectory, saved: Saved, results: list[dict[str, Any]]) -> None:
-    newest = run.checkpoints.newest()
-    TestScores(**saved._asdict(), scores=merged_scores(results), newest=newest).write(run.test_file)
+def keep_test_scores(
+    run: RunDirectory, tested: Chosen, data: TestedData, results: list[dict[str, Any]]
+) -> None:
+    result = TestResult(
+        **tested.saved._asdict(),
+        is_final=tested.file == run.checkpoints.final_file(tested.saved.step),
+        data=data,
+        scores=merged_scores(results),
+        time=time.time(),
+        newest=run.checkpoints.newest(),
+    )
+    run.tests.add(result)
+
+
+def tested_data(folder: Path) -> TestedData:
+    """Return what rank 0 has noted of the data of an evaluation, in its `folder`."""
+    return read_record(folder / TESTED_DATA, TestedData) or TestedData()
+
+
+def described(data: TestedData, name: str | None, run: RunDirectory, weights: Path) -> TestedData:
+    """A test with edited files is kept apart, since `model()` gives the code as it was."""
+    if name is not None:  # two sets may differ only in samples that were not looked at
+        data = TestedData(digest=f"{data.digest}-{zlib.crc32(name.encode()):08x}", name=name)
+    if has_outdated_files(run, weights):
+        name = f"{data.name}, with edited code"
+        return TestedData(digest=f"{data.digest}-edited", name=name, is_with_edits=True)
+    return data
 
 
 def _repeat_on_one_rank(directory: RunDirectory) -> None:

@@ -12,7 +12,7 @@ from livefit.runs.disk_use import disk_use
 from livefit.runs.sweep_directory import SweepDirectory
 from livefit.runs.tags import Tags
 from livefit.training.run import Run
-from livefit.watching.wording import disk_text, duration, one_line
+from livefit.watching.wording import disk_text, duration, one_line, test_facts
 from livefit.widgets import tables
 
 HEADINGS = (
@@ -85,7 +85,9 @@ def describe(run: Run) -> list[str]:
         f"{status.epoch + 1}" + (f" of {status.epochs}" if status.epochs else ""),
         f"{status.step:,}",
         _best(run._directory.checkpoints.best()),
-        ", ".join(f"{name} {score(value)}" for name, value in list(run.test_scores.items())[:2]),
+        ", ".join(
+            f"{each.label} {each.value}" for each in test_facts(run._directory.tests.current())
+        ),
         duration(status.seconds),
         time.strftime("%Y-%m-%d %H:%M", time.localtime(manifest.created)),
         disk_text(disk_use(run.path)),

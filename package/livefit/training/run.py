@@ -7,23 +7,26 @@ from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from livefit.errors import RunError, WaitTimeoutError, warn
+from livefit.errors import OptionError, RunError, WaitTimeoutError, warn
 from livefit.files import PathLike, absolute
 from livefit.runs.best import Best
 from livefit.runs.commands import FORCE, IN_PASSING, checked_rate
 from livefit.runs.directory import RunDirectory
 from livefit.runs.history import History
 from livefit.runs.manifest import WATCHED_ONLY
-from livefit.runs.saved import Saved
+from livefit.runs.rewinds import before_divergence
 from livefit.runs.state import Rank, State, Status
 from livefit.runs.status import read_status
-from livefit.training.choosing import Which, checked_name, choose
+from livefit.training.choosing import Chosen, Which, checked_name, choose
 from livefit.training.housekeeping import Housekeeping
 from livefit.training.inside_run import OBEY_SECONDS, InsideRun
 from livefit.watching.awaiting import wait_until
 
 if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+
     from livefit.cluster.cluster import Cluster
+    from livefit.training.evaluating import Evaluation
 
 _POLL_SECONDS, _SLOW_POLL_SECONDS = 0.05, 0.3
 _IF_STOP_FAILS = (
@@ -120,7 +123,23 @@ class Run(InsideRun, Housekeeping):
 
         It is empty before any test, and once further training has superseded the tested weights.
         """
-        return dict(tested.scores) if (tested := self._directory.test_scores) else {}
+        return next((dict(each.scores) for each in self._directory.tests.current()[-1:]), {})
+
+    def tests(self) -> Any:
+        """Read the scores of all tests. A test replaces only one of the same model and data.
+
+        Returns:
+            A DataFrame with a row for each test: its `step`, its `data`, and its scores.
+
+        Example:
+            >>> run.test(val, name="held out")
+            >>> run.tests()[["step", "data", "test_loss"]]
+        """
+        import pandas as pd
+
+        results = self._directory.tests.all()
+        rows = [{"step": each.step, "data": each.data.name, **each.scores} for each in results]
+        return pd.DataFrame(rows, columns=None if rows else ["step", "data"])
 
     def history(self) -> Any:
         """Read all that the run has logged.
@@ -245,6 +264,8 @@ class Run(InsideRun, Housekeeping):
     def resume(self, *, timeout: float = OBEY_SECONDS, **changes: Any) -> Self:
         """Continue a paused, stopped, failed or lost run in its own folder.
 
+        After a loss that was not finite, it goes back to before the loss began to climb.
+
         Args:
             timeout: Seconds to wait for a paused run to go on.
             **changes: For an ended run, other trainer options, a `cluster`, a `learning_rate`, or
@@ -308,6 +329,13 @@ class Run(InsideRun, Housekeeping):
         which = changes.pop("which", step)
         if which is None and not self.state.has_ended:
             self._checkpoint(IN_PASSING, 60)
+        if which is None and (earlier := before_divergence(self._directory)) is not None:
+            if not earlier.step:
+                raise RunError(
+                    f"{self.name} began to diverge before its first checkpoint. Start again with "
+                    "a lower rate, as resume(learning_rate=...) does, or name a checkpoint."
+                )
+            which = earlier.step
         chosen = choose(self._directory, "last" if which is None else which)
         return Run(fork(self._directory, chosen.saved, changes))
 
@@ -330,9 +358,14 @@ class Run(InsideRun, Housekeeping):
         return restore_model(self._directory, which).model
 
     def test(
-        self, data: Any = None, which: Which = "best", *, cluster: "Cluster | None" = None
+        self,
+        data: Any = None,
+        which: Which = "best",
+        *,
+        name: str | None = None,
+        cluster: "Cluster | None" = None,
     ) -> list[dict[str, float]]:
-        """Run Lightning's test loop on the cluster, and keep the scores as `test_scores`.
+        """Run Lightning's test loop on the cluster, and keep the scores for `tests`.
 
         Each sample counts once, on any number of ranks.
 
@@ -340,6 +373,7 @@ class Run(InsideRun, Housekeeping):
             data: A dataset, one or several loaders, or a data module. By default it is the run's
                 own data module, or else the model's `test_dataloader`.
             which: "best", "last", a step, or the name of a checkpoint.
+            name: What tables call this data. By default it is its size and a short digest.
             cluster: Where to run. By default it is where the run trained.
 
         Returns:
@@ -349,11 +383,14 @@ class Run(InsideRun, Housekeeping):
             >>> (scores,) = run.test(val)
             >>> scores["test_loss"]
         """
-        from livefit.training.evaluating import keep_test_scores
+        from livefit.training.evaluating import described, keep_test_scores, tested_data
 
-        saved, results = self._evaluate("test", data, which, cluster)
-        keep_test_scores(self._directory, saved, results)
-        return results
+        if not (name is None or (isinstance(name, str) and name.strip())):
+            raise OptionError(f"name must be a text, or None, but is {name!r}.")
+        with self._evaluated("test", data, chosen := self._chosen(which), cluster) as done:
+            tested = described(tested_data(done.folder), name, self._directory, done.weights)
+            keep_test_scores(self._directory, chosen, tested, done.result)
+            return done.result
 
     def predict(
         self, data: Any = None, which: Which = "best", *, cluster: "Cluster | None" = None
@@ -373,7 +410,8 @@ class Run(InsideRun, Housekeeping):
         Example:
             >>> torch.cat(run.predict(val)).shape
         """
-        return self._evaluate("predict", data, which, cluster)[1]
+        with self._evaluated("predict", data, self._chosen(which), cluster) as done:
+            return done.result
 
     def export(self, path: PathLike, which: Which = "best") -> Path:
         """Write the model as one safetensors file, which `load_model` reads, or as ONNX.
@@ -443,15 +481,16 @@ class Run(InsideRun, Housekeeping):
         if self._directory.mirror.exists() and (status := self.status).stalled:
             warnings.warn(f"This may be out of date. {status.cause}", stacklevel=3)
 
-    def _evaluate(
-        self, method: str, data: Any, which: Which, cluster: "Cluster | None"
-    ) -> tuple[Saved, Any]:
+    def _chosen(self, which: Which) -> Chosen:
+        self._keep_mirrored(wait=True)
+        return choose(self._directory, which)
+
+    def _evaluated(
+        self, method: str, data: Any, chosen: Chosen, cluster: "Cluster | None"
+    ) -> "AbstractContextManager[Evaluation]":
         from livefit.training.evaluating import evaluated, start_evaluation
 
-        self._keep_mirrored(wait=True)
-        saved, file = choose(self._directory, which)
-        with evaluated(Run(start_evaluation(self._directory, method, data, file, cluster))) as done:
-            return saved, done.result
+        return evaluated(Run(start_evaluation(self._directory, method, data, chosen.file, cluster)))
 
     def _refuse_if_watched(self, action: str) -> None:
         if self._directory.manifest.front == "Watch":

@@ -1,14 +1,18 @@
 """Telling whether a model's weights are those of a run, so that no score is taken for another's."""
 
-from contextlib import suppress
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from livefit.errors import RunError
+from livefit.models.knobs import module_knobs
 from livefit.rank.frozen_weights import checksums, checksums_in
 from livefit.runs.saved import Saved
+from livefit.training.choosing import Chosen
 from livefit.training.run import Run
 
 
@@ -20,6 +24,7 @@ class EndOfFit:
         self._end = max([Saved(trainer.global_step), *run._directory.checkpoints.all()])
         self._attempts = len(run._directory.attempts())
         self._weights = checksums(model.state_dict())
+        self._model, self._attributes = weakref.ref(model), _attributes_of(model)
         names = ("best_model_path", "last_model_path")
         paths = (getattr(each, name, "") for each in trainer.checkpoint_callbacks for name in names)
         self._files = [Path(each) for each in paths if each]
@@ -45,17 +50,35 @@ class EndOfFit:
                 f"{remedy}"
             )
 
-    def checkpoint_of(self, model: Any) -> Saved | None:
+    def has_its_attributes(self, model: Any) -> bool:
+        """A threshold that the program has changed since the fit makes it another model."""
+        is_other = model is not self._model()
+        return is_other or self._attributes.items() <= _attributes_of(model).items()
+
+    @contextmanager
+    def ignoring_changes_to(self, model: Any) -> Iterator[None]:
+        """What an evaluation leaves in an attribute, such as a count, is no setting."""
+        before = _attributes_of(model) if model is self._model() else {}
+        yield
+        after = _attributes_of(model) if before else {}
+        for path, _ in before.items() - after.items():
+            self._attributes.pop(path, None)
+
+    def checkpoint_of(self, model: Any) -> Chosen | None:
         """Compare the weights with those after the fit, and those of the run's checkpoints."""
         if not self.run.path.exists():
             return None
-        if (weights := checksums(model.state_dict())) == self._weights:
-            return self._end
         checkpoints = self.run._directory.checkpoints
+        if (weights := checksums(model.state_dict())) == self._weights:
+            return Chosen(self._end, checkpoints.final() or checkpoints.file(self._end))
         versions = {checkpoints.file(each): each.version for each in checkpoints.all()}
         for file in (*self._files, *versions):
             with suppress(Exception):  # it may be gone, or hold other things than weights
                 content = torch.load(file, "cpu", weights_only=True, mmap=True)
                 if checksums_in(content).items() <= weights.items():  # it may leave some out
-                    return Saved(int(content["global_step"]), versions.get(file, 0))
+                    return Chosen(Saved(int(content["global_step"]), versions.get(file, 0)), file)
         return None
+
+
+def _attributes_of(model: Any) -> dict[str, str]:
+    return {path: repr(knob.value) for path, knob in module_knobs(model).items()}

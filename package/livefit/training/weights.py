@@ -13,6 +13,7 @@ from livefit.errors import OptionError, RunError
 from livefit.files import PathLike, absolute, appearing_whole
 from livefit.hooks import call_hook
 from livefit.launch.job_file import load_job, load_job_model, read_runs_checkpoint
+from livefit.launch.stored_modules import edited_since, importing_as_stored, outdated_files
 from livefit.lightning_packages import overrides
 from livefit.models.knobs import put_into
 from livefit.models.model_file import build_model, save_model
@@ -21,7 +22,7 @@ from livefit.models.onnx_file import check_onnx, save_onnx
 from livefit.models.stored_loss import MissingLoss
 from livefit.pickling.compat import named_as_in
 from livefit.rank import checkpoint_file, frozen_weights
-from livefit.runs.code import code_changes
+from livefit.runs.code import code_changes, code_versions, edited_files, read_code
 from livefit.runs.directory import RunDirectory
 from livefit.training.choosing import Which, choose
 
@@ -49,7 +50,8 @@ def restore_model(directory: RunDirectory, which: Which) -> Restored:
     description, attributes = directory.manifest.model, checkpoint_file.attributes_in(content)
     changes = _code_changes_in(content)
     if description.arguments is None or changes not in (None, len(code_changes(directory.job))):
-        _load(model := load_job_model(directory.job, changes), content)
+        with importing_as_stored(outdated_files(directory.job, _code_version_in(content))):
+            _load(model := load_job_model(directory.job, changes), content)
         return Restored(ready_to_predict(model), step, attributes)
     built: Any = build_model(description.as_json(), content["state_dict"])
     if isinstance(built.loss_fn, MissingLoss):
@@ -65,6 +67,18 @@ def later_code(directory: RunDirectory, checkpoint: Path) -> list[Path]:
         return []
     changes = _code_changes_in(read_runs_checkpoint(checkpoint, directory.job, mapped=True))
     return [] if changes is None else files[changes:]
+
+
+def has_outdated_files(directory: RunDirectory, checkpoint: Path) -> bool:
+    """Whether a rank, which imports files as they are now, has other code than this checkpoint."""
+    if not (edited_files(read_code(directory.job)) or code_versions(directory.job)[1:]):
+        return False
+    content = read_runs_checkpoint(checkpoint, directory.job, mapped=True)
+    return bool(edited_since(directory.job, _code_version_in(content)))
+
+
+def _code_version_in(content: dict[str, Any]) -> int:
+    return content.get("livefit", {}).get("code", 0)
 
 
 def _code_changes_in(content: dict[str, Any]) -> int | None:

@@ -1,7 +1,7 @@
 """A table of runs: their scores, and the settings that differ between them."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -68,15 +68,15 @@ def _score_columns(
     at_best = {f"{name} at best": name for name in _score_names(ranked, chosen) if name in beside}
     last = {f"last {name}": name for name in _score_names(unranked, ())}
     columns = {f"best {name}": name for name in chosen} | at_best | last
-    cells = []
+    cells, test_sets = [], {each.data.digest for run in runs for each in run.tested}
     for run in runs:
         shown = at_best if run.best else last
         own = {heading: run.delivered(name) for heading, name in shown.items()}
         if run.best:
             own[f"best {run.best.name}"] = run.best.value
-        tested = _test_columns(run)
-        columns |= {name: name for name in tested}
-        cells.append(own | tested)
+        for heading, name, value in _test_cells(run, names_data=len(test_sets) > 1):
+            columns[heading], own[heading] = name, value
+        cells.append(own)
     return {heading: mode_of(name) for heading, name in columns.items()}, cells
 
 
@@ -85,9 +85,15 @@ def _score_names(runs: list[WatchedRun], first: Iterable[str]) -> list[str]:
     return list(dict.fromkeys([*first, *others]))
 
 
-def _test_columns(run: WatchedRun) -> dict[str, float]:
-    scores = run.tested.scores.items() if run.tested else ()
-    return {name if name.startswith("test") else f"test {name}": value for name, value in scores}
+def _test_cells(run: WatchedRun, *, names_data: bool) -> Iterator[tuple[str, str, float]]:
+    """Yield a heading, a metric and its value. A heading names any other model than the best."""
+    for each in run.tested:
+        data = each.data.name or "unknown data"
+        where = f" on {data}" * (names_data or each.data.is_with_edits)
+        if not run.directory.tests.is_of_best(each):
+            where += " at last" if each.step == run.status.step else f" at step {each.step:,}"
+        for name, value in each.scores.items():
+            yield f"{'' if name.startswith('test') else 'test '}{name}{where}", name, value
 
 
 def first_rate(run: WatchedRun) -> float | None:

@@ -15,7 +15,7 @@ from livefit.runs.held_rates import rate_changes
 from livefit.runs.history import History
 from livefit.runs.logs import read_end
 from livefit.runs.manifest import Manifest, RateChange
-from livefit.runs.rewinds import Rewind, read_rewinds
+from livefit.runs.rewinds import Rewind, before_divergence, read_rewinds
 from livefit.runs.series import Series
 from livefit.runs.state import State
 from livefit.watching.handle import RunHandle
@@ -39,6 +39,7 @@ class WatchedRun:
         self._commands: list[Command] = []
         self.rewinds: list[Rewind] = []
         self._starts: list[float] = []
+        self._resume: tuple[object, int] = None, 0
         self._inherited_rate = _inherited_rate(self.directory.manifest)
 
     def refresh(self, *, whole: bool = False) -> None:
@@ -55,7 +56,7 @@ class WatchedRun:
             starts = [each.time for each in self.history.control_events if each.kind == "started"]
             if starts != self._starts:
                 self._starts, self.rewinds = starts, read_rewinds(self.directory)
-        self.best, self.tested = self.directory.checkpoints.best(), self.directory.test_scores
+        self.best, self.tested = self.directory.checkpoints.best(), self.directory.tests.current()
 
     @property
     def ending(self) -> tuple[Any, ...] | None:
@@ -160,6 +161,14 @@ class WatchedRun:
     def last_command(self, name: str) -> int | None:
         """Return the number of the last command of this name."""
         return max((n for n, each in enumerate(self._commands) if each.name == name), default=None)
+
+    def step_of_resume(self) -> int:
+        """Return the step from which a resume would go on. A fork goes on from there too."""
+        if self._resume[0] != (ending := (self.ending, self.directory.checkpoints.all())):
+            earlier = before_divergence(self.directory)
+            last = self.directory.checkpoints.last() or 0
+            self._resume = ending, last if earlier is None else earlier.step
+        return self._resume[1]
 
     def folder_ahead(self) -> Path | None:
         """Return the folder of the run that this one is queued behind."""

@@ -6,16 +6,14 @@ from livefit.plots.numbers import score, short
 from livefit.runs import metric_names as metrics
 from livefit.runs.disk_use import DiskUse
 from livefit.runs.state import State, Status
+from livefit.runs.test_results import TestResult
 from livefit.watching.watched_run import WatchedRun
 
 _WAITING_SHARE = 0.3
 _WAITING = (State.QUEUED, State.STARTING)
-_TYPE_A_RATE = "Type a lower learning rate, and Resume goes on"
 _BUTTONS = {
     ". resume() goes on from": ". Resume goes on from",
-    "Lower the rate with set_lr() and resume()": _TYPE_A_RATE,
-    "Lower the rate with set_lr(), and resume()": _TYPE_A_RATE,
-    "checkpoint, or check the data for NaN": "checkpoint. Or check the data for NaN",
+    "Lower the rate with set_lr(), and resume()": "Type a lower learning rate, and Resume goes on",
     "run.debug() finds where it arises.": "",
     "Free some space, then resume()": "Free some space, then click Resume",
     "use Set or run.set_lr()": "type the rate again and click Set",
@@ -72,7 +70,7 @@ def score_facts(run: WatchedRun | None) -> list[Fact]:
     facts = [Fact("training loss", "–" if loss is None else short(loss))]
     names = metrics.scores(run.series) if run else []
     if run is None or not (run.best or names):
-        return [*facts, Fact("best validation"), *_test_facts(run)]
+        return [*facts, Fact("best validation"), *test_facts(run.tested if run else [])]
     if best := run.best:
         step = f"step {best.step:,}" + ", assumed" * best.assumed
         facts.append(Fact(f"best {_label(best.name)}", score(best.value), step))
@@ -81,14 +79,18 @@ def score_facts(run: WatchedRun | None) -> list[Fact]:
         if (value := run.delivered(name)) is not None:
             label = f"{_label(name)} at best" if best else f"last {_label(name)}"
             facts.append(Fact(label, score(value)))
-    return facts + _test_facts(run)
+    return facts + test_facts(run.tested)
 
 
-def _test_facts(run: WatchedRun | None) -> list[Fact]:
-    if not (tested := run and run.tested):
-        return []
-    first = list(tested.scores.items())[:2]
-    return [Fact(name, score(value), f"step {tested.step:,}") for name, value in first]
+def test_facts(results: list[TestResult]) -> list[Fact]:
+    """Return two scores of the latest test, or one of each of the latest three."""
+    tests = results[-3:]
+    names_data = len({e.data.digest for e in tests}) > 1 or any(e.data.is_with_edits for e in tests)
+    return [
+        Fact(name + f" on {each.data.name}" * names_data, score(value), f"step {each.step:,}")
+        for each in tests
+        for name, value in list(each.scores.items())[: 1 if tests[1:] else 2]
+    ]
 
 
 def _label(name: str) -> str:
@@ -103,7 +105,18 @@ def summary(run: WatchedRun) -> str:
         if value != "–"
     ]
     state = f"{run.run.path.name}: {run.status.state} · {progress_text(run.status)}"
-    return "\n".join(filter(None, [state, " · ".join(scores), one_line(run.status.cause)]))
+    lines = state, " · ".join(scores), one_line(run.status.cause), going_back(run)
+    return "\n".join(filter(None, lines))
+
+
+def going_back(run: WatchedRun) -> str:
+    """Say beforehand which steps a resume would take again, if any."""
+    status = run.status
+    if status.state not in (State.FAILED, State.LOST) or run.manifest.front == "Watch":
+        return ""
+    if (step := run.step_of_resume()) >= status.step:
+        return ""
+    return f"A resume goes back to {f'step {step:,}' if step else 'the beginning'}."
 
 
 def data_hint(run: WatchedRun) -> str:

@@ -39,6 +39,7 @@ def notices(
         status = run.status
         if status.state in (State.FAILED, State.LOST):
             found.append(_failure(status.cause, {"Traceback": status.traceback, **run.log_tails()}))
+            found.append(_notice("note", wording.going_back(run)))
             if status.traceback and run.manifest.front != "Watch":
                 line = f"lf.open_run({str(run.run.path)!r}).debug()"
                 found.append(

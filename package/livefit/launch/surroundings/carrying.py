@@ -9,7 +9,7 @@ from typing import Any
 from livefit.errors import OptionError
 from livefit.launch.job_pickling import definitions_of, is_unimportable
 from livefit.launch.surroundings.logging_setup import adopt_logging, describe_logging
-from livefit.launch.surroundings.module_values import adopt_values, changed_values, differing_values
+from livefit.launch.surroundings.module_values import adopt_objects, adopt_values, changed_values
 from livefit.pickling.picklers import Pickler
 from livefit.runs.code import module_of
 
@@ -24,23 +24,26 @@ def describe_surroundings(pickler: Pickler) -> dict[str, Any]:
     return values | {"logging": describe_logging(), "warnings": _describe_filters()}
 
 
-def adopt_surroundings(described: dict[str, Any]) -> str:
+def adopt_surroundings(described: dict[str, Any], device: str = "cpu") -> str:
     """Return a remark on what is otherwise here, or ""."""
     remark = ""
     if described:  # run format 2 has none
         adopt_values(described["values"])
         remark = adopt_logging(described["logging"])
-        if names := differing_values(described["fingerprints"]):
+        others = adopt_objects(described["objects"], device)
+        if names := ", ".join(name for name, each in others.items() if not each.is_resource):
             raise OptionError(
-                f"{', '.join(names)} cannot be sent to the cluster, where your source makes it "
-                "otherwise than your process has it. To use yours, pass it to the model or the "
-                "data as an argument. To let each process make its own, begin its name with an "
-                "underscore."
+                f"{names} is too large to send to the cluster, or holds a secret, and there your "
+                "source makes it otherwise than your process has it. To use yours, pass it to the "
+                "model or the data as an argument. To let each process make its own, begin its "
+                "name with an underscore."
             )
+        if others:
+            remark = f"A rank has its own {', '.join(others)}, which cannot be pickled. {remark}"
         _adopt_filters(described["warnings"])
     for message in _NOISE:
         warnings.filterwarnings("ignore", message)
-    return remark
+    return remark.strip()
 
 
 def _describe_filters() -> list[tuple[Any, ...]]:

@@ -1,8 +1,8 @@
 """The values that the caller has in its own modules, as after `config.SCALE = 0`.
 
 A rank imports those modules anew. So a job takes along each value that is not what the source
-gives, and each that the source computes and that the job's code reads. Of an object that cannot
-travel, it takes a fingerprint, so that a rank can refuse the job if its own is another.
+gives, and each that the source computes and that the job's code reads. Of any other object it takes
+a copy that a rank uses only if its own is another, or else just a fingerprint.
 """
 
 import ast
@@ -14,20 +14,16 @@ from contextlib import ExitStack, suppress
 from enum import Enum
 from functools import lru_cache
 from importlib import import_module
-from pathlib import Path
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
-from livefit.caller import is_users_class
+from livefit.caller import is_users_class, is_users_file
 from livefit.launch.job_pickling import is_unimportable
 from livefit.launch.surroundings.first_values import first_values, library_names
-from livefit.launch.surroundings.plain_values import (
-    fingerprint,
-    is_plain,
-    is_secret,
-    is_simple,
-)
-from livefit.runs.code import users_modules
+from livefit.launch.surroundings.other_objects import Described, describe_object, fingerprint
+from livefit.launch.surroundings.plain_values import is_plain, is_secret, is_simple
+from livefit.pickling.picklers import loads
+from livefit.runs.code import imports_of, parsed, source_of, users_modules
 
 Place = tuple[str, ...]
 """The attributes or keys that lead from a module to a value."""
@@ -38,44 +34,49 @@ _MOST_KEYS, _DEEPEST = 200, 5
 
 
 def changed_values(reached: Iterable[ModuleType], names: set[str]) -> dict[str, list[Value]]:
-    """Return `values` and `fingerprints`. `names` are in the code that travels with the job."""
+    """Return `values` and `objects`. `names` are in the code that travels with the job."""
     modules = users_modules(reached)
-    read = names.union(*(_names_read(_source(each)) for each in modules))
+    read = names.union(*(_names_read(source_of(each)) for each in modules))
     imported_later = (e for name, e in sys.modules.copy().items() if name.split(".")[-1] in read)
     modules = users_modules([*modules, *filter(_is_module, imported_later)])
-    read = read.union(*(_names_read(_source(each)) for each in modules))
-    read_whole = [vars(e).get(n) if n else e for e in modules for n in _looked_into(_source(e))]
-    found: dict[str, list[Value]] = {"values": [], "fingerprints": []}
+    read = read.union(*(_names_read(source_of(each)) for each in modules))
+    read_whole = [vars(e).get(n) if n else e for e in modules for n in _looked_into(source_of(e))]
+    found: dict[str, list[Value]] = {"values": [], "objects": []}
     for module in modules:
         if module.__name__ != "__main__" and not is_unimportable(module):
-            name, source = module.__name__, _source(module)
-            body, checksum = _parsed(source).body, zlib.crc32(source)
+            name, source = module.__name__, source_of(module)
+            body, checksum = parsed(source).body, _checksum(module)
             used = set(vars(module)) if any(each is module for each in read_whole) else read
             for place, value, is_certain in _changed(module, body, library_names(module), used):
                 if is_certain or is_plain(value):
                     found["values"].append((name, place, value, None if is_certain else checksum))
                 else:
-                    found["fingerprints"].append((name, place, fingerprint(value), checksum))
+                    found["objects"].append((name, place, tuple(describe_object(value)), checksum))
     return found
 
 
-def differing_values(fingerprints: list[Value]) -> list[str]:
-    """Name the objects that this process has made otherwise than the caller has them."""
-    names = []
-    for name, place, expected, checksum in fingerprints:
+def adopt_objects(objects: list[Value], device: str) -> dict[str, Described]:
+    """Return, by name, those that this process has made otherwise and that came with no copy."""
+    others = {}
+    for name, place, fields, checksum in objects:
         value = module = import_module(name)
         for key in place:
             value = _members(value).get(key)
-        if checksum == zlib.crc32(_source(module)) and fingerprint(value) != expected:
-            names.append(".".join([name, *place]))
-    return names
+        if checksum != _checksum(module):
+            continue
+        if (theirs := Described(*fields)).content is None:
+            if fingerprint(value) != theirs.fingerprint:
+                others[".".join([name, *place])] = theirs
+        elif describe_object(value).content != theirs.content:
+            adopt_values([(name, place, loads(theirs.content, device=device), None)])
+    return others
 
 
 def adopt_values(values: list[Value], undo: ExitStack | None = None) -> None:
     """A value that the source computes yields to an edit of that source."""
     for name, place, value, checksum in values:
         owner: Any = import_module(name)
-        if checksum not in (None, zlib.crc32(_source(owner))):
+        if checksum not in (None, _checksum(owner)):
             continue
         with suppress(KeyError):  # an edit has removed what held it
             for key in place[:-1]:
@@ -156,17 +157,12 @@ def _is_module(item: Any) -> bool:
     return issubclass(type(item), ModuleType)
 
 
-def _source(module: ModuleType) -> bytes:
-    with suppress(OSError):
-        return Path(str(module.__file__)).read_bytes()
-    return b""
-
-
-@lru_cache(256)
-def _parsed(source: bytes) -> ast.Module:
-    with suppress(SyntaxError, ValueError):  # a rank reports that, when it imports the file
-        return ast.parse(source)
-    return ast.parse("")
+def _checksum(module: ModuleType) -> int:
+    """Digest its source, and that of the user's modules that it imports values from."""
+    imported = (
+        e for e in imports_of(module) if is_users_file(getattr(e, "__file__", None) or "<frozen")
+    )
+    return zlib.crc32(b"".join(map(source_of, [module, *imported])))
 
 
 @lru_cache(256)
@@ -189,6 +185,6 @@ def _looked_into(source: bytes) -> set[str]:
 
 
 def _in_functions(source: bytes) -> Iterator[ast.AST]:
-    for node in ast.walk(_parsed(source)):
+    for node in ast.walk(parsed(source)):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
             yield from ast.walk(node)

@@ -7,9 +7,7 @@ import random
 import re
 import sys
 import uuid
-import zlib
 from collections import Counter, OrderedDict, defaultdict, deque
-from contextlib import suppress
 from enum import Enum
 from functools import partial, reduce
 from pathlib import PurePath
@@ -26,7 +24,9 @@ _SIMPLE = (
 )
 _STATEFUL = (bytearray, random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
 _ARRAYS = (np.ndarray, torch.Tensor, torch.nn.Parameter)
-_SECRET = re.compile("(^|_)(key|token|auth|url)$|secret|passw|credential|webhook", re.IGNORECASE)
+_SECRET = re.compile(
+    "(^|_)(key|token|auth|url)$|secret|passw|authoriz|credential|webhook", re.IGNORECASE
+)
 _MOST_BYTES, _DEEPEST = 2**28, 8
 
 
@@ -56,18 +56,6 @@ def _is_code(value: Any) -> bool:
 def is_secret(name: object, value: Any) -> bool:
     """A text that is named like a secret stays out of the run's folder."""
     return isinstance(value, str | bytes) and bool(_SECRET.search(str(name)))
-
-
-def fingerprint(value: Any) -> int:
-    """Digest how a value prints, or an array's numbers. That stores none of its content."""
-    if type(value) in _ARRAYS and value.dtype != object:
-        if torch.is_tensor(value):
-            value = value.detach().cpu().flatten().view(torch.uint8)
-        return zlib.crc32(np.ascontiguousarray(value).view(np.uint8).data)
-    text = type(value).__qualname__
-    with suppress(Exception):
-        text += re.sub(r"0x[0-9a-f]+|\d{9,}", "", repr(value))  # without addresses
-    return zlib.crc32(text.encode(errors="replace"))
 
 
 def _parts(value: Any) -> list[Any] | None:

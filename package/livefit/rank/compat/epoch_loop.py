@@ -35,6 +35,10 @@ else:
     _Loop = object  # it is mixed into the trainer's own loop, from either of Lightning's packages
 
 
+def _nothing(trainer: Trainer) -> None:
+    """Stand in for a hook."""
+
+
 class Hooks(NamedTuple):
     """The functions to call at moments for which Lightning has no hook."""
 
@@ -42,32 +46,57 @@ class Hooks(NamedTuple):
     """Called after a batch, with all that was logged for it."""
     before_fetch: Callable[[], None]
     after_fetch: Callable[[], None]
-    batch_is_over: Callable[[Trainer], None] = lambda trainer: None
+    batch_is_over: Callable[[Trainer], None] = _nothing
     """Called after a batch's validation, if it has one."""
-    resumed_in_mid_epoch: Callable[[Trainer], None] = lambda trainer: None
+    resumed_in_mid_epoch: Callable[[Trainer], None] = _nothing
+    before_batches: Callable[[Trainer], None] = _nothing
+    """Called after the hooks that begin an epoch, and `after_batches` before those that end it."""
+    after_batches: Callable[[Trainer], None] = _nothing
+    before_batch: Callable[[Trainer], None] = _nothing
+    """Called before a batch is fetched."""
 
 
 @contextmanager
 def resuming(trainer: Trainer, start: Position, hooks: Hooks, *, replays: bool) -> Iterator[None]:
     """With `replays`, positions hold the random state, since nothing is seeded by position."""
-    loop = epoch_loop(trainer)
+    with (
+        _mixing(trainer.fit_loop, _EndingItsEpoch),
+        _mixing(epoch_loop(trainer), ResumingEpochLoop),
+    ):
+        attributes = set(vars(loop := epoch_loop(trainer)))
+        loop.take_over(start, hooks, replays=replays)
+        added = set(vars(loop)) - attributes
+        try:
+            with loop.shortcuts:
+                yield
+        finally:
+            for name in added:
+                delattr(loop, name)
+
+
+@contextmanager
+def _mixing(loop: Any, mixin: type) -> Iterator[None]:
     kind: Any = type(loop)
-    attributes = set(vars(loop))
-    loop.__class__ = _mixed_into(kind)
-    loop.take_over(start, hooks, replays=replays)
-    added = set(vars(loop)) - attributes
+    loop.__class__ = _mixed_into(kind, mixin)
     try:
-        with loop.shortcuts:
-            yield
+        yield
     finally:
         loop.__class__ = kind
-        for name in added:
-            delattr(loop, name)
 
 
 @cache
-def _mixed_into(kind: type) -> Any:
-    return type(kind.__name__, (ResumingEpochLoop, kind), {})
+def _mixed_into(kind: type, mixin: type) -> Any:
+    return type(kind.__name__, (mixin, kind), {})
+
+
+class _EndingItsEpoch:
+    """A fit that has taken its last step may still owe its validation, and its epoch's end."""
+
+    epoch_loop: "ResumingEpochLoop"
+
+    @property
+    def done(self) -> bool:
+        return not self.epoch_loop.is_resuming_in_mid_epoch() and super().done  # type: ignore[misc]
 
 
 class ResumingEpochLoop(_Loop):
@@ -103,6 +132,9 @@ class ResumingEpochLoop(_Loop):
             state = self.start.random[self.trainer.global_rank][0 if of_epoch_start else 1]
             RandomState(*state).restore(self._generators())
 
+    def is_resuming_in_mid_epoch(self) -> bool:
+        return self._counted_epoch is None and self.start.batch > 0
+
     def place(self) -> tuple[int, int]:
         epoch = self.trainer.current_epoch
         return epoch, self.start.batch if epoch == self.start.epoch else 0
@@ -129,6 +161,12 @@ class ResumingEpochLoop(_Loop):
         if self.trainer.validating:
             return self._metrics_before_validation
         return metric_states(self.trainer.lightning_module)
+
+    def run(self, data_fetcher: Any) -> None:
+        super().run(data_fetcher)
+        self._random_before_batch = self._random()
+        self._hooks.after_batches(self.trainer)
+        self._random_before_batch = None
 
     def on_run_start(self, data_fetcher: Any) -> None:
         start, trainer = self.start, self.trainer
@@ -167,14 +205,16 @@ class ResumingEpochLoop(_Loop):
             trainer.should_stop |= start.should_stop
             metrics = {name: torch.tensor(value) for name, value in start.metrics.items()}
             trainer.callback_metrics.update(metrics)
-            if start.validating:
-                self.batch_progress.is_last_batch = start.batch == trainer.num_training_batches
-                self.on_advance_end(data_fetcher)
+        self._hooks.before_batches(trainer)
+        if pending and start.validating:
+            self.batch_progress.is_last_batch = start.batch == trainer.num_training_batches
+            self.on_advance_end(data_fetcher)
 
     def advance(self, data_fetcher: Any) -> None:
         # A checkpoint is taken with the next batch already fetched.
         self._loaders_before_batch = data_fetcher.combined_loader._state_dicts()
         self._random_before_batch = self._random()
+        self._hooks.before_batch(self.trainer)
         try:
             super().advance(data_fetcher)
         finally:
@@ -237,7 +277,7 @@ class ResumingEpochLoop(_Loop):
             metrics={name: float(value) for name, value in metrics if value.numel() == 1},
             epoch_means=gather(describe_results(self._results) if batch else []),
             loaders=gather(self._loader_states() if batch else []),
-            should_stop=trainer.should_stop and not trainer.fit_loop._can_stop_early,
+            should_stop=trainer.should_stop and bool(batch or not trainer.fit_loop._can_stop_early),
             random=gather(self._random_states()) if self._replays else [],
         )
 

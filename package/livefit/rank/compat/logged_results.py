@@ -11,7 +11,6 @@ from lightning.pytorch import Trainer
 from torchmetrics import Metric
 
 from livefit.lightning_packages import class_in, package_of
-from livefit.loading.loaders import Loader
 from livefit.rank.compat.lightning_internals import replacing
 
 _OPTIONS = (
@@ -87,6 +86,15 @@ def reset_metrics(module: torch.nn.Module) -> None:
             layer.reset()
 
 
+def _take_back_updates(module: torch.nn.Module, before: dict[str, Any]) -> None:
+    """Their counts stay, since code asks for those to decide whether to compute with the others."""
+    counts = [(each, each._update_count) for each in module.modules() if isinstance(each, Metric)]
+    reset_metrics(module)
+    restore_metric_states(module, before)
+    for metric, count in counts:
+        metric._update_count = count
+
+
 def _fits(stored: Any, own: Any) -> bool:
     return not getattr(own, "ndim", 0) or getattr(stored, "shape", None) == own.shape
 
@@ -105,17 +113,32 @@ def combining_by_name(trainer: Trainer, loop: Any, gather: Gather) -> Iterator[N
     """
     results, borrowed = loop._results, list[str]()
     store, start, end = loop._store_dataloader_outputs, loop.on_run_start, loop.on_run_end
+    log, uneven, counted = results.log, list[bool](), dict[str, Any]()
+
+    def repeats() -> list[bool]:
+        return [getattr(each, "is_repeated", False) for each in loop._combined_loader.flattened]
+
+    def note_counted() -> None:
+        counted.clear()
+        counted.update(metric_states(trainer.lightning_module) if any(repeats()) else {})
 
     def finish_up_to(own: float) -> None:
         """A rank that had no batch of some loader takes part in that loader's turn all the same."""
         while (turn := min(gather(own))) != math.inf:
             results.dataloader_idx = None if turn < 0 else turn
-            loader = loop._combined_loader.flattened[max(turn, 0)]
-            counts = not (isinstance(loader, Loader) and loader.is_repeated)
-            borrowed.extend(_combine(trainer, results, gather, counts=counts))
+            if is_repeated := repeats()[max(turn, 0)]:
+                _take_back_updates(trainer.lightning_module, counted)
+            borrowed.extend(_combine(trainer, results, gather, counts=not is_repeated))
             store()
+            note_counted()
             if turn == own:
                 break
+
+    def log_alone(fx: str, name: str, *args: Any, **options: Any) -> None:
+        """Syncing a step's value would wait for a rank that has no such step."""
+        if uneven[0] and fx.endswith(_IN_A_BATCH):
+            options["sync_dist"] = False
+        log(fx, name, *args, **options)
 
     def store_combined() -> None:
         finish_up_to(-1 if results.dataloader_idx is None else results.dataloader_idx)
@@ -123,6 +146,9 @@ def combining_by_name(trainer: Trainer, loop: Any, gather: Gather) -> Iterator[N
     def on_run_start() -> None:
         while borrowed:  # this rank may log them now, with options that the copy lacks
             del results[borrowed.pop()]
+        shares = gather(loop.max_batches)
+        uneven[:] = [any(each != shares[0] or math.inf in each for each in shares)]
+        note_counted()
         start()
 
     def on_run_end() -> Any:
@@ -131,6 +157,7 @@ def combining_by_name(trainer: Trainer, loop: Any, gather: Gather) -> Iterator[N
 
     with (
         replacing(loop, "_store_dataloader_outputs", store_combined),
+        replacing(results, "log", log_alone),
         replacing(loop, "on_run_start", on_run_start),
         replacing(loop, "on_run_end", on_run_end),
     ):

@@ -1,6 +1,7 @@
 """What livefit needs of torch, and torch gives no public way to."""
 
 import ctypes
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -84,3 +85,28 @@ def version_of(tensor: Tensor) -> int:
 def norms_of(tensors: list[Tensor]) -> Tensor:
     """Return each tensor's norm, with one launch on a GPU for all of them."""
     return torch.stack([each.float() for each in torch._foreach_norm(tensors)])
+
+
+def collectives_begun() -> dict[str, int]:
+    """Count this process's collectives in each group. An older torch does not tell of gloo's."""
+    return {
+        group: int(status["last_enqueued_collective"])
+        for record in _flight_records(False)
+        for group, status in record.get("pg_status", {}).items()
+    }
+
+
+def unfinished_collectives() -> list[tuple[str, int, str]]:
+    """Return the group, the number and the name of each."""
+    return [
+        (str(each["pg_id"]), each["collective_seq_id"], each["profiling_name"].partition(":")[2])
+        for record in _flight_records(True)
+        for each in record.get("entries", ())
+        if not (each["retired"] or each["is_p2p"])
+    ]
+
+
+def _flight_records(with_entries: bool) -> list[dict[str, Any]]:
+    names = "_dump_fr_trace_json", "_dump_nccl_trace_json"
+    dumps = filter(None, (getattr(torch._C._distributed_c10d, name, None) for name in names))
+    return [json.loads(dump(with_entries, False)) for dump in dumps]
