@@ -1,7 +1,6 @@
 """Sweeps: their overhead against Ray Tune's, how soon they find a good score, and the driver."""
 
 import argparse
-import math
 import os
 import time
 import timeit
@@ -23,7 +22,6 @@ from tuning import EPOCHS, SEARCHES, Search, Stopwatch
 
 import livefit as lf
 from livefit.rank.cores import usable_cores
-from livefit.runs.history import History
 from livefit.widgets.sweep_view import SweepView
 
 CORES, SHORT_TRIALS = usable_cores(), 8
@@ -45,23 +43,18 @@ def sweeping(*arguments: Any, **options: Any) -> Iterator[lf.Sweep]:
             sweep.stop(timeout=120)
 
 
-def seconds_until(sweep: lf.Sweep, target: float) -> float:
-    """Wait for a score of `target` or better, and return the time of day. Looking costs CPU."""
-    while True:
-        now = sweep._standing()
-        if any(value <= target for trial in now.trials for value in trial.curve):
-            return time.time()
-        if now.status.state.has_ended:
-            sweep.wait()
-            return math.inf
-        time.sleep(0.02 if target == math.inf else 0.25)
+def time_of_first_score(sweep: lf.Sweep) -> float:
+    while not any(trial.curve for trial in sweep._standing().trials):
+        assert not sweep.state.has_ended, sweep
+        time.sleep(0.02)
+    return time.time()
 
 
 def livefit_overhead(search: Search, data: Any, seed: int, log: Path) -> tuple[float, float]:
     short = partial(make, search, data, max_epochs=1, callbacks=[Stopwatch(log)])
     sampler, began = optuna.samplers.RandomSampler(seed), time.time()
     with sweeping(short, SHORT_TRIALS, sampler=sampler, pruner=False) as sweep:
-        first = seconds_until(sweep, math.inf)
+        first = time_of_first_score(sweep)
         sweep.wait()
         return first - began, time.time() - began
 
@@ -158,28 +151,22 @@ def busy_shares(sweep: lf.Sweep) -> tuple[float, float]:
 def against_random(name: str, seeds: int) -> None:
     search = SEARCHES[name]
     maker = partial(make, search, search.data())
-    ours, whole, found, busy = [], [], [], []
+    ratios, busy = [], []
     for seed in range(seeds):
-        began = time.time()
-        with sweeping(
-            maker, 30, sampler=optuna.samplers.RandomSampler(1000 + seed), pruner=False, seed=seed
-        ) as plain:
-            best = plain.wait().best
-            whole.append(time.time() - began)
-            target, history = best.best.value, History(best._directory.events)
-            history.refresh()
-            found.append(history.times.at(best.best.step) - began)
-        began = time.time()
-        with sweeping(maker, max_time=whole[-1], seed=seed) as sweep:
-            ours.append(seconds_until(sweep, target) - began)
+        began, at_random = time.time(), optuna.samplers.RandomSampler(1000 + seed)
+        with sweeping(maker, 30, sampler=at_random, pruner=False, seed=seed) as plain:
+            theirs, whole = plain.wait().best.best.value, time.time() - began
+        deadline = time.time() + whole / 3
+        with sweeping(maker, max_time=whole, seed=seed) as sweep:
+            time.sleep(deadline - time.time())
+            ours = min(value for trial in sweep._standing().trials for value in trial.curve)
             sweep.stop(timeout=120)
+            ratios.append(ours / theirs)
             busy.append(busy_shares(sweep))
-            print(
-                f"Seed {seed}: {target:.4g} in {ours[-1]:.0f} s of {whole[-1]:.0f}; {sweep}",
-                flush=True,
-            )
-    results = {"livefit's defaults": ours, "30 random trials": whole, "until their best": found}
-    show(f"{name}: seconds to their best score", results, {"30 random trials": "0.33"})
+            print(f"Seed {seed}: {ours:.4g}, against {theirs:.4g} in {whole:.0f} s; {sweep}")
+    close = sum(each <= 1.02 for each in ratios)
+    print(f"{name}: in a third of the time, {spread(ratios, '.3f')} of the best of 30 at random.")
+    print(f"  That is within 2% for {close} of {seeds} seeds; target 4 of 5.")
     held, training = zip(*busy, strict=True)
     print(f"  Cores have a trial {spread(held, '.0%')} of the time; target 90%.")
     print(f"  They train or validate {spread(training, '.0%')} of the time.", flush=True)
@@ -213,14 +200,14 @@ def driver_cost() -> tuple[float, float]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["ray", "search", "driver"])
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=5)
     given = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     # Ray then stays on loopback and reports nothing, and its workers find these modules.
     os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
     os.environ["PYTHONPATH"] = str(HERE.absolute())
-    for name in SEARCHES if "ray" in given.parts else ():
-        against_ray(name, given.seeds)
+    for name in list(SEARCHES)[:2] if "ray" in given.parts else ():
+        against_ray(name, min(given.seeds, 3))
     with started("livefit"):
         for name in SEARCHES if "search" in given.parts else ():
             against_random(name, given.seeds)

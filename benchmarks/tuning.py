@@ -1,8 +1,9 @@
-"""The two searches that `sweeps.py` measures: a space, a Lightning module and its data."""
+"""The searches that `sweeps.py` measures: a space, a Lightning module and its data."""
 
 import gzip
 import time
 from pathlib import Path
+from pydoc_data.topics import topics
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,6 +75,45 @@ def envelope_data() -> tuple[Any, Any]:
     )
 
 
+class NextLetter(Classifier):
+    """It has another optimizer, schedule and kind of data, and played no part in the defaults."""
+
+    def __init__(self, lr: float, momentum: float, context: int, size: int, kind: str) -> None:
+        LightningModule.__init__(self)
+        self.save_hyperparameters()
+        hidden = nn.Linear(context * size, 128), getattr(nn, kind)()
+        self.network = nn.Sequential(
+            nn.Embedding(128, size), nn.Flatten(), *hidden, nn.Linear(128, 128)
+        )
+
+    def training_step(self, batch: Any, number: int) -> torch.Tensor:
+        return super().training_step((batch[0][:, -self.hparams.context :], batch[1]), number)
+
+    def configure_optimizers(self) -> Any:
+        optimizer = torch.optim.SGD(self.parameters(), self.hparams.lr, self.hparams.momentum)
+        return [optimizer], [torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, EPOCHS)]
+
+
+def letters_model(trial: Any) -> LightningModule:
+    return NextLetter(
+        trial.suggest_float("lr", 1e-3, 3, log=True),
+        trial.suggest_float("momentum", 0, 0.95),
+        trial.suggest_int("context", 1, 12),
+        trial.suggest_int("size", 2, 32, log=True),
+        trial.suggest_categorical("kind", ["ReLU", "Tanh", "Sigmoid"]),
+    )
+
+
+def letters_data() -> tuple[Any, Any]:
+    """Windows of Python's own help texts."""
+    text = " ".join("".join(topics.values()).split()).encode("ascii", "ignore")
+    windows = torch.tensor(list(text)).unfold(0, 13, 13)
+    windows = windows[torch.randperm(len(windows), generator=torch.Generator().manual_seed(0))]
+    parts = windows[:12_800], windows[-3_200:]
+    train, val = (TensorDataset(each[:, :-1].clone(), each[:, -1].clone()) for each in parts)
+    return train, val
+
+
 class Search(NamedTuple):
     model: Any
     data: Any
@@ -83,6 +123,7 @@ class Search(NamedTuple):
 SEARCHES = {
     "Fashion-MNIST": Search(fashion_model, fashion_data, 128),
     "the envelope": Search(envelope_model, envelope_data, 16),
+    "the next letter": Search(letters_model, letters_data, 128),
 }
 
 

@@ -78,6 +78,28 @@ def test_mlflow_has_one_run_with_the_right_status(monkeypatch):
     assert "test_loss" in record.data.metrics
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_mlflow_shows_no_step_twice_after_a_kill(monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    from mlflow import MlflowClient
+
+    logger = MLFlowLogger("trial", "mine", save_dir=str(Path("store").absolute()))
+    trainer = lf.Trainer(logger=logger, callbacks=[DyingOnce()], **OPTIONS)
+    to_its_end(trainer.start(Noisy(), shuffled()))
+    client = MlflowClient(Path("store").absolute().as_uri())
+    found = client.search_runs([client.get_experiment_by_name("trial").experiment_id])
+    records = {each.info.run_name: each for each in found}
+    assert sorted(records) == ["mine", "mine (abandoned)"]
+    assert (records["mine"].info.status, records["mine"].data.params) == (
+        "FINISHED",
+        {"lr": "0.05"},
+    )
+    logged = client.get_metric_history(records["mine"].info.run_id, "loss_step")
+    assert sorted(each.step for each in logged) == STEPS
+
+
 CALLER = """
 import sys
 import livefit as lf

@@ -3,6 +3,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
+from lightning.pytorch import LightningDataModule
 from torchmetrics import CatMetric, MeanMetric
 
 import livefit as lf
@@ -153,3 +154,19 @@ def test_a_rate_set_by_hand_holds_under_a_scheduler_and_across_resumes():
     rates = list(train_here(run).history()["lr"])
     assert rates[:6] == [0.05, 0.05 * 0.9, *[0.5e-3] * 4]
     assert rates[7] == pytest.approx(0.9 * rates[6])
+
+
+class Shuffled(LightningDataModule):
+    def __init__(self, workers):
+        super().__init__()
+        self.workers = workers
+
+    def train_dataloader(self):
+        return torch.utils.data.DataLoader(points(12), 2, shuffle=True, num_workers=self.workers)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_data_modules_loader_goes_on_where_it_was(workers):
+    places = {("train", 2), ("train", 6), ("train", 9), ("train", 11)}
+    job = Regressor(dropout=0.3), Shuffled(workers), None
+    assert assert_stops_change_nothing(*job, places, max_epochs=3)[0] == 4

@@ -1,5 +1,6 @@
 import json
 import os
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -11,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import livefit as lf
+from livefit.launch.attempts import open_attempt
 from livefit.runs import checkpoints
 from livefit.runs.attempt_records import Placement, RankClaim, Request
 from livefit.runs.best import Criterion
@@ -18,7 +20,9 @@ from livefit.runs.directory import RunDirectory
 from livefit.runs.events import EventWriter
 from livefit.runs.history import History
 from livefit.runs.saved import Saved
+from support.here import HERE, write_run
 from support.logged import MANIFEST, Logged
+from support.toys import Regressor, points
 
 
 @pytest.fixture
@@ -108,3 +112,14 @@ def test_newer_and_foreign_folders_are_refused(directory):
         assert lf.list_runs("kept") == []
     with pytest.raises(lf.LivefitError, match="is no run"):
         lf.open_run("kept")
+
+
+def test_a_slow_worker_is_waited_for_unless_it_was_never_asked():
+    run = write_run(Regressor(), points(2))
+    attempt = open_attempt(run._directory, 1, [HERE], gpu=False, restarts=0)
+    os.utime(attempt.path / "request.json", (time.time() - 600,) * 2)
+    assert run.state == "lost"
+    attempt.note_submitted()
+    assert run.state == "queued"
+    run.stop(force=True)
+    assert run.state == "stopped"

@@ -64,6 +64,15 @@ def test_an_ignored_class_has_no_iou_and_predicting_it_is_a_miss():
     assert scores["miou"] == multiclass_jaccard_index(predicted, truth, 3, ignore_index=0)
 
 
+def test_so_it_is_if_only_the_dataset_ignores_that_class():
+    labels = np.tile([0, 1, 2, 2], (4, 8, 2))
+    pairs = lf.PairedDataset(np.zeros(labels.shape, "f4"), labels, ignore=0)
+    (network := torch.nn.Conv2d(1, 3, 1)).bias.data = torch.tensor([9.0, 0, 0])
+    model = lf.Supervised(network, classes=NAMES)
+    logged = fit_here(model, pairs, pairs).history().filter(like="val_iou/")
+    assert list(logged) == [f"val_iou/{name}" for name in NAMES[1:]]
+
+
 def test_the_dashboard_has_a_legend_and_the_confusion(learnt):
     from livefit.widgets.dashboard import Dashboard
 

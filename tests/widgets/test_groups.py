@@ -1,10 +1,12 @@
 import lightning
 import numpy as np
 import pytest
+from torch import nn
 from torch.utils.data import DataLoader
 
 import livefit as lf
 from livefit.runs.code import CodeRecord, Member, save_code
+from support.here import fit_here
 from support.logged import Logged
 from support.toys import points
 from support.trials import Scored
@@ -110,3 +112,10 @@ def test_a_mean_is_of_as_many_runs_as_the_count_says():
     Logged(settings={"seed": 1}).log(val_loss=[3], val_acc=[0.9]).end()
     row = lf.compare("runs", over="seed").table().iloc[0]
     assert (row["count"], row["best val_loss"], row["val_acc at best"]) == (2, 2, None)
+
+
+def test_networks_of_other_shapes_are_not_averaged():
+    for width, seed in [(2, 0), (2, 1), (3, 2)]:
+        network = nn.Sequential(nn.Linear(3, width), nn.Linear(width, 1))
+        fit_here(lf.Supervised(network), points(4), points(2), seed=seed)
+    assert sorted(count for _, count, _ in means()) == [1, 2]

@@ -176,6 +176,9 @@ class PairedDataset(IndexedDataset[Pair]):
     def livefit_times(self) -> tuple[float, float] | None:
         return self.inputs.time_base
 
+    def livefit_unlabelled(self) -> float | None:
+        return self.ignore
+
     def livefit_with_whole_traces(self) -> Self:
         if self.patch is None or self.patch[self.time_axis] >= self._inputs.space[self.time_axis]:
             return self

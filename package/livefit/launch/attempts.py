@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -107,9 +108,17 @@ def hand_over(
             client.submit(_restart_if_lost, home.path, number, handover, workers=machine, **options)
         )
 
-    # The caller may exit at once, and the tasks must have left its process by then.
+    await_claims(attempt)
+
+
+def await_claims(attempt: Attempt) -> None:
+    """The caller may exit at once, and the tasks must have left its process by then."""
     deadline = time.monotonic() + _TAKE_UP_SECONDS
-    while time.monotonic() < deadline and not all(map(attempt.rank, range(len(ranks)))):
+    while not all(attempt.ranks()):
+        if time.monotonic() > deadline:
+            with suppress(FileNotFoundError):  # the run has been deleted
+                attempt.note_submitted()
+            return
         time.sleep(0.005)
 
 

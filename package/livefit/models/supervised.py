@@ -275,6 +275,7 @@ class Supervised(LightningModule):
         self, train: Source | None, validation: list[Source], notes: dict[str, Any] | None
     ) -> dict[str, Any]:
         if self.classes:
+            self.task.heed_unlabelled([each.samples for each in validation])
             return set_up_classes(self, train) if notes is None else notes
         if self._has_position and train and notes is None:
             set_up_time(self, train.samples)

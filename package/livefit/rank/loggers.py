@@ -61,16 +61,23 @@ class LoggerKeeper(Callback):
             self._directory.facts.update(loggers=versions)
 
     def _reopen(self, logger: Any, number: int) -> None:
-        goes_on, stored = number < len(self._versions), self._stored
+        goes_on = number < len(self._versions)
         if is_a(logger, _CSV) and (
             goes_on or (self._are_copies and internals.has_open_csv(logger))
         ):
             internals.reopen_csv(logger, self._rows_to_keep(number) if goes_on else None)
         elif is_a(logger, _TENSORBOARD) and goes_on:
-            first = stored.position.logged_steps + stored.position.validating if stored else None
-            internals.reopen_tensorboard(logger, first if self._has_lost_steps() else None)
+            internals.reopen_tensorboard(logger, self._first_lost_step())
         elif is_a(logger, _MLFLOW) and goes_on:
+            if (first := self._first_lost_step()) is not None:
+                _leave_out_of_mlflow(logger, first)
             logger.experiment.update_run(logger.run_id, status="RUNNING")
+
+    def _first_lost_step(self) -> int | None:
+        """Return the first step, as loggers count them, that is about to be logged again."""
+        if not (self._stored and self._has_lost_steps()):
+            return None
+        return self._stored.position.logged_steps + self._stored.position.validating
 
     def _rows_to_keep(self, number: int) -> int | None:
         if not (self._stored and self._has_lost_steps()):
@@ -88,6 +95,24 @@ class LoggerKeeper(Callback):
             return True
         progress = earlier[-1].progress
         return bool(progress and progress.step > self._stored.position.step)
+
+
+def _leave_out_of_mlflow(logger: Any, first: int) -> None:
+    """MLflow cannot delete a value, so the earlier steps are copied to a new run, which goes on."""
+    from mlflow.entities import Param
+
+    client = logger.experiment
+    old = client.get_run(logger.run_id)
+    values = [
+        e for name in old.data.metrics for e in client.get_metric_history(logger.run_id, name)
+    ]
+    if all(each.step < first for each in values):
+        return
+    new = client.create_run(old.info.experiment_id, old.info.start_time, old.data.tags).info.run_id
+    given = [Param(*each) for each in old.data.params.items()]
+    client.log_batch(new, [each for each in values if each.step < first], given)
+    client.update_run(logger.run_id, "KILLED", f"{old.info.run_name} (abandoned)")
+    internals.set_version(logger, new)
 
 
 def logged_rows(trainer: Trainer) -> dict[int, int]:

@@ -1,6 +1,7 @@
 """Telling the user what a rank finds at the start, which they may not expect."""
 
 import math
+import zlib
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import nn
@@ -32,7 +33,7 @@ class StartRemarks(Callback):
             )
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self._directory.facts.update(precision=trainer.precision)
+        self._directory.facts.update(precision=trainer.precision, layers=_describe_layers(module))
         edited = edited_files(read_code(self._directory.job))
         self._recorder.remark(
             "files",
@@ -55,13 +56,20 @@ class StartRemarks(Callback):
             batches = getattr(loader, "batch_sampler", None)
             self._directory.facts.update(batch_size=getattr(batches, "batch_size", None))
             start = (loop := epoch_loop(trainer)).start
-            keeps_place = any(start.loaders) or loop.can_replay()
+            keeps_place = any(start.loaders) or loop.draws_batches_again()
             if 0 < start.batch < trainer.num_training_batches and not keeps_place:
                 self._recorder.remark(
                     "loader",
                     f"This run resumed in mid-epoch at step {start.step:,}. Your own loader began "
                     "that epoch's samples again, as it does in Lightning.",
                 )
+
+
+def _describe_layers(module: nn.Module) -> str:
+    sizes = [each.size() for each in module.parameters() if not nn.parameter.is_lazy(each)]
+    kinds = [type(each).__name__ for each in module.modules()]
+    digest = zlib.crc32(repr((kinds, sizes)).encode())
+    return f"{sum(each.numel() for each in sizes):,} weights #{digest:08x}"
 
 
 def _depends_on_mode(layer: nn.Module) -> bool:

@@ -68,6 +68,14 @@ class Attempt:
         """Reset the attempt's age, to show that it is still being sent to the workers."""
         (self.path / "request.json").touch()
 
+    def note_submitted(self) -> None:
+        (self.path / "submitted").touch()
+
+    @property
+    def was_submitted(self) -> bool:
+        """Whether the scheduler has been given its tasks, and no worker took them up at once."""
+        return (self.path / "submitted").exists()
+
     @property
     def age(self) -> float:
         return _seconds_since_change(self.path / "request.json")

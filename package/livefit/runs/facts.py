@@ -15,6 +15,8 @@ class RunFacts(Record):
     remarks: dict[str, str] = Field(default_factory=dict)
     """What livefit assumed or noticed, in sentences, by topic."""
     precision: str | None = None
+    layers: str | None = None
+    """The number of weights, and a digest of the layers' kinds and shapes."""
     batch_size: int | None = None
     """The batch size of the user's own loader."""
     found_batch_size: int | None = None

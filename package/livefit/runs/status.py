@@ -14,7 +14,7 @@ from livefit.runs.processes import is_alive
 from livefit.runs.state import State, Status
 
 SILENT_SECONDS = 10
-_UNCLAIMED_SECONDS = 120
+_UNCLAIMED_SECONDS, _SLOW_WORKER_SECONDS = 120, 3600
 _UNANSWERED_SECONDS = 5
 
 
@@ -36,7 +36,11 @@ def find_loss(attempt: Attempt) -> str | None:
     for number, planned in enumerate(attempt.request.ranks):
         claim = attempt.rank(number)
         if claim is None:
-            if attempt.age > _UNCLAIMED_SECONDS or is_alive(planned.worker) is False:
+            alive = is_alive(planned.worker)
+            is_only_slow = alive and attempt.was_submitted
+            if alive is False or attempt.age > (
+                _SLOW_WORKER_SECONDS if is_only_slow else _UNCLAIMED_SECONDS
+            ):
                 return f"No Dask worker took up rank {number}."
         elif not _is_supervised(attempt, number, claim):
             if attempt.request.in_caller:

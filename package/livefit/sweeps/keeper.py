@@ -21,7 +21,7 @@ from livefit.cluster.calls import call
 from livefit.cluster.children import Child
 from livefit.cluster.worker_info import check_versions, describe_workers
 from livefit.errors import ClusterError, FormatError
-from livefit.launch.attempts import Handover, hand_over, open_attempt
+from livefit.launch.attempts import Handover, await_claims, hand_over, open_attempt
 from livefit.launch.output import Output
 from livefit.launch.preflight import problem_with_job
 from livefit.runs.attempt import Attempt
@@ -31,7 +31,7 @@ from livefit.runs.state import State
 from livefit.runs.sweep_directory import GOES_ON, SweepDirectory
 from livefit.sweeps.slots import Slot
 
-_TAKE_UP_SECONDS, _POLL_SECONDS = 10, 0.25
+_POLL_SECONDS = 0.25
 _TASK = "livefit-sweep"
 
 
@@ -52,10 +52,7 @@ def start_driver(backend: Backend, directory: SweepDirectory, number: int, **cha
         key = (_TASK, uuid.uuid4().hex, str(directory.path))
         pinned = {"workers": [home.address], "key": key, "priority": 1000}
         fire_and_forget(backend.client.submit(keep, *arguments, **pinned))
-        # The caller may exit at once, and the task must have left its process by then.
-        deadline = time.monotonic() + _TAKE_UP_SECONDS
-        while time.monotonic() < deadline and not attempt.rank(0):
-            time.sleep(0.005)
+        await_claims(attempt)
 
 
 def driven_sweeps(client: Any) -> list[Path]:

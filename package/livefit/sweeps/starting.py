@@ -23,7 +23,9 @@ from livefit.runs.sweep_directory import SWEEP_FORMAT, SweepDirectory, SweepMani
 from livefit.sweeps.choices import SEED, as_python, labels_of
 from livefit.sweeps.keeper import start_driver
 from livefit.sweeps.limits import MOST_TRIALS, checked_count, checked_seconds
+from livefit.sweeps.pruning import BetterHalf
 from livefit.sweeps.recipe import Recipe, save_recipe
+from livefit.sweeps.sampling import CurveSampler
 from livefit.sweeps.sweep import Sweep
 from livefit.training.starting import naming_a_full_disk
 
@@ -54,9 +56,9 @@ def sweep(
             `(trainer, model, train, val)`. It is called on the cluster, once for each trial.
         trials: How many trials to make, with those that are pruned or fail.
         max_time: Seconds after which to stop, without those of pauses.
-        sampler: Any Optuna sampler. By default it is TPE.
+        sampler: Any Optuna sampler. By default a Gaussian process models the trials' scores.
         pruner: Any Optuna pruner, whose steps are the validations, counted from 1. True keeps the
-            best third after 1, 3, 9, ... validations, until a trial is half done. False lets
+            better half after 1, 3, 9, ... validations, until a trial is half done. False lets
             every trial finish.
         parallel: The most trials at once. By default they fill the GPUs, or the CPU's cores.
         per_gpu: How many trials share each GPU.
@@ -85,7 +87,7 @@ def sweep(
     recipe = Recipe(
         make,
         None,
-        sampler or optuna.samplers.TPESampler(seed=seed),
+        sampler or CurveSampler(seed),
         _pruner(pruner),
         seed,
         _until(pruner),
@@ -194,7 +196,7 @@ def _start(
 
 def _pruner(pruner: Any) -> optuna.pruners.BasePruner:
     if pruner is True:
-        return optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=3)
+        return BetterHalf()
     if pruner is False or pruner is None:
         return optuna.pruners.NopPruner()
     if not isinstance(pruner, optuna.pruners.BasePruner):

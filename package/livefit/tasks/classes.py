@@ -10,6 +10,7 @@ from torchmetrics.classification import MulticlassConfusionMatrix
 
 from livefit.errors import DataError
 from livefit.tasks.class_options import ClassOptions
+from livefit.tasks.surveys import all_answers
 
 NO_LABEL = -100  # what torch's losses leave out
 _MOST_SCORED_APART = 32
@@ -30,6 +31,7 @@ class ClassTask(nn.Module):
         self.confusion = MulticlassConfusionMatrix(count, NO_LABEL, validate_args=False)
         self.last_confusion: Tensor | None = None
         self.has_space = True
+        self._unlabelled: list[float] = []
 
     def logits(self, output: Any) -> Tensor:
         """Take the main output of any network. One channel for two classes is the second's odds."""
@@ -102,6 +104,12 @@ class ClassTask(nn.Module):
             weights = counts.clamp(min=float(counts[counts > 0].min())).rsqrt()
             self.weights.copy_(weights * counts.sum() / (weights * counts).sum())
 
+    def heed_unlabelled(self, datasets: list[Any]) -> None:
+        """A dataset's own `ignore` may be the number of a class, which then has no labels."""
+        answers = [all_answers(each, "unlabelled") for each in datasets]
+        marks = {mark for each in answers for mark in each or [None]}
+        self._unlabelled = [*marks] if len(marks) == 1 else []
+
     def count(self, logits: Tensor, labels: Tensor) -> None:
         self.has_space = logits.ndim > 2
         self.confusion.update(logits.max(1).indices, labels)
@@ -120,7 +128,7 @@ class ClassTask(nn.Module):
         ious = {
             name: right[number] / unions[number]
             for number, name in enumerate(self.options.classes)
-            if unions[number] and number != self.options.ignore
+            if unions[number] and number not in (self.options.ignore, *self._unlabelled)
         }
         scores = {
             "miou": torch.stack([*ious.values()]).mean(),

@@ -239,6 +239,9 @@ class Run(InsideRun, Housekeeping):
             is_watched = self._directory.manifest.front == "Watch"
             force = force and not is_watched
             self._directory.commands.add("stop", FORCE if force else None)
+            for attempt in self._directory.attempts()[-1:] if force else ():
+                if attempt.was_submitted and not (attempt.rank(0) or self._directory.mirror_link):
+                    attempt.conclude(State.STOPPED, "Stopped before a worker took it up.")
             self._wait_until(lambda status: status.state.has_ended, timeout)
             if timeout and (status := self.status).stop_unanswered:
                 remedy = _IF_FORCE_FAILS if force else _IF_STOP_FAILS

@@ -1,5 +1,6 @@
 """Recording a plain Lightning fit in a way that can never fail it."""
 
+import os
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
@@ -121,6 +122,9 @@ def _publish(directory: RunDirectory, name: str, trainer: Any) -> None:
     settings: dict[str, Any] = (
         LEFT_TO_LIGHTNING | own | unused | {"use_gpu": None, "num_nodes": trainer.num_nodes}
     )
+    options = {"max_steps": trainer.max_steps} if trainer.max_steps > 0 else {}
+    if seed := os.environ.get("PL_GLOBAL_SEED"):  # without `seed_everything`, it is unknown
+        options["seed"] = int(seed)
     directory.publish(
         name=name,
         parent=None,
@@ -129,7 +133,7 @@ def _publish(directory: RunDirectory, name: str, trainer: Any) -> None:
         axes=None,
         samples=None,
         settings=Settings(**settings),
-        options={"max_steps": trainer.max_steps} if trainer.max_steps > 0 else {},
+        options=options,
         cluster=ClusterChoice(),
         caller=Caller.here(),
         loader=UsersLoader(is_fixed=True, val_batch_size=1),

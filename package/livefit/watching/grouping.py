@@ -74,12 +74,12 @@ def _identity(run: WatchedRun, folder: str) -> _Identity:
     settings = {name: e for name, e in settings_of(run).items() if name not in _HOUSEKEEPING}
     settings["learning_rate"] = first_rate(run)  # the rate at the best step depends on the seed
     settings["forked from"] = manifest.parent and f"step {manifest.parent.step:,}"
-    if manifest.front == "Watch":  # it does not know the seed
-        settings["seed"] = None
     details = {f"hparams.{name}": value for name, value in manifest.hyperparameters.items()}
     attributes = read_json(run.directory.settable) if _has_trained(run) else None
     details |= attributes if isinstance(attributes, dict) else {}
-    return _Identity(settings, details | {"code": _code_digest(run.directory.job)})
+    return _Identity(
+        settings, details | {"layers": run.facts.layers, "code": _code_digest(run.directory.job)}
+    )
 
 
 def _has_trained(run: WatchedRun) -> bool:

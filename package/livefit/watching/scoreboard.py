@@ -118,6 +118,7 @@ def settings_of(run: WatchedRun) -> dict[str, Any]:
         **manifest.hyperparameters,
         **vars(manifest.settings),
         "batch_size": run.batch_size,
+        "seed": None if manifest.front == "Watch" else manifest.settings.seed,
         **manifest.options,
         **run.held_values,
         **(manifest.trial.parameters if manifest.trial else {}),

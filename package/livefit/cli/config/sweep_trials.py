@@ -15,8 +15,9 @@ from livefit.cli.config.sweep import SweepPlan, with_values
 from livefit.files import write_json
 from livefit.imports import trial_folder
 
+_SAMPLERS = {"tpe": optuna.samplers.TPESampler, "random": optuna.samplers.RandomSampler}
 _PRUNERS: dict[str, Any] = {
-    "halving": lambda: True,
+    "halving": partial(optuna.pruners.SuccessiveHalvingPruner, 1, 3),
     "median": optuna.pruners.MedianPruner,
     "hyperband": optuna.pruners.HyperbandPruner,
     "none": lambda: False,
@@ -32,7 +33,7 @@ def start_sweep(plan: SweepPlan, cluster: Any) -> Any:
     if options["grid"]:
         return lf.grid(make, **shared, **options["grid"])
     seed = config["seed"] % 2**32
-    sampler = optuna.samplers.RandomSampler(seed) if options["sampler"] == "random" else None
+    sampler = _SAMPLERS[options["sampler"]](seed=seed) if options["sampler"] else None
     return lf.sweep(make, options["trials"], sampler=sampler, seed=seed, **shared)
 
 

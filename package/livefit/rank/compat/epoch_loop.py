@@ -14,6 +14,7 @@ import torch
 from lightning.pytorch import Trainer
 
 from livefit.imports import is_rank
+from livefit.loading.loaders import Loader
 from livefit.loading.seeding import RandomState, generators_of
 from livefit.rank.compat.lightning_internals import (
     idle_profiler,
@@ -127,6 +128,15 @@ class ResumingEpochLoop(_Loop):
         is_known = len(self.start.random) == self.trainer.world_size
         return self._replays and is_known and (is_sized or not self.start.batch)
 
+    def draws_batches_again(self) -> bool:
+        """Only so is any sampler put back. A stream may be endless, or never repeat."""
+        start, trainer = self.start, self.trainer
+        if any(start.loaders) or isinstance(trainer.train_dataloader, Loader):
+            return False
+        is_sized = trainer.fit_loop._data_fetcher.length is not None  # type: ignore[union-attr]
+        is_repeatable = self.can_replay() if self._replays else is_sized
+        return is_repeatable and 0 < start.batch < trainer.num_training_batches
+
     def restore_random(self, *, of_epoch_start: bool = False) -> None:
         if self.can_replay():
             state = self.start.random[self.trainer.global_rank][0 if of_epoch_start else 1]
@@ -193,11 +203,10 @@ class ResumingEpochLoop(_Loop):
             self.restore_random(of_epoch_start=True)
         self._random_at_epoch_start = self._random()
         super().on_run_start(data_fetcher)
-        if replays:
-            # Drawing the epoch's batches again is the only way to put any sampler back.
-            is_needed = not any(start.loaders) and start.batch < trainer.num_training_batches
-            for _ in range(start.batch * is_needed):
+        if pending and self.draws_batches_again():
+            for _ in range(start.batch):
                 next(data_fetcher.iterator)
+        if replays:
             self.restore_random()
         if pending and self.first_number:
             _count(self.batch_progress.current, self.first_number)
