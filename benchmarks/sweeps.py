@@ -158,16 +158,17 @@ def against_random(name: str, seeds: int) -> None:
             theirs, whole = plain.wait().best.best.value, time.time() - began
         deadline = time.time() + whole / 3
         with sweeping(maker, max_time=whole, seed=seed) as sweep:
-            time.sleep(deadline - time.time())
+            load = psutil.cpu_percent(deadline - time.time()) / 100
             ours = min(value for trial in sweep._standing().trials for value in trial.curve)
             sweep.stop(timeout=120)
             ratios.append(ours / theirs)
-            busy.append(busy_shares(sweep))
+            busy.append((load, *busy_shares(sweep)))
             print(f"Seed {seed}: {ours:.4g}, against {theirs:.4g} in {whole:.0f} s; {sweep}")
     close = sum(each <= 1.02 for each in ratios)
     print(f"{name}: in a third of the time, {spread(ratios, '.3f')} of the best of 30 at random.")
     print(f"  That is within 2% for {close} of {seeds} seeds; target 4 of 5.")
-    held, training = zip(*busy, strict=True)
+    loads, held, training = zip(*busy, strict=True)
+    print(f"  The cores' load is {spread(loads, '.0%')}.")
     print(f"  Cores have a trial {spread(held, '.0%')} of the time; target 90%.")
     print(f"  They train or validate {spread(training, '.0%')} of the time.", flush=True)
 
