@@ -75,11 +75,11 @@ def envelope_data() -> tuple[Any, Any]:
     )
 
 
-class NextLetter(Classifier):
+class NextLetter(LightningModule):
     """It has another optimizer, schedule and kind of data, and played no part in the defaults."""
 
     def __init__(self, lr: float, momentum: float, context: int, size: int, kind: str) -> None:
-        LightningModule.__init__(self)
+        super().__init__()
         self.save_hyperparameters()
         hidden = nn.Linear(context * size, 128), getattr(nn, kind)()
         self.network = nn.Sequential(
@@ -87,7 +87,11 @@ class NextLetter(Classifier):
         )
 
     def training_step(self, batch: Any, number: int) -> torch.Tensor:
-        return super().training_step((batch[0][:, -self.hparams.context :], batch[1]), number)
+        logits = self.network(batch[0][:, -self.hparams.context :])
+        return nn.functional.cross_entropy(logits, batch[1])
+
+    def validation_step(self, batch: Any, number: int) -> None:
+        self.log("val_loss", self.training_step(batch, number))
 
     def configure_optimizers(self) -> Any:
         optimizer = torch.optim.SGD(self.parameters(), self.hparams.lr, self.hparams.momentum)
