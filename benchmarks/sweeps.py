@@ -1,6 +1,7 @@
 """Sweeps: their overhead against Ray Tune's, how soon they find a good score, and the driver."""
 
 import argparse
+import importlib
 import os
 import time
 import timeit
@@ -99,10 +100,9 @@ def ray_overhead(
 @contextmanager
 def started(rival: str) -> Iterator[float]:
     """Launch the rival's cluster, and yield the seconds that took. Only one runs at a time."""
-    import ray
-
+    ray = None if rival == "livefit" else importlib.import_module("ray")
     began = time.time()
-    if rival == "livefit":
+    if ray is None:
         cluster = lf.Cluster.local(use_gpu=False)
         model, data = lf.Supervised(torch.nn.Linear(1, 1)), TensorDataset(*torch.ones(2, 1, 1))
         with TemporaryDirectory() as root:  # the launch ends when its template has torch
@@ -114,7 +114,7 @@ def started(rival: str) -> Iterator[float]:
     try:
         yield time.time() - began
     finally:
-        cluster.shutdown() if rival == "livefit" else ray.shutdown()
+        (ray or cluster).shutdown()
 
 
 def against_ray(name: str, seeds: int) -> None:
