@@ -1,6 +1,7 @@
 from . import norms as norms
 from .annotation.annotator import Annotator as Annotator
 from .annotation.annotator import annotate as annotate
+from .arrays.cropping import crop as crop
 from .arrays.opening import open_array as open_array
 from .arrays.saving import save as save
 from .cluster.cluster import Cluster as Cluster

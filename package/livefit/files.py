@@ -38,6 +38,24 @@ def appearing_whole(path: Path, *, sync: bool = True, exclusive: bool = False) -
         draft.unlink(missing_ok=True)
 
 
+@contextmanager
+def folder_appearing_whole(path: Path) -> Iterator[Path]:
+    """Yield an empty folder to fill, which takes the place of `path` if the block succeeds."""
+    name = secrets.token_hex(6)
+    draft, old = (path.with_name(f".{name}.{kind}") for kind in ("draft", "old"))
+    try:
+        draft.mkdir()
+        yield draft
+        if path.exists():
+            path.rename(old)
+        draft.rename(path)
+    finally:
+        if old.exists() and not path.exists():
+            old.rename(path)
+        for leftover in (draft, old):
+            shutil.rmtree(leftover, ignore_errors=True)
+
+
 def write_json(path: Path, content: Any, *, sync: bool = False, exclusive: bool = False) -> None:
     with appearing_whole(path, sync=sync, exclusive=exclusive) as draft:
         draft.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")

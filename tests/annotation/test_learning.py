@@ -31,7 +31,9 @@ def test_new_labels_reach_the_run_and_the_same_call_brings_it_back(cluster):
 
     again = lf.annotate(SURVEY, "a.zarr", tiny())
     assert again.run == run
-    assert lf.annotate(-SURVEY, "a.zarr", tiny()).run is None
+    with pytest.raises(lf.LivefitError, match="other data on the same grid"):
+        lf.annotate(-SURVEY, "a.zarr", tiny())
+    assert lf.annotate(-SURVEY, lf.Labels("a.zarr"), tiny()).run is None
     predicted = again.predict("out.zarr")
     assert predicted.classes == labels.classes
     np.testing.assert_array_equal(predicted, lf.predict(again.model, SURVEY))

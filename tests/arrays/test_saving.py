@@ -61,7 +61,8 @@ def test_filled_traces_are_written_with_headers_of_their_own():
 
 def test_attributes_of_a_known_wave_and_of_part_of_a_trace():
     time = np.arange(200) * 0.004
-    wave = lf.save(3 * np.cos(2 * np.pi * 25 * time + 0.3)[None], "a.sgy")
+    wave = lf.save(3 * np.cos(2 * np.pi * 25 * time + 0.3)[None], "a.sgy", interval_ms=4)
+    assert lf.save(wave[:], "unknown.sgy").interval_ms is None
     np.testing.assert_allclose(lf.attribute(wave, "frequency"), 25, rtol=1e-4)
     np.testing.assert_allclose(lf.attribute(wave[:], "frequency"), 0.1, rtol=1e-4)
     assert lf.attribute(wave, "phase")[0, 0] == pytest.approx(0.3, abs=1e-5)

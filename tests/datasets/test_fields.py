@@ -85,7 +85,8 @@ def test_the_gradient_of_an_augmented_field_is_the_augmented_gradient(size, seed
     scalar = noise(1, *size)
     both = [save_fields("scalar", scalar), save_fields("vector", gradient(scalar))]
     torch.manual_seed(seed)
-    inputs, target = lf.FieldDataset(both, both, augment=True, pad=1)[0]
+    vectors = {"in_vectors": [False, True], "tgt_vectors": [False, True]}
+    inputs, target = lf.FieldDataset(both, both, augment=True, pad=1, **vectors)[0]
     assert target.shape[1:] == size
     np.testing.assert_array_equal(gradient(target[:1].numpy()), target[1:])
     assert torch.equal(inputs[:, *[slice(1, -1)] * len(size)], target)
@@ -105,7 +106,9 @@ def test_every_orientation_that_keeps_the_shapes_is_drawn(options, count):
 
 def test_channels_that_the_user_calls_no_vector_keep_their_sign_and_order():
     fields = save_fields("x", np.ones((2, 4, 4)) * [[[1]], [[2]]])
-    data = lf.FieldDataset(fields, fields, augment=True, in_vectors=[False])
+    with pytest.raises(lf.LivefitError, match="pass tgt_vectors=True"):
+        lf.FieldDataset(fields, fields, augment=True, in_vectors=[False])
+    data = lf.FieldDataset(fields, fields, augment=True, in_vectors=[False], tgt_vectors=[True])
     torch.manual_seed(0)
     sides = zip(*(data[0] for _ in range(80)), strict=True)
     inputs, targets = ({tuple(each[:, 0, 0].tolist()) for each in side} for side in sides)
@@ -135,6 +138,7 @@ def test_only_the_crop_is_read_even_where_it_wraps(reads):
 def test_the_cache_saves_reads_and_is_bounded_and_never_altered(reads):
     coarse, fine = save_fields("x", noise(2, 8, 8)), save_fields("y", noise(2, 8, 8, seed=1))
     options = {"in_norms": [torch.Tensor.exp_], "tgt_norms": [torch.Tensor.zero_], "crop": 4}
+    options |= {"in_vectors": True, "tgt_vectors": True}
 
     def epochs(**more):
         reads.clear()

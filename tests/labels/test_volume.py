@@ -131,7 +131,7 @@ def test_an_import_is_placed_by_its_lines_and_keeps_what_was_painted():
     with pytest.warns(UserWarning, match=f"{(part > 0).sum():,} samples had another label"):
         labels.import_array(BLANK)
     np.testing.assert_array_equal(labels[2:4], part.clip(0))
-    with pytest.raises(lf.LivefitError, match="covers inline 101 to 103"):
+    with pytest.raises(lf.LivefitError, match="inline 101 to 103 at 2 positions against 100"):
         labels.import_array(cube("off.sgy", part, inline=101))
 
 
@@ -187,6 +187,6 @@ def test_labels_of_images_stay_with_their_names():
         with pytest.raises(lf.LivefitError, match="a was added"):
             use()
     for name, source in (("new.zarr", old), ("other.zarr", "masks")):
-        with pytest.warns(UserWarning, match="such as c, have no image"):
+        with pytest.warns(UserWarning, match="% of the source lies off"):
             (new := lf.Labels(name, "images", NAMES)).import_array(source)
         assert (new[0].min(), new[1].tolist()) == (255, old[0].tolist())

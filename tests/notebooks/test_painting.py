@@ -3,6 +3,7 @@
 import os
 import signal
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
@@ -10,8 +11,16 @@ from playwright.sync_api import expect
 
 import livefit as lf
 from support.cards import assert_fits_600_pixels, button, drag, point
-from support.lab import command, find_chromium, jupyter_lab, notebook_page, wait_for_kernel
+from support.lab import (
+    command,
+    find_chromium,
+    jupyter_lab,
+    notebook_page,
+    wait_for_kernel,
+    write_notebook,
+)
 from support.places import PROJECT
+from support.proxy import proxy_to
 from support.views import MARKUP
 from support.waiting import is_gone, until
 
@@ -140,3 +149,32 @@ def test_strokes_land_train_and_come_back_after_a_kill(cluster, tmp_path):
         assert page.locator("[data-mime-type='application/vnd.jupyter.stderr']").count() == 0
     assert lf.open_array("to-paint-labels-predicted.sgy")[17, 15, 55] == 2
     assert [run.state for run in lf.list_runs()] == ["stopped"] * 2
+
+
+def test_strokes_and_a_change_of_slice_outlast_a_dropped_connection(tmp_path):
+    find_chromium()
+    survey = f"lf.synthetic_labelled_survey((4, {WIDTH}, {HEIGHT}))[0]"
+    write_notebook("a.ipynb", f"import livefit as lf\nlf.annotate({survey}, 'a.zarr')")
+    with jupyter_lab(tmp_path) as url, proxy_to(port := urlsplit(url("")).port) as proxy:
+        address = url("a.ipynb").replace(f":{port}/", f":{proxy.server_address[1]}/")
+        with notebook_page(address, height=1400) as page:
+            command(page, "notebook:run-all-cells")
+            card = page.locator(".livefit-painting")
+            paper, saving = card.locator(".livefit-paper"), card.locator(".livefit-saving")
+            expect(paper).to_have_attribute("data-position", "2")
+            card.get_by_label("Brush size").fill("-2")
+
+            proxy.state = "silent"
+            drag(paper, at(3, 5), at(4, 5))
+            expect(saving).to_have_text("1 stroke not saved")
+            proxy.state = "down"
+            drag(paper, at(3, 9), at(4, 9))
+            page.keyboard.press("ArrowRight")
+            expect(saving).to_have_text("2 strokes not saved")
+
+            proxy.state = "up"
+            expect(paper).to_have_attribute("data-position", "3")
+            drag(paper, at(7, 7), at(8, 7))
+            expect(saving).to_have_text("Saved")
+    painted = [[2, 3, 5], [2, 3, 9], [2, 4, 5], [2, 4, 9], [3, 7, 7], [3, 8, 7]]
+    assert np.argwhere(lf.Labels("a.zarr")[...] == 0).tolist() == painted

@@ -11,9 +11,9 @@ from livefit.annotation.learner import Learner
 from livefit.annotation.slices import Slices
 from livefit.annotation.suggestions import Place, suggest
 from livefit.annotation.view import PaintingView
-from livefit.arrays.destination import Destination
+from livefit.arrays.image_writing import destination_for
+from livefit.arrays.images import in_order_of
 from livefit.arrays.lazy import LazyArray
-from livefit.arrays.mask_folder import mask_folder
 from livefit.arrays.numbers import is_whole
 from livefit.arrays.opening import open_array
 from livefit.errors import OptionError, RunError
@@ -77,8 +77,9 @@ class Annotator(LiveWidget):
         super().__init__()
         if not (isinstance(idle_seconds, int | float) and idle_seconds > 0):
             raise OptionError(f"idle_seconds must be above 0, but is {idle_seconds!r}.")
-        self._slices = slices = Slices(open_array(array))
-        self.labels = labels = _opened(labels, slices.array, model)
+        array = Slices(open_array(array)).array  # which refuses it before any labels are made
+        self.labels = labels = _opened(labels, array, model)
+        self._slices = slices = Slices(in_order_of(labels, array))
         self._learner = Learner(slices, labels, model, idle_seconds, options)
         self._follower = Follower(slices, labels, self._learner, self._wake)
         self._view = PaintingView(self, slices, self._learner, self._follower)
@@ -168,9 +169,7 @@ class Annotator(LiveWidget):
     def _predict(self, out: PathLike, overwrite: bool, report: Callable[[float], Any]) -> LazyArray:
         network, array = self._network(), self._slices.array
         names = self.labels.classes[: len(call_hook(network, "classes"))]
-        destination = mask_folder(out, array, overwrite) or Destination(
-            out, array, overwrite, [self.labels.path]
-        )
+        destination = destination_for(out, array, overwrite, [self.labels.path])
         return write_classes(network, array, destination, names, report)
 
     def _network(self) -> nn.Module:

@@ -65,9 +65,9 @@ def held_range(slices: Slices, where: Slice) -> tuple[int, int, int] | None:
 
 
 def hold_out(labels: Labels, held: tuple[int, int, int], is_held: bool) -> None:
-    with labels._folder.changing():
+    with labels._folder.changing() as changes:
         others = [each for each in labels._folder.description.held_out if each != held]
-        labels._folder.describe(held_out=others + [held] * is_held)
+        labels._folder.describe(changes, held_out=others + [held] * is_held)
 
 
 def covering(wanted: NDArray[Any], axes: list[int], most: int) -> list[Slice]:

@@ -47,6 +47,7 @@ class PaintingView:
         self._where: Slice | None = None
         self._unsaved: deque[tuple[str, Stroke]] = deque()
         self._receipts: deque[str] = deque(maxlen=_RECEIPTS)
+        self._heard: set[str | None] = {None}
         self._place: Place | None = None
         self._busy: set[str] = set()
         self._said, self._save_error = ("", ""), ""
@@ -79,10 +80,7 @@ class PaintingView:
             self._where = Slice(*message["where"])
             self._sent.pop("slice", None)  # the browser waits for an answer
         elif kind == "stroke":
-            stroke = Stroke.from_runs(Slice(*message["where"]), message["tool"], message["runs"])
-            self._unsaved.append((message["id"], stroke))
-            self._note_foresight(stroke)
-            self._save()
+            self._take_stroke(message)
         elif kind == "doubt":
             self._shows_doubt = message["isOn"]
         elif kind in ("start", "stop", "suggest", "predict"):
@@ -176,6 +174,17 @@ class PaintingView:
     def _guess(self, where: Slice) -> Guess | None:
         overlay = self._follower.overlay
         return overlay.shown if overlay and overlay.where == where else None
+
+    def _take_stroke(self, message: Message) -> None:
+        """The browser sends strokes until they are saved. Each counts once, and in its turn."""
+        if message["id"] in self._heard:
+            self._sent.pop("labels", None)  # the receipt may have been lost
+        elif message.get("after") in self._heard:
+            stroke = Stroke.from_runs(Slice(*message["where"]), message["tool"], message["runs"])
+            self._heard.add(message["id"])
+            self._unsaved.append((message["id"], stroke))
+            self._note_foresight(stroke)
+            self._save()
 
     def _note_foresight(self, stroke: Stroke) -> None:
         if stroke.kind == "paint" and (guess := self._guess(stroke.where)):

@@ -1,5 +1,7 @@
 """An image file, or a folder of them, as an array."""
 
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -7,41 +9,29 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from livefit.arrays.lazy import Box, StoredArray
+from livefit.arrays.image_reading import TIFF_MAGIC, Tiff, is_tiff, read_image
+from livefit.arrays.lazy import Box, LazyArray, StoredArray
 from livefit.errors import DataError, OptionError
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
-MAGIC = (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*")
+MAGIC = (b"\x89PNG", b"\xff\xd8\xff", *TIFF_MAGIC)
 _CACHED_BYTES = 2**28
 
 
 def images_in(folder: Path) -> dict[str, Path]:
-    """Return the images by their names without suffix, in order."""
+    """Return the images by their names without suffix, with 9 before 10."""
+
+    def order(file: Path) -> list[Any]:
+        parts = re.split("([0-9]+)", file.stem)
+        return [[int(each) if n % 2 else each for n, each in enumerate(parts)], file.name]
+
     found: dict[str, Path] = {}
-    for file in sorted(folder.iterdir()):
+    for file in sorted(folder.iterdir(), key=order):
         if file.suffix.lower() in SUFFIXES and not file.name.startswith("."):
             if file.stem in found:
                 raise DataError(f"{found[file.stem]} and {file.name} have one name. Remove one.")
             found[file.stem] = file
     return found
-
-
-def read_image(file: Path, *, indices: bool = False) -> NDArray[Any]:
-    """Return (channel, row, column), as a viewer shows it. Grey that is stored as RGB is grey."""
-    from PIL import Image, ImageOps
-
-    try:
-        with Image.open(file) as opened:
-            if opened.format == "TIFF" and getattr(opened, "n_frames", 1) > 1:
-                raise DataError(f"{file} has several pages. Save each as a file of its own.")
-            image = ImageOps.exif_transpose(opened)
-            is_plain = image.mode[0] in "IF" or image.mode == "L" or (indices and image.mode == "P")
-            values = np.asarray(image if is_plain else image.convert("RGB"))
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
-        raise DataError(f"{file} cannot be read as an image ({error}). Save it again.") from error
-    values = values.astype(values.dtype.newbyteorder("="), copy=False)
-    values = values.transpose(2, 0, 1) if values.ndim == 3 else values[None]
-    return np.ascontiguousarray(values[:1] if (values == values[:1]).all() else values)
 
 
 class ImageFiles(StoredArray):
@@ -54,10 +44,11 @@ class ImageFiles(StoredArray):
 
     def __init__(self, path: Path, options: dict[str, Any]) -> None:
         super().__init__(path, options)
-        found = images_in(path) if path.is_dir() else {path.stem: path}
+        found = self._find()
         self.names: list[str] = list(options.get("names") or found)
         if missing := [name for name in self.names if name not in found]:
             raise DataError(f"{path} has no image called {missing[0]}. Check the names.")
+        self.of_images = self.names
         self.files = [found[name] for name in self.names]
         self._cache: dict[int, NDArray[Any]] = {}
         self._cached_bytes = 0
@@ -85,6 +76,8 @@ class ImageFiles(StoredArray):
         values = np.full(shape, self.background, self.dtype)
         for row, number in enumerate(range(numbers.start, numbers.stop)):
             image = self._image(number)
+            if image.dtype == np.uint16 and self.dtype == np.uint8:  # as an older run measured it
+                image = image >> 8
             part = image[(channels if len(image) > 1 else slice(None), *box[-2:])]
             values[row, :, : part.shape[1], : part.shape[2]] = part
         return values.reshape([side.stop - side.start for side in box])
@@ -95,15 +88,18 @@ class ImageFiles(StoredArray):
             + ", padded to the largest" * self.sizes_differ
         }
 
-    def decode(self, file: Path) -> NDArray[Any]:
-        return read_image(file)
+    def decode(self, number: int) -> NDArray[Any]:
+        return read_image(self.files[number])
+
+    def _find(self) -> dict[str, Path]:
+        return images_in(self.path) if self.path.is_dir() else {self.path.stem: self.path}
 
     def size_of(self, number: int) -> tuple[int, ...]:
         return self._image(number).shape[1:]
 
     def _image(self, number: int) -> NDArray[Any]:
         if (image := self._cache.get(number)) is None:
-            image = self.decode(self.files[number])
+            image = self.decode(number)
             if self._cached_bytes + image.nbytes <= _CACHED_BYTES:
                 self._cache[number] = image
                 self._cached_bytes += image.nbytes
@@ -117,27 +113,58 @@ class ImageFiles(StoredArray):
                 f"{self.path} mixes images of {' and '.join(sorted(map(str, set(dtypes))))}, whose "
                 "values do not compare. Save them all in one depth."
             )
+        if len(bands := {each[0] for each in shapes} - {1}) > 1:
+            raise DataError(
+                f"{self.path} mixes images of {' and '.join(map(str, sorted(bands)))} bands. Save "
+                "them all with the same bands, or choose some with names=."
+            )
         return [*np.max(shapes, 0).tolist(), dtypes[0].str, len({each[1:] for each in shapes}) > 1]
+
+
+class TiffPages(ImageFiles):
+    """The pages of one TIFF file, which are alike, as a stack of images."""
+
+    _pid: int
+
+    def decode(self, number: int) -> NDArray[Any]:
+        if self._pid != os.getpid():  # a fork would share the position in the file
+            self._tiff, self._pid = Tiff(self.path), os.getpid()
+        return self._tiff.read(int(self.names[number].rpartition("-")[2]))
+
+    def size_of(self, number: int) -> tuple[int, ...]:
+        return self.shape[-2:]
+
+    def _find(self) -> dict[str, Path]:
+        self._tiff, self._pid = Tiff(self.path), os.getpid()
+        return {f"{self.path.stem}-{number}": self.path for number in range(self._tiff.count)}
+
+    def _measure(self) -> list[Any]:
+        first = self.decode(0)
+        return [self._tiff.bands, *first.shape[1:], first.dtype.str, False]
 
 
 def open_images(path: Path, names: Sequence[str] | None = None, layout: Any = None) -> ImageFiles:
     if isinstance(names, str):
         raise OptionError(f"names is a list of files without their suffix, as in [{names!r}].")
     given = {"names": names and list(map(str, names)), "layout": layout}
-    return ImageFiles(path, {name: value for name, value in given.items() if value is not None})
+    has_pages = path.is_file() and is_tiff(path) and Tiff(path).count > 1
+    kind = TiffPages if has_pages else ImageFiles
+    return kind(path, {name: value for name, value in given.items() if value is not None})
 
 
-def check_same_images(images: Any, labels: Any) -> None:
+def in_order_of(labels: LazyArray, images: LazyArray) -> LazyArray:
     """Labels are stored by position, so they fit only the very images that they were made for."""
-    now, then = getattr(images, "names", None), list(labels.of_images)
-    if isinstance(images, ImageFiles) and then and now != then:
-        odd = sorted({*images.names} ^ {*then})
-        change = (
-            f"{odd[0]} was {'removed' if odd[0] in then else 'added'}"
-            if odd
-            else "their order differs"
-        )
+    then = list(labels.of_images)
+    if (
+        not isinstance(images, ImageFiles)
+        or isinstance(labels, ImageFiles)
+        or then in ([], images.names)
+    ):
+        return images
+    if odd := sorted({*images.names} ^ {*then}):
         raise DataError(
-            f"The images are not those that {labels.path.name} was made for: {change}. To take its "
-            f'labels over by name, call Labels("new.zarr", like=...).import_array(Labels(...)).'
+            f"The images are not those that the {labels.describe()} were made for: {odd[0]} was "
+            f"{'removed' if odd[0] in then else 'added'}. To take the labels over by name, call "
+            'Labels("new.zarr", like=...).import_array(Labels(...)).'
         )
+    return open_images(images.path, then, images.options["layout"])

@@ -18,7 +18,7 @@ from livefit.arrays.summary import as_html
 
 INTERVAL, CLASSES, COORDINATES = "interval_ms", "classes", "livefit_coordinates"
 MAIN, NO_LABEL, GAPS = "livefit_main", "livefit_unlabelled", "livefit_gaps"
-IMAGES = "livefit_images"
+IMAGES, PLANE = "livefit_images", "livefit_map"
 
 
 class LazyArray(ArraySource):
@@ -100,6 +100,8 @@ def label(array: LazyArray, names: Sequence[Any] | None, attributes: Mapping[str
         edges = np.zeros(math.prod(array.shape[:-1]) + 1, bool)
         edges[changes] = True
         array.gaps = np.logical_xor.accumulate(edges[:-1]).reshape(*array.shape[:-1], 1)
+    with suppress(KeyError, TypeError, ValueError):
+        array.stored_plane = np.array(json.loads(attributes[PLANE]), np.float64).reshape(3, 2)
     with suppress(KeyError, TypeError, ValueError):
         array.classes = list(map(str, json.loads(attributes[CLASSES])))
     with suppress(KeyError, TypeError, ValueError, AttributeError):

@@ -1,6 +1,7 @@
 """Images whose values or colours stand for classes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livefit.arrays.classes import MOST_CLASSES, UNLABELLED
-from livefit.arrays.images import ImageFiles, images_in, read_image
+from livefit.arrays.image_reading import Tiff, is_tiff, read_image
+from livefit.arrays.images import ImageFiles, images_in
 from livefit.arrays.numbers import is_whole
 from livefit.errors import DataError, OptionError
 
 Key = int | tuple[int, int, int]
-_MOST_NUMBERED = 64
+_MOST_IN_A_MASK, _MOST_GREY_STEPS = 64, 8
 _WHITES = (255, 65535)
 TRANSPARENT = -1
 _BLANKS = {UNLABELLED, TRANSPARENT}
@@ -30,8 +32,8 @@ class MaskFiles(ImageFiles):
         self._by_index = options["by_index"]
         super().__init__(path, options)
 
-    def decode(self, file: Path) -> NDArray[Any]:
-        keys, places = _keys_of(file, self._by_index)
+    def decode(self, number: int) -> NDArray[Any]:
+        keys, places = _keys_of(file := self.files[number], self._by_index)
         classes = [self._class_of(key, file) for key in keys]
         return np.array([UNLABELLED if e is None else e for e in classes], np.uint8)[places][None]
 
@@ -73,11 +75,21 @@ def _keys_of(file: Path, by_index: bool) -> tuple[list[Key], NDArray[np.intp]]:
     """What is more than half transparent is a value of its own, whatever colour it hides."""
     from PIL import Image, ImageOps
 
-    keys, places = _keys_in(read_image(file, indices=by_index))
-    with Image.open(file) as image:
-        if "A" not in image.getbands():
-            return keys, places
-        is_clear = np.asarray(ImageOps.exif_transpose(image).getchannel("A")) < 128
+    values = read_image(file, indices=by_index)
+    if is_tiff(file):
+        has_alpha = len(values) in (2, 4)
+        is_clear = values[-1] < 128 if has_alpha else None
+        values = values[:-1] if has_alpha else values
+    else:
+        with Image.open(file) as image:
+            has_alpha = "A" in image.getbands()
+            alpha = ImageOps.exif_transpose(image).getchannel("A") if has_alpha else None
+        is_clear = np.asarray(alpha) < 128 if has_alpha else None
+    if len(values) > 3:
+        raise DataError(f"{file} has {len(values)} bands. A mask is grey or in colour.")
+    keys, places = _keys_in(values >> 8 if len(values) > 1 and values.itemsize == 2 else values)
+    if is_clear is None:
+        return keys, places
     used, places = np.unique(np.where(is_clear, len(keys), places), return_inverse=True)
     return [[*keys, TRANSPARENT][n] for n in used], places.reshape(is_clear.shape)
 
@@ -100,28 +112,35 @@ def _key(colour: tuple[int, int, int]) -> Key:
 
 def _share_a_palette(files: Sequence[Path]) -> bool:
     """Only then does an index mean the same in every file. Many programs sort each palette anew."""
-    from PIL import Image
-
     palettes = set()
     for file in files:
-        try:
-            with Image.open(file) as image:
-                if image.mode != "P":
-                    return False
-                palettes.add(bytes(image.getpalette() or ()))
-        except OSError:  # reading it says why
+        if (palette := _palette_of(file)) is None:
             return False
+        palettes.add(palette)
     longest = max(palettes, key=len)
     return all(map(longest.startswith, palettes))
 
 
+def _palette_of(file: Path) -> bytes | None:
+    from PIL import Image
+
+    with suppress(OSError, Image.DecompressionBombError):  # reading it says why
+        if is_tiff(file):
+            return Tiff(file).palette
+        with Image.open(file) as image:
+            return bytes(image.getpalette() or ()) if image.mode == "P" else None
+    return None
+
+
 def _find_mapping(files: Sequence[Path], by_index: bool) -> dict[Key, int | None]:
+    """Where it can, it gives a value the same class whichever other values the masks hold."""
     found: set[Key] = set()
     has_both = False
     for file in files:
         found.update(keys := _keys_of(file, by_index)[0])
         has_both |= {1, UNLABELLED} <= set(keys)
-        if len(found) > (2 if file.suffix.lower() in _JPEG else _MOST_NUMBERED):
+        is_jpeg = file.suffix.lower() in _JPEG
+        if len(keys) > _MOST_IN_A_MASK or len(found) > (2 if is_jpeg else MOST_CLASSES):
             raise DataError(
                 f"{file} brings the masks to {len(found)} different values, as JPEG or smoothing "
                 "would. Save them as PNG with one value for each class, or give a mapping such as "
@@ -132,16 +151,47 @@ def _find_mapping(files: Sequence[Path], by_index: bool) -> dict[Key, int | None
             "Some masks hold 0 and 1, and others 0 and 255. Say what 255 means, with "
             "mapping={0: 0, 1: 1, 255: 1}, or with 255: None if it is unlabelled."
         )
-    numbers = sorted(key for key in found if not isinstance(key, tuple))
-    small = [number for number in numbers if number in range(_MOST_NUMBERED)]
-    are_classes = len(small) > 1 or (by_index and any(small))
-    if len(numbers) == len(found) and are_classes and set(numbers) - set(small) <= _BLANKS:
-        return {number: None if number in _BLANKS else int(number) for number in numbers}
+    numbers = sorted(key for key in found if isinstance(key, int))
+    greys = [each for each in numbers if each != TRANSPARENT]
+    if len(numbers) == len(found) and greys and set(greys) - {0, *_WHITES}:
+        if not by_index and TRANSPARENT not in found and (levels := _as_even_greys(greys)):
+            return levels
+        if greys[-1] <= UNLABELLED:
+            return {number: None if number in _BLANKS else number for number in numbers}
     ordered = sorted(
         found | ({0} if found <= set(_WHITES) else set()),
         key=lambda k: k if isinstance(k, tuple) else (k,) * 3,
     )
     return {key: number for number, key in enumerate(ordered)}
+
+
+def _as_even_greys(greys: list[int]) -> dict[Key, int | None]:
+    """Return the classes of greys that are spread from black to white, as 0, 127 and 255 are."""
+    for steps in range(2, _MOST_GREY_STEPS + 1):
+        levels: dict[Key, int | None] = {each: round(each * steps / 255) for each in greys}
+        is_even = all(abs(round(e * steps / 255) * 255 / steps - e) <= 1.5 for e in greys)
+        if (
+            is_even
+            and 1 not in greys
+            and greys[-1] <= 255
+            and len({*levels.values()}) == len(greys)
+        ):
+            return levels
+    return {}
+
+
+def check_one_mapping(mappings: Iterable[Any]) -> None:
+    """Each is a list of pairs. Colours are numbered in order, so a missing one shifts them."""
+    known: dict[Any, int | None] = {}
+    for mapping in mappings:
+        pairs = {tuple(key) if isinstance(key, list) else key: number for key, number in mapping}
+        for key in (key for key, number in pairs.items() if known.get(key, number) != number):
+            raise DataError(
+                f"In one folder of masks, {key_name(key)} is class {known[key]}, and in another it "
+                f"is {pairs[key]}. Give both the mapping that has all values, as in "
+                "ImageDataset(..., mapping=train.mapping)."
+            )
+        known |= pairs
 
 
 def _checked(mapping: Mapping[Any, Any]) -> dict[Key, int | None]:
@@ -166,9 +216,12 @@ def _checked(mapping: Mapping[Any, Any]) -> dict[Key, int | None]:
     return checked
 
 
-def describe_mapping(masks: MaskFiles) -> str:
+def describe_mapping(mapping: Mapping[Any, int | None]) -> str:
+    is_plain = all(key == n or (key, n) == (UNLABELLED, None) for key, n in mapping.items())
+    if is_plain and len(mapping) > _MOST_GREY_STEPS:
+        return "In the masks, each value is its class, and 255 is unlabelled."
     pairs = (
         f"{key_name(key)} is {'unlabelled' if n is None else f'class {n}'}"
-        for key, n in masks.mapping.items()
+        for key, n in mapping.items()
     )
     return f"In the masks, {', '.join(pairs)}."

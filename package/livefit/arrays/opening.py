@@ -33,7 +33,9 @@ def open_array(source: Any, key: str | None = None, **options: Any) -> LazyArray
         **options: How to read a file. Raw binary needs `shape` and `dtype`, and takes `offset` (in
             bytes) and `order`. What is detected in a SEG-Y file is shown with the array, and can be
             overridden by `inline_byte`, `crossline_byte`, `layout` ("cube" or "traces"),
-            `sample_format` (such as "ibm", "ieee" or "int16") and `byte_order` ("big" or "little").
+            `sample_format` (such as "ibm", "ieee" or "int16"), `byte_order` ("big" or "little")
+            and `domain` ("time" or "depth"). `as_stored=True` ignores each trace's own delay and
+            weighting factor.
 
     Returns:
         A lazy array that has `shape`, `dtype` and NumPy indexing, and works with `np.asarray`.
@@ -144,6 +146,7 @@ def _reduce(array: Any) -> Any:
 _ARRAY_CLASSES: list[type] = [
     *StoredArray.__subclasses__(),
     masks.MaskFiles,
+    images.TiffPages,
     MemoryArray,
     foreign.ForeignArray,
 ]

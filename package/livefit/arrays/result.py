@@ -8,7 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from livefit.arrays.lazy import CLASSES, COORDINATES, GAPS, INTERVAL, Box, LazyArray
+from livefit.arrays.classes import UNLABELLED
+from livefit.arrays.lazy import (
+    CLASSES,
+    COORDINATES,
+    GAPS,
+    INTERVAL,
+    NO_LABEL,
+    PLANE,
+    Box,
+    LazyArray,
+)
 
 
 @dataclass(frozen=True)
@@ -26,6 +36,11 @@ class Result:
     key: str = "prediction"
     gaps: NDArray[np.bool_] | None = None
     """Missing traces to record, by every axis but the last."""
+    given_interval_ms: float | None = None
+
+    @property
+    def interval_ms(self) -> float | None:
+        return self.given_interval_ms or self.source.interval_ms
 
     @property
     def has_class_numbers(self) -> bool:
@@ -44,7 +59,8 @@ class Result:
             and self.shape[:1] + self.shape[2:] == self.source.shape
         ):
             return (axes[0], "channel", *axes[1:])
-        return axes if len(self.shape) == self.source.ndim else ()
+        kept = tuple(name for name in axes if name != "channel" or len(self.shape) == len(axes))
+        return kept if len(self.shape) == len(kept) else ()
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -57,5 +73,9 @@ class Result:
         listed: dict[str, Any] = {CLASSES: self.classes, COORDINATES: numbers}
         if self.gaps is not None:
             listed[GAPS] = np.flatnonzero(np.diff(self.gaps.ravel(), prepend=False)).tolist()
-        interval = {INTERVAL: source.interval_ms} if source.interval_ms else {}
-        return interval | {name: json.dumps(each) for name, each in listed.items() if each}
+        if (plane := source.map_plane) is not None:
+            listed[PLANE] = plane.tolist()
+        plain = {INTERVAL: self.interval_ms, NO_LABEL: UNLABELLED * self.has_class_numbers}
+        return {name: each for name, each in plain.items() if each} | {
+            name: json.dumps(each) for name, each in listed.items() if each
+        }

@@ -1,33 +1,43 @@
 """`save`: any array to any format that livefit writes."""
 
+import math
 import warnings
+from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from livefit.arrays.destination import Destination
-from livefit.arrays.images import check_same_images
+from livefit.arrays.image_writing import destination_for
+from livefit.arrays.images import in_order_of
 from livefit.arrays.lazy import LazyArray
-from livefit.arrays.mask_folder import mask_folder, write_masks
 from livefit.arrays.opening import open_array
 from livefit.arrays.result import Result
 from livefit.arrays.slabs import slabs
-from livefit.errors import DataError
+from livefit.errors import DataError, OptionError
 from livefit.files import PathLike
 
 _SLAB_VALUES = 2**20
 
 
-def save(array: Any, path: PathLike, like: Any = None, *, overwrite: bool = False) -> LazyArray:
+def save(
+    array: Any,
+    path: PathLike,
+    like: Any = None,
+    *,
+    overwrite: bool = False,
+    interval_ms: float | None = None,
+) -> LazyArray:
     """Write an array of any size to a file, a part at a time.
 
     Args:
         array: The values, as an array or a path.
         path: The file to write: `.npy`, `.zarr`, `.h5` or `.sgy`. SEG-Y holds float32, and the
-            others keep the array's dtype. Bytes that are `like` images may go to a folder of PNG.
+            others keep the array's dtype. What is `like` images may go to a folder of images.
         like: An array or a path of the same shape, whose SEG-Y headers, axes and line numbers the
             file gets. By default they are those of `array`, or of what it is computed from.
         overwrite: Whether to replace an existing file. An input is never replaced.
+        interval_ms: The time between samples, for an array that does not know it.
 
     Returns:
         A lazy array of the file.
@@ -37,27 +47,31 @@ def save(array: Any, path: PathLike, like: Any = None, *, overwrite: bool = Fals
         (10, 16, 32)
     """
     values = open_array(array)
-    model = values if like is None else open_array(like)
-    check_same_images(model, values)
-    fits = values.dtype == np.uint8 and values.ndim < 4 and values.shape[-2:] == model.shape[-2:]
-    if fits and len(values) == len(model) and (folder := mask_folder(path, model, overwrite)):
-        return write_masks(values, model, folder)
-    if model.shape != values.shape or not values.size:
+    model = values if like is None else in_order_of(values, open_array(like))
+    if interval_ms is not None:
+        is_valid = isinstance(interval_ms, Real) and 0 < interval_ms < math.inf
+        if not is_valid or model.interval_ms not in (None, interval_ms):
+            known = f", and its own is {model.interval_ms:g}" if model.interval_ms else ""
+            raise OptionError(f"interval_ms is {interval_ms!r}. It must be above 0{known}.")
+    sizes = [_without_channels(each.shape) for each in (model, values)]
+    if (
+        not (sizes[0] == sizes[1] if "row" in model.axes else model.shape == values.shape)
+        or not values.size
+    ):
         raise DataError(
             f"The array has shape {values.shape}, and like has {model.shape}. They must be equal, "
             "and not empty. Crop or transpose the array, or leave like out."
         )
-    destination = Destination(path, model, overwrite, filter(None, [values.path]))
+    destination = destination_for(path, model, overwrite, filter(None, [values.path]))
     first = next(slabs(values.shape, _SLAB_VALUES))
     blocks = ((box, values.read_once(box)) for box in slabs(values.shape, _SLAB_VALUES))
     block_shape = tuple(side.stop for side in first)
     dtype = np.dtype(values.dtype).newbyteorder("=")
     gaps = None if values.gaps is None else np.broadcast_to(values.gaps.all(-1), values.shape[:-1])
-    written = destination.write(
-        Result(
-            values.shape, block_shape, blocks, model, dtype, values.classes, key="data", gaps=gaps
-        )
-    )
+    result = Result(values.shape, block_shape, blocks, model, dtype, values.classes, key="data")
+    written = destination.write(replace(result, gaps=gaps, given_interval_ms=interval_ms))
+    if note := values.export_note():
+        print(f"{destination.path.name} {note}")
     if gaps is not None and gaps.any() and written.gaps is None:
         warnings.warn(
             f"In {destination.path.name}, the {gaps.sum():,} missing traces read as data. "
@@ -65,3 +79,7 @@ def save(array: Any, path: PathLike, like: Any = None, *, overwrite: bool = Fals
             stacklevel=2,
         )
     return written
+
+
+def _without_channels(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return shape[0] if shape[2:] else 1, *shape[-2:]

@@ -7,12 +7,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from livefit.errors import DataError, OptionError
 
 FILE_HEADER, TEXT_RECORD, TRACE_HEADER = 3600, 3200, 240
 FORMAT_OFFSET = 3224
 IBM_FLOAT, IEEE_FLOAT = 1, 5
 UNSTATED = -1
+IN_DEPTH = 25
+"""The kind of a trace whose samples lie along depth."""
+WRITTEN_BY = "WRITTEN BY LIVEFIT"
+CLASSES_OFFSET, HOLDS_CLASSES = 3492, b"LFCLASS1"
+"""In bytes that no revision assigns, livefit marks a file in which 255 stands for no class."""
 ENCODINGS = ("latin-1", "cp500")  # ASCII and EBCDIC
 # Some writers store the major and the minor number the other way round.
 _REVISION_2 = {b"\2\0": 0, b"\2\1": 1, b"\0\2": 0, b"\1\2": 1}
@@ -137,6 +145,11 @@ def parse_extension(trace: bytes, header: FileHeader) -> Extension | None:
 
 def number(raw: bytes, offset: int, width: int, order: Any, *, signed: bool = False) -> int:
     return int.from_bytes(raw[offset : offset + width], order, signed=signed)
+
+
+def field_in(headers: NDArray[np.uint8], byte: int, dtype: Any) -> NDArray[Any]:
+    """View one field of each header. Bytes count from 1, as in the standard."""
+    return headers[:, byte - 1 : byte - 1 + np.dtype(dtype).itemsize].view(dtype)[:, 0]
 
 
 def _interval(raw: bytes, offset: int, order: ByteOrder) -> float:

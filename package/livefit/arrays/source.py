@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livefit.arrays.indexing import Box
+from livefit.arrays.map_plane import Plane
 
 
 class ArraySource(ABC):
@@ -31,7 +32,10 @@ class ArraySource(ABC):
     classes: list[str] | None = None
     """If the array holds classes, or their probabilities, their names."""
     of_images: Sequence[str] = ()
-    """For the labels of a folder of images, the name of each."""
+    """For images, or their labels, the name of each."""
+    has_counted_lines = False
+    """Whether its line numbers only count from 1, as livefit writes them where it knows none."""
+    stored_plane: Plane | None = None
     unlabelled: int | None = None
     """The value of samples that have no label, if the array says so."""
     is_computed = False
@@ -59,6 +63,23 @@ class ArraySource(ABC):
     def details(self) -> dict[str, str]:
         """Return how the file was interpreted, as text by heading."""
         return {}
+
+    def export_note(self) -> str:
+        """Return what whoever saves this array must know of the file, or ""."""
+        return ""
+
+    def numbers_along(self, axis: int) -> NDArray[Any] | None:
+        numbers = self.coordinates.get(self.axes[axis]) if self.axes else None
+        return numbers if numbers is not None and numbers.dtype.kind in "iuf" else None
+
+    def lines_of_traces(self) -> NDArray[Any] | None:
+        """For traces in file order, return the inline and crossline of each, if they have any."""
+        return None
+
+    @property
+    def map_plane(self) -> Plane | None:
+        """For a cube, where its traces lie on the map, if that is known."""
+        return self.stored_plane
 
     @property
     def trace_numbers(self) -> tuple[str, NDArray[Any]] | None:

@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livefit.arrays import mdio
+from livefit.arrays.journal import finish_cut_write
 from livefit.arrays.keys import choose_key
 from livefit.arrays.lazy import MAIN, Box, StoredArray, label
 from livefit.errors import DataError
+from livefit.files import read_json
 
 MARKERS = ("zarr.json", ".zarray", ".zgroup")
 
@@ -20,6 +22,12 @@ def is_zarr(path: Path) -> bool:
     if path.is_dir():
         return any((path / marker).is_file() for marker in MARKERS)
     return _root_in_zip(path) is not None
+
+
+def is_one_array(folder: Path) -> bool:
+    described = read_json(folder / MARKERS[0])
+    is_array = isinstance(described, dict) and described.get("node_type") == "array"
+    return is_array or (folder / ".zarray").is_file()
 
 
 def _root_in_zip(path: Path) -> str | None:
@@ -41,6 +49,7 @@ class ZarrArray(StoredArray):
     def __init__(self, path: Path, key: str | None = None) -> None:
         import zarr
 
+        finish_cut_write(path)
         root = _open(path)
         shared: Any = root.attrs if MAIN in root.attrs else {}  # the folder of a `Labels`
         if isinstance(root, zarr.Group):
@@ -55,6 +64,7 @@ class ZarrArray(StoredArray):
         if self.dtype.kind in "biuf":
             self.dtype = self.dtype.newbyteorder("=")
         label(self, _axis_names(self._array), {**shared, **self._array.attrs})
+        self._has_own_gaps = self.gaps is not None
         if key:
             mdio.add_coordinates(self, root, key)
 
@@ -70,7 +80,7 @@ class ZarrArray(StoredArray):
             values = self._array[box]
         except (RuntimeError, ValueError, EOFError) as error:
             raise DataError(f"{self.path} has a damaged chunk ({error}). Copy it again.") from error
-        is_plain = self.gaps is None or self.classes  # MDIO has NaN in gaps, and classes have 255
+        is_plain = self.gaps is None or self._has_own_gaps  # MDIO has NaN in gaps
         return values if is_plain else np.where(self.gaps_in(box), 0, values)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livefit.arrays.lazy import Box, StoredArray
+from livefit.arrays.map_plane import fit_plane
 from livefit.errors import DataError, OptionError
 
 MAGIC = b"VBS\0"
@@ -21,6 +22,7 @@ class ZgyArray(StoredArray):
         reader = self._reader = _open(path)
         self._pid, self.shape, self.dtype = os.getpid(), tuple(reader.size), np.dtype(np.float32)
         factor = _MS_IN.get(unit := str(reader.zunitname).lower())
+        factor = None if reader.zunitdim.name == "length" else factor
         self.axes = "inline", "crossline", "time" if factor else "depth"
         starts, steps = (*reader.annotstart, reader.zstart), (*reader.annotinc, reader.zinc)
         numbers = [
@@ -30,7 +32,8 @@ class ZgyArray(StoredArray):
         lines = [each.astype(int) if (each % 1 == 0).all() else each for each in numbers[:2]]
         self.coordinates = dict(zip(self.axes, [*lines, numbers[2] * (factor or 1)], strict=True))
         self.interval_ms = (reader.zinc * factor or None) if factor else None
-        self._stored = f"ZGY, {reader.datatype.name}" + f", in {unit}" * (not factor)
+        self._stored = f"ZGY, {reader.datatype.name}" + f", in {unit}" * bool(unit and not factor)
+        self.stored_plane = fit_plane(np.array(reader.annotcorners), np.array(reader.corners))
 
     def read(self, box: Box) -> NDArray[Any]:
         if self._pid != os.getpid():  # a fork would share the position in the file

@@ -17,6 +17,8 @@ _OPTIONS = {
     "layout": (str, "SEG-Y: cube or traces."),
     "sample_format": (str, "SEG-Y: ibm, ieee, int16 and so on."),
     "byte_order": (str, "SEG-Y: big or little."),
+    "domain": (str, "SEG-Y: time or depth."),
+    "as_stored": (bool, "SEG-Y: ignore each trace's delay and weighting factor."),
     "shape": (str, "Raw binary: such as 651,951,462."),
     "dtype": (str, "Raw binary: such as float32 or '>f4'."),
     "offset": (int, "Raw binary: bytes before the samples."),

@@ -42,7 +42,7 @@ def per_axis(name: str, value: Any, dims: int, least: int) -> tuple[int, ...]:
     return tuple(whole(name, each, least) for each in one_each(name, value, dims, "dimensions"))
 
 
-def vectors(name: str, value: Any, channels: list[int], dims: int) -> list[bool]:
+def vectors(name: str, value: Any, channels: list[int], dims: int, augment: bool) -> list[bool]:
     given = one_each(name, value, len(channels), "fields")
     flags = []
     for number, (flag, count) in enumerate(zip(given, channels, strict=True)):
@@ -50,6 +50,12 @@ def vectors(name: str, value: Any, channels: list[int], dims: int) -> list[bool]
             raise OptionError(
                 f"{name} is {flag!r} for field {number}, which has {count} channels. Pass False, "
                 f"or True for a field with one channel for each of the {dims} dimensions."
+            )
+        if augment and flag is None and count == dims:
+            raise OptionError(
+                f"Field {number} of {name} has {count} channels in {dims} dimensions. If they are "
+                f"the components of a vector, which augment must turn, pass {name}=True for it. "
+                "If they are scalars, such as Vp, Vs and density, pass False."
             )
         flags.append(count == dims if flag is None else bool(flag))
     return flags

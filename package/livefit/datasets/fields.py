@@ -47,8 +47,8 @@ class FieldDataset(IndexedDataset[tuple[Tensor, Tensor]]):
         div_data: Whether to give each rank its own files.
         rank: This process's rank, for `div_data`. Leave it out in a run, which fills it in.
         world_size: The number of ranks, given together with `rank`.
-        in_vectors: Whether each input field is a vector. By default a field is one if it has one
-            channel per dimension.
+        in_vectors: Whether each input field is a vector. With `augment`, it must be said of a field
+            that has one channel for each dimension.
         tgt_vectors: The same for the target fields.
 
     Example:
@@ -94,9 +94,9 @@ class FieldDataset(IndexedDataset[tuple[Tensor, Tensor]]):
         self.ndim = dims = len(sizes[0])
         self.crop = None if crop is None else options.per_axis("crop", crop, dims, 1)
         self.pad = options.per_axis("pad", pad, dims, 0)
-        self.in_vectors = options.vectors("in_vectors", in_vectors, self.in_chan, dims)
-        self.tgt_vectors = options.vectors("tgt_vectors", tgt_vectors, self.tgt_chan, dims)
         options.check_augment(augment, dims, fields[0][0])
+        self.in_vectors = options.vectors("in_vectors", in_vectors, self.in_chan, dims, augment)
+        self.tgt_vectors = options.vectors("tgt_vectors", tgt_vectors, self.tgt_chan, dims, augment)
         self._assign_files(list(zip(zip(*fields, strict=True), sizes, strict=True)))
 
     @property

@@ -56,7 +56,7 @@ class ImageDataset(PairedDataset):
         inputs, targets = open_pairs(images, masks, names, mapping)
         self.names, self.mapping = inputs.names, targets.mapping
         if mapping is None:
-            print(describe_mapping(targets), "Pass mapping= to change that.")
+            print(describe_mapping(self.mapping), "Pass mapping= to change that.")
         is_partial = targets.sizes_differ or None in self.mapping.values()
         super().__init__(
             inputs,
@@ -68,6 +68,9 @@ class ImageDataset(PairedDataset):
             transform=transform,
             time_axis=time_axis,
         )
+
+    def livefit_mapping(self) -> list[Any]:
+        return list(self.mapping.items())
 
     def _transformed(self, pair: Pair) -> Pair:
         # A whole image has no random position, so with flips alone a network learns it by heart.

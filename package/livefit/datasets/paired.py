@@ -10,13 +10,13 @@ from torch import Tensor
 
 from livefit.arrays.numbers import plain
 from livefit.arrays.opening import open_array
-from livefit.datasets.alignment import warn_if_apart
+from livefit.arrays.placing import Placed
 from livefit.datasets.augmentation import Orientation, Transform, padded, transformed
 from livefit.datasets.base import IndexedDataset, Subset
 from livefit.datasets.label_places import Places, assumed_mark, find_places
 from livefit.datasets.masking import Masking
 from livefit.datasets.paired_on_device import DevicePairs, move_pairs
-from livefit.datasets.pairing import check_options, grid_of, paired_sections, time_axis_of
+from livefit.datasets.pairing import aligned, check_options, grid_of, paired_sections, time_axis_of
 from livefit.datasets.patches import WHOLE, Region, checked_patch
 
 Pair = tuple[Tensor, Tensor]
@@ -30,7 +30,8 @@ class PairedDataset(IndexedDataset[Pair]):
 
     Args:
         inputs: An array or a path, of shape (H, W), (N, H, W) or (N, C, H, W).
-        targets: An array or a path that differs from `inputs` at most in its channels.
+        targets: An array or a path that differs from `inputs` at most in its channels. If both
+            have line numbers and times, it is placed by those, and may cover only a part.
         patch: The patch size. None takes whole sections, one number takes single traces, two cut
             patches from sections, and three read a 3-D array as one volume. A size of None spans
             its axis.
@@ -56,7 +57,7 @@ class PairedDataset(IndexedDataset[Pair]):
     # What a dataset from an earlier release has in place of these.
     ignore: float | None = None
     transform: Transform | None = None
-    rare = pad = False
+    rare = pad = _is_aligned = False
     _given_time_axis: int | str | None = "auto"
     _places: Places | None = None
 
@@ -77,11 +78,13 @@ class PairedDataset(IndexedDataset[Pair]):
         self.inputs, self.targets = open_array(inputs), open_array(targets)
         self.patch, self.fill = checked_patch(patch), float(fill)
         self.augment = augment if callable(augment) else bool(augment)
+        placed, self._is_aligned = aligned(self.inputs, self.targets), True
         ignore = self.targets.unlabelled if ignore is None else ignore
+        if ignore is None and isinstance(placed, Placed) and placed.has_holes:
+            ignore = math.nan
         self.ignore, self.rare, self.transform, self.pad = plain(ignore), rare, transform, pad
         self.random_positions = self._stays_on_grid = False
-        sections, target_sections = paired_sections(self.inputs, self.targets, self.patch)
-        warn_if_apart(sections, target_sections)
+        sections, target_sections = paired_sections(self.inputs, placed, self.patch)
         self.region: Region = tuple((0, size) for size in (sections.count, *sections.space))
         self._derive()
         self._given_time_axis = check_options(self, plain(time_axis))
@@ -238,7 +241,8 @@ class PairedDataset(IndexedDataset[Pair]):
         self._masking.has_warned = has_warned
 
     def _derive(self) -> None:
-        self._inputs, self._targets = paired_sections(self.inputs, self.targets, self.patch)
+        targets = aligned(self.inputs, self.targets) if self._is_aligned else self.targets
+        self._inputs, self._targets = paired_sections(self.inputs, targets, self.patch)
         self._grid, self._takes_traces = grid_of(self.region, self.patch, self._places, self.rare)
         self._masking = Masking(self._inputs, self._targets, self.fill, self.ignore)
 

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from livefit.arrays.images import check_same_images
+from livefit.arrays.images import ImageFiles, in_order_of
 from livefit.arrays.lazy import LazyArray
+from livefit.arrays.placing import placed_on
 from livefit.arrays.sections import Sections
 from livefit.datasets.label_places import LabelledGrid, Places
 from livefit.datasets.patches import PatchGrid, Region
@@ -11,10 +12,16 @@ from livefit.errors import DataError, OptionError
 from livefit.seismic.envelopes import Envelope
 
 
+def aligned(inputs: LazyArray, targets: LazyArray) -> LazyArray:
+    """Return the targets on the grid of the inputs."""
+    in_order_of(targets, inputs)  # which refuses labels of other images
+    are_folders = isinstance(inputs, ImageFiles) and isinstance(targets, ImageFiles)
+    return targets if are_folders else placed_on(targets, inputs)
+
+
 def paired_sections(
     inputs: LazyArray, targets: LazyArray, patch: tuple[int, ...] | None
 ) -> tuple[Sections, Sections]:
-    check_same_images(inputs, targets)
     dims = len(patch) if patch else min(2, inputs.ndim)
     if dims == 1 and min(inputs.ndim, targets.ndim) >= 3:
         has_channels = inputs.ndim == targets.ndim == 3 and inputs.shape[1] != targets.shape[1]

@@ -4,10 +4,12 @@ They are written here, since zarr neither syncs a chunk nor replaces several tog
 """
 
 import gzip
+import math
 import secrets
 import zlib
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from io import BytesIO
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -16,9 +18,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livefit.arrays.classes import UNLABELLED
+from livefit.arrays.journal import Drafts, commit
 from livefit.arrays.lazy import Box
 from livefit.errors import FormatError
-from livefit.files import sync_to_disk
 
 Key = tuple[int, ...]
 Points = tuple[NDArray[np.intp], ...]
@@ -65,7 +67,8 @@ class Chunks:
     def load(self, file: Path) -> Bytes | None:
         """Return a read-only chunk, or None if it has no label."""
         try:
-            return _decoded(file.read_bytes(), self.size)
+            with file.open("rb") as content:  # no whole chunk is longer than this
+                return _decoded(content.read(2 * math.prod(self.size) + 1024), self.size)
         except FileNotFoundError:
             if self.path.is_dir():
                 return None
@@ -98,8 +101,7 @@ class Changes:
 
     def __init__(self) -> None:
         self._open: dict[tuple[Chunks, Key], Bytes] = {}
-        self._drafts: dict[Path, Path | None] = {}
-        """By the file that each will replace. None stands for a chunk that has no label left."""
+        self._drafts: Drafts = {}
 
     def chunk(self, chunks: Chunks, key: Key) -> Bytes:
         """Return a chunk to change, before the next call."""
@@ -130,14 +132,18 @@ class Changes:
                 chunk[at] = np.where(is_due, values[rows], old)
         return before
 
-    def commit(self) -> None:
+    def write(self, file: Path, content: bytes | None) -> None:
+        """None deletes the file, as for a chunk that has no label left."""
+        if earlier := self._drafts.pop(file, None):
+            earlier.unlink()
+        draft = file.with_name(f".{secrets.token_hex(6)}.draft")
+        self._drafts[file] = None if content is None else draft
+        if content is not None:
+            draft.write_bytes(content)
+
+    def commit(self, folder: Path) -> None:
         self._write_drafts()
-        for draft in filter(None, self._drafts.values()):
-            sync_to_disk(draft)
-        for file, each in self._drafts.items():
-            each.replace(file) if each else file.unlink(missing_ok=True)
-        for folder in {file.parent for file in self._drafts}:
-            sync_to_disk(folder)
+        commit(folder, self._drafts)
         self._drafts = {}
 
     def discard(self) -> None:
@@ -146,20 +152,17 @@ class Changes:
 
     def _write_drafts(self) -> None:
         for (chunks, key), values in self._open.items():
-            if earlier := self._drafts.pop(file := chunks.file(key), None):
-                earlier.unlink()
-            if values.min() == UNLABELLED:
-                self._drafts[file] = None
-            else:
-                draft = self._drafts[file] = file.with_name(f".{secrets.token_hex(6)}.draft")
-                draft.write_bytes(gzip.compress(values.tobytes(), 1, mtime=0))
+            is_empty = values.min() == UNLABELLED
+            content = None if is_empty else gzip.compress(values.tobytes(), 1, mtime=0)
+            self.write(chunks.file(key), content)
         self._open = {}
 
 
 @lru_cache(_IN_MEMORY)
 def _decoded(content: bytes, size: Key) -> Bytes:
     """It is cached by content, since a file's time is too coarse to show another's write."""
-    return np.frombuffer(gzip.decompress(content), np.uint8).reshape(size)
+    with gzip.GzipFile(fileobj=BytesIO(content)) as file:  # a damaged one may inflate without end
+        return np.frombuffer(file.read(math.prod(size) + 1), np.uint8).reshape(size)
 
 
 def _within(ends: Sequence[tuple[int, int]], box: Box) -> Box:

@@ -1,8 +1,11 @@
 """Reading horizons from the text files that interpretation programs export."""
 
+import math
 import os
 import re
+from array import array
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,15 +15,24 @@ from numpy.typing import NDArray
 from livefit.errors import DataError, MissingFileError, OptionError
 from livefit.files import PathLike, absolute
 
-_APART = re.compile(r"\s*[,;]\s*|\s+")
+MOST_BYTES, _LONGEST_LINE = 2 * 10**9, 10_000
 _CHARISMA = re.compile(r"INLINE\s*[-:]?\s*(\S+)\s+XLINE\s*[-:]?\s*(\S+)\s+\S+\s+\S+\s+(\S+)$", re.I)
+# x, y, segment, colour, time, crossline, three more numbers, and then the inline.
+_IESX = re.compile(r"\S+\s+\S+\s+\d+\s+\d+\s+(\S+)\s+(\S+)\s.*\sI\s*(\d+)\b")
+_NAMING = re.compile(r"PROFILE\s+(.+?)\s+TYPE\b|#Horizon_name_*->\s*(.+)")
+_IN_DEPTH = re.compile(r"#Horizon_data_domain_*->\s*DEPTH")
+_MARKS = re.compile(r"EO[BD]\b\s*|SNAPPING .*")
 _NAMED = re.compile(r'(?:"([^"]*)"|([^\W\d][^\s,;]*))[\s,;]+(?=[-+.\d])')
 _QUOTED_NUMBER = re.compile(r'"([-+.\d][-+.\deE]*)"')
 _HEADING = re.compile(r'"[^"]*"|[^\s,;]+(?: ?[(\[]\w+[)\]])?')
-_TITLES = (r"il|inl|i(n-?)?line", r"xl|crl|(x|cross)-?line", r"z|t|twt|time|depth")
+_TIME = r"z|t|twt|time|depth"
+_TITLES = (
+    (r"il|inl|i(n-?)?line", r"xl|crl|(x|cross)-?line", _TIME),
+    (r"x|easting", r"y|northing", _TIME),
+)
 _NUMBERED_TITLE = re.compile(r"#\s*\d+:\s*(.+)")
-_COMMENTS = ("#", "!", "//")
-_MOST_HEADINGS = 20
+_COMMENTS = ("#", "!", "//", "@")
+_MOST_HEADINGS, _COLUMNS_KEPT = 20, 5
 
 
 class Horizon(NamedTuple):
@@ -29,7 +41,8 @@ class Horizon(NamedTuple):
     lines: NDArray[np.int64]
     """Where in the file each pick stands, counted from 1."""
     picks: NDArray[np.float64]
-    """Rows of inline, crossline and time, or of five numbers, with x and y in either place."""
+    """Rows of a place and a time, or else of the first five numbers of each line."""
+    is_in_depth: bool
 
 
 def read_horizons(
@@ -42,76 +55,133 @@ def read_horizons(
     paths = [files] if isinstance(files, str | os.PathLike) else list(files)
     if not paths:
         raise OptionError("There is no horizon file to read. Check the list of files.")
-    return [each for path in paths for each in _read(absolute(path), columns)]
+    return [each for path in paths for each in _Reader(absolute(path), columns).read()]
 
 
-def _read(file: Path, columns: Sequence[int] | None) -> list[Horizon]:
-    if not file.is_file():
-        raise MissingFileError(f"There is no horizon file {file}. Check the path.")
-    found: dict[str, list[list[float]]] = {}
-    width = headings = 0
-    titled: list[int] = []
-    titles: list[str] = []
-    with file.open(encoding="utf-8-sig", errors="replace") as lines:
-        for number, line in enumerate(lines, 1):
-            text = _QUOTED_NUMBER.sub(r"\1", line.strip().rstrip(",;\x1a"))
-            if not text or text.startswith(_COMMENTS):
-                if numbered := _NUMBERED_TITLE.match(text):
-                    titles.append(f'"{numbered[1]}"')
-                heading = " ".join(titles) if numbered else text.lstrip("#!/ ")
-                titled = titled if found else _titled_columns(heading) or titled
-                continue
+class _Reader:
+    def __init__(self, file: Path, columns: Sequence[int] | None) -> None:
+        self._file, self._columns = file, columns
+        self._rows: dict[str, array[float]] = {}
+        self._titles: list[str] = []
+        self._titled: list[int] = []
+        self._name, self._headings = "", 0
+        self._is_iesx = self._is_in_depth = False
+        self._shape: tuple[bool, int] | None = None
+        """Whether its first pick has a name, and how many numbers."""
+
+    def read(self) -> list[Horizon]:
+        file = self._file
+        if not file.is_file():
+            raise MissingFileError(f"There is no horizon file {file}. Check the path.")
+        if (size := file.stat().st_size) > MOST_BYTES:
+            raise DataError(
+                f"{file} has {size:,} bytes, and a horizon file may have {MOST_BYTES:,}. Export "
+                "each horizon to a file of its own, without attributes."
+            )
+        with file.open(encoding="utf-8-sig", errors="replace") as lines:
+            for number, line in enumerate(iter(partial(lines.readline, _LONGEST_LINE), ""), 1):
+                if len(line) == _LONGEST_LINE:
+                    raise self._unreadable(number, line, f"has over {_LONGEST_LINE:,} characters")
+                self._take(number, line)
+        if self._shape is None:
+            raise DataError(f"{file} holds no pick. Export it again, as UTF-8 or ASCII text.")
+        width = 1 + min(self._shape[1], _COLUMNS_KEPT)
+        tables = {name: np.array(rows).reshape(-1, width) for name, rows in self._rows.items()}
+        for name, table in tables.items():
+            if len(table) == 1 < max(map(len, tables.values())):
+                raise self._unreadable(int(table[0, 0]), name, "is the only pick of its name")
+        return [
+            Horizon(name or file.stem, file, each[:, 0].astype(int), each[:, 1:], self._is_in_depth)
+            for name, each in tables.items()
+        ]
+
+    def _take(self, number: int, line: str) -> None:
+        text = _QUOTED_NUMBER.sub(r"\1", line.lstrip().rstrip(" \r\n\x1a"))
+        text = text[mark.end() :] if (mark := _MARKS.match(text)) else text
+        if naming := _NAMING.match(text):
+            self._name, self._is_iesx = (naming[1] or naming[2]).strip(), bool(naming[1])
+        elif text.startswith(_COMMENTS):
+            self._take_comment(text)
+        elif text.strip(",;\t") and not (self._is_iesx and line[0] == "\t"):  # OpendTect's extras
             try:
-                name, values = _pick(text, columns, titled)
+                name, values = self._pick(text)
             except (ValueError, IndexError):
-                is_heading = text[0] == '"' or text[0].isalpha() or set(text) <= set("-= \t")
-                if is_heading and not found and headings < _MOST_HEADINGS and not _is_pick(text):
-                    headings, titled = headings + 1, _titled_columns(text) or titled
-                    continue
-                raise _unreadable(file, number, text, "is no pick") from None
-            if len(values) != (width := width or len(values)) or width not in (3, 5):
-                raise _unreadable(file, number, text, f"has {len(values)} numbers")
-            found.setdefault(name or file.stem, []).append([number, *values])
-    if not found:
-        raise DataError(f"{file} holds no pick. Export the horizon again, as UTF-8 or ASCII text.")
-    tables = {name: np.array(rows) for name, rows in found.items()}
-    return [Horizon(name, file, e[:, 0].astype(int), e[:, 1:]) for name, e in tables.items()]
+                if not self._take_heading(text):
+                    raise self._unreadable(number, text, "is no pick") from None
+                return
+            self._shape = self._shape or (bool(name), len(values))
+            if (bool(name), len(values)) != self._shape or len(values) < 3:
+                named = " and a name" * bool(name)
+                raise self._unreadable(number, text, f"has {len(values)} numbers{named}")
+            rows = self._rows.setdefault(name or self._name, array("d"))
+            rows.extend([number, *values[:_COLUMNS_KEPT]])
+
+    def _take_comment(self, text: str) -> None:
+        self._is_in_depth |= bool(_IN_DEPTH.match(text))
+        if numbered := _NUMBERED_TITLE.match(text):
+            self._titles.append(f'"{numbered[1]}"')
+        if not self._rows:
+            heading = " ".join(self._titles) if numbered else text.lstrip("#!/ ")
+            self._titled = _titled_columns(heading) or self._titled
+
+    def _take_heading(self, text: str) -> bool:
+        """A damaged first pick must not pass for a heading."""
+        words = re.split(r"[\s,;]+", text)
+        is_pick = sum(each.lstrip("-").replace(".", "").isdecimal() for each in words) > 1
+        is_heading = text[0] == '"' or text[0].isalpha() or set(text) <= set("-= \t")
+        if is_pick or not is_heading or self._rows or self._headings == _MOST_HEADINGS:
+            return False
+        self._headings, self._titled = self._headings + 1, _titled_columns(text) or self._titled
+        return True
+
+    def _pick(self, text: str) -> tuple[str, list[float]]:
+        if self._columns is not None:
+            fields = _fields(re.sub(r'"[^"]*"', "name", text))
+            return "", _numbers([fields[int(n)] for n in self._columns])
+        if self._is_iesx and (record := _IESX.match(text)):
+            return "", _numbers([record[3], record[2], record[1]])
+        if charisma := _CHARISMA.match(text.strip()):
+            return "", _numbers(charisma.groups())
+        named, titled = _NAMED.match(text), self._titled
+        fields = _fields(text[named.end() if named else 0 :])
+        expected = titled[-1] if titled else self._shape[1] if self._shape else 3
+        while len(fields) > expected and not fields[-1]:  # the line ends in a separator
+            fields.pop()
+        if titled and titled[-1] in (len(fields), len(fields) + bool(named)):
+            fields = [([""] * (titled[-1] - len(fields)) + fields)[n] for n in titled[:3]]
+        elif (titled and titled[:3] != [0, 1, 2]) or (named and len(fields) < 3):
+            raise ValueError(text)
+        return (named[1] or named[2] or "") if named else "", _numbers(fields)
+
+    def _unreadable(self, number: int, text: str, problem: str) -> DataError:
+        return DataError(
+            f"Line {number} of {self._file} {problem}: {text[:80]!r}. Each line holds inline and "
+            "crossline, or x and y, or both, and then a time, in UTF-8 or ASCII. Mend it, or say "
+            "where a place and its time stand, as in columns=(0, 1, 4). Nothing was written."
+        )
 
 
-def _pick(text: str, columns: Sequence[int] | None, titled: list[int]) -> tuple[str, list[float]]:
-    if columns is not None:
-        fields = _APART.split(re.sub(r'"[^"]*"', "name", text))
-        return "", [float(fields[int(n)]) for n in columns]
-    if charisma := _CHARISMA.match(text):
-        return "", list(map(float, charisma.groups()))
-    named = _NAMED.match(text)
-    fields = _APART.split(text[named.end() if named else 0 :])
-    if titled and titled[-1] in (len(fields), len(fields) + bool(named)):
-        fields = [([""] * (titled[-1] - len(fields)) + fields)[n] for n in titled[:3]]
-    elif titled and titled[:3] != [0, 1, 2]:
-        raise ValueError(text)
-    if named and len(fields) < 3:
-        raise ValueError(text)
-    return (named[1] or named[2] or "") if named else "", list(map(float, fields))
+def _fields(text: str) -> list[str]:
+    """Where semicolons, tabs or spaces part the fields, a comma is a decimal point."""
+    if "," in text and ";" not in text and not re.search(r"[^\s,]\s+[^\s,]", text):
+        return [each.strip() for each in text.split(",")]
+    has_only_tabs = "\t" in text and " " not in text
+    fields = text.split(";" if ";" in text else "\t" if has_only_tabs else None)
+    return [each.strip().replace(",", ".") for each in fields]
+
+
+def _numbers(fields: Sequence[str]) -> list[float]:
+    """An empty cell is no pick, but a place must be there."""
+    return [float(each) if each or n < 2 else math.nan for n, each in enumerate(fields)]
 
 
 def _titled_columns(heading: str) -> list[int]:
-    """If it names inline, crossline and time, return their places, and the number of columns."""
+    """If it names a place and a time, return where they stand, and the number of columns."""
     words = [
         re.split(r"[\s(\[_]", each.strip('"').lower())[0] for each in _HEADING.findall(heading)
     ]
-    places = [[n for n, word in enumerate(words) if re.fullmatch(e, word)] for e in _TITLES]
-    return [*(each[0] for each in places), len(words)] if {*map(len, places)} == {1} else []
-
-
-def _is_pick(text: str) -> bool:
-    """A damaged first pick must not pass for a heading."""
-    return sum(each.lstrip("-").replace(".", "").isdecimal() for each in _APART.split(text)) > 1
-
-
-def _unreadable(file: Path, number: int, text: str, problem: str) -> DataError:
-    return DataError(
-        f"Line {number} of {file} {problem}: {text[:80]!r}. A line holds inline, crossline and "
-        "time, perhaps with x and y, with decimal points, in UTF-8 or ASCII. Mend it, or say "
-        "where those three stand, as in columns=(0, 1, 4). Nothing was written."
-    )
+    for titles in _TITLES:
+        places = [[n for n, word in enumerate(words) if re.fullmatch(e, word)] for e in titles]
+        if {*map(len, places)} == {1}:
+            return [*(each[0] for each in places), len(words)]
+    return []

@@ -9,14 +9,18 @@ from numpy.typing import NDArray
 
 from livefit.arrays.classes import UNLABELLED
 from livefit.arrays.lazy import Box, LazyArray
+from livefit.arrays.map_plane import fit_plane, lines_of
+from livefit.arrays.placing import positions_in
 from livefit.errors import DataError, OptionError
 from livefit.labels.chunks import Bytes
 from livefit.labels.horizon_files import Horizon
-from livefit.labels.placing import numbers_along
 
 _MS_IN = {"ms": 1, "s": 1000}
 _NULLS, _UNDEFINED = (-999, -999.25, -999.99, -9999, -99999, -999999), 1e29
-_SECONDS_AT_MOST, _LEAST_COORDINATE = 20, 5000
+_SECONDS_AT_MOST, _LEAST_COORDINATE, _MOST_MISFIT = 20, 5000, 100
+
+Places = tuple[NDArray[np.intp], NDArray[np.intp]]
+"""Each pick's position among the inlines and among the crosslines, or -1."""
 
 
 class Layering:
@@ -29,9 +33,16 @@ class Layering:
             raise OptionError(f'unit is "ms" or "s", and not {unit!r}.')
         steps = 1, 1, survey.interval_ms or 1
         *self._lines, self._times = (
-            step * np.arange(size) if (own := numbers_along(survey, axis)) is None else own
+            step * np.arange(size) if (own := survey.numbers_along(axis)) is None else own
             for axis, (size, step) in enumerate(zip(survey.shape, steps, strict=True))
         )
+        self._plane = survey.map_plane
+        for each in horizons if survey.interval_ms else ():
+            if each.is_in_depth:
+                raise DataError(
+                    f"{each.file} is in depth, and the survey in time. If that is a SEG-Y cube in "
+                    'depth, make the labels like=open_array(path, domain="depth").'
+                )
         named = [(each.name, self._surface(each, unit)) for each in horizons]
         named = sorted(named, key=lambda pair: sum(_is_below(pair[1], each) for _, each in named))
         names, self._surfaces = [name for name, _ in named], [surface for _, surface in named]
@@ -51,8 +62,7 @@ class Layering:
         return labels
 
     def _surface(self, horizon: Horizon, unit: str) -> NDArray[np.float32]:
-        rows, columns = self._traces(horizon)
-        times = horizon.picks[:, -1]
+        (rows, columns), times = self._places_and_times(horizon)
         is_picked = (np.abs(times) < _UNDEFINED) & ~np.isin(times, _NULLS)
         is_used = is_picked & (rows >= 0) & (columns >= 0)
         if not is_used.any():
@@ -73,27 +83,45 @@ class Layering:
             )
         return surface
 
-    def _traces(self, horizon: Horizon) -> list[NDArray[np.intp]]:
-        """Of five columns, the line numbers are the pair that lies in the survey."""
-        pairs = (
-            [_positions(self._lines[n], horizon.picks[:, first + n]) for n in (0, 1)]
-            for first in range(0, horizon.picks.shape[1] - 1, 2)
-        )
-        fitting = [pair for pair in pairs if (np.minimum(*pair) >= 0).any()]
-        if len(fitting) > 1:
+    def _places_and_times(self, horizon: Horizon) -> tuple[Places, NDArray[Any]]:
+        """The line numbers are the pair of columns that lies in the survey. Else it is x and y."""
+        picks = horizon.picks
+        first, second = self._on_lines(picks[:, :2]), self._on_lines(picks[:, 2:4])
+        if second and picks.shape[1] == 5 and first and not _are_points(picks[:, 2:4]):
             raise DataError(
                 f"In {horizon.file}, both pairs of columns could be line numbers. Say which are, "
                 "with columns=(0, 1, 4) or columns=(2, 3, 4)."
             )
-        if not fitting:
+        if first:
+            return first, picks[:, 4 if picks.shape[1] == 5 and _has_points_after(horizon) else 2]
+        if second and picks.shape[1] == 5:
+            return second, picks[:, 4]
+        if self._plane is None:
             raise self._outside(horizon)
-        large = np.nanmedian(np.abs(horizon.picks[:, :-1]), 0) > _LEAST_COORDINATE
-        if len(large) == 4 and not (large[:2].all() or large[2:].all()):
-            raise DataError(
-                f"{horizon.file} has five columns, of which no two look like x and y. Say where "
-                "inline, crossline and time stand, as in columns=(0, 1, 2)."
-            )
-        return fitting[0]
+        return self._nearest_traces(lines_of(self._plane, picks[:, :2]), horizon), picks[:, 2]
+
+    def _on_lines(self, pairs: NDArray[Any]) -> Places | None:
+        if pairs.shape[1] < 2 or np.nanmean(pairs % 1 != 0) > 0.1:
+            return None
+        rows, columns = (positions_in(self._lines[n], pairs[:, n]) for n in (0, 1))
+        return (rows, columns) if (np.minimum(rows, columns) >= 0).any() else None
+
+    def _nearest_traces(self, lines: NDArray[Any], horizon: Horizon) -> Places:
+        """Of several picks around one trace, the nearest counts."""
+        places, misses = [], np.zeros(len(lines))
+        for own, wanted in zip(self._lines, lines.T, strict=True):
+            order = np.argsort(own)
+            nearest = order[np.rint(np.interp(wanted, own[order], range(len(own)))).astype(int)]
+            miss = np.abs(own[nearest] - wanted) / np.abs(np.diff(own)).min(initial=1e9)
+            places.append(np.where(miss <= 0.5, nearest, -1))
+            misses += miss**2
+        by_miss = np.argsort(misses)
+        keys = (places[0] * (len(self._lines[1]) + 1) + places[1])[by_miss]
+        is_nearest = np.zeros(len(lines), bool)
+        is_nearest[by_miss[np.unique(keys, return_index=True)[1]]] = True
+        is_inside = np.minimum(*places) >= 0
+        horizon.picks[is_inside & ~is_nearest, 2] = np.nan
+        return places[0], places[1]
 
     def _in_ms(self, times: NDArray[Any], horizon: Horizon, unit: str) -> NDArray[Any]:
         first, last = self._times.min(), self._times.max()
@@ -122,14 +150,28 @@ class Layering:
             f"No pick of {horizon.file} lies in the survey, which has inlines {next(spans)} and "
             f"crosslines {next(spans)}. Line {horizon.lines[0]} holds "
             f"{horizon.picks[0].tolist()}. If it has line numbers, pass columns=."
+            + " Picks by x and y need a survey that knows its place on the map."
+            * (self._plane is None)
         )
 
 
-def _positions(lines: NDArray[Any], numbers: NDArray[Any]) -> NDArray[np.intp]:
-    """Return -1 for a number that is no line's."""
-    order = np.argsort(lines)
-    found = order[np.searchsorted(lines[order], numbers - 1e-3).clip(max=len(lines) - 1)]
-    return np.where(np.abs(lines[found] - numbers) <= 1e-3, found, -1)
+def _are_points(pairs: NDArray[Any]) -> bool:
+    return bool((np.median(np.abs(pairs), 0) > _LEAST_COORDINATE).all())
+
+
+def _has_points_after(horizon: Horizon) -> bool:
+    """Whether x and y follow the line numbers, and not the time and an attribute."""
+    lines, others = horizon.picks[:, :2], np.nan_to_num(horizon.picks[:, 2:4])
+    terms = np.column_stack([np.ones(len(lines)), lines - lines.mean(0)])
+    misfit = np.abs(terms @ np.linalg.lstsq(terms, others)[0] - others).max()
+    if _are_points(others) and misfit < _MOST_MISFIT:
+        return True
+    if len(lines) < 4 or fit_plane(lines, others) is not None:
+        raise DataError(
+            f"{horizon.file} has five or more columns, of which no two look like x and y. Say "
+            "where inline, crossline and time stand, as in columns=(0, 1, 2)."
+        )
+    return False
 
 
 def _is_below(one: NDArray[Any], other: NDArray[Any]) -> bool:

@@ -41,6 +41,14 @@ class LabelArray(LazyArray):
             values.flags.writeable = False
         return values
 
+    def export_note(self) -> str:
+        has_accepted = any(self._folder.layers[ACCEPTED].path.glob("c.*"))
+        if self._name == PAINTED and has_accepted:
+            return "holds the painted labels, and not the accepted ones. labels.merged has both."
+        if self._name == ACCEPTED:
+            return "holds accepted predictions, and no painted labels."
+        return "holds accepted predictions too, besides the painted labels." * has_accepted
+
     def describe(self) -> str:
         return f"{self._name} labels in {self.path.name}"
 

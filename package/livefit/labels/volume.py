@@ -4,26 +4,30 @@ import os
 import re
 import secrets
 import warnings
-from collections.abc import Callable, Sequence
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from livefit.arrays.classes import MOST_CLASSES, UNLABELLED, class_names
-from livefit.arrays.images import ImageFiles, images_in
+from livefit.arrays.images import ImageFiles, images_in, in_order_of
 from livefit.arrays.lazy import IMAGES, Box, LazyArray
 from livefit.arrays.masks import describe_mapping, open_masks
 from livefit.arrays.opening import open_array
+from livefit.arrays.placing import Placed
 from livefit.arrays.result import Result
+from livefit.arrays.summary import middle_section
 from livefit.colours import class_colours
-from livefit.errors import DataError, MissingFileError, OptionError
+from livefit.errors import DataError, MissingFileError, OptionError, warn
 from livefit.files import PathLike, absolute
-from livefit.labels.chunks import Bytes
 from livefit.labels.folder import ACCEPTED, FORMAT_VERSION, PAINTED, Description, LabelFolder
 from livefit.labels.horizon_files import read_horizons
 from livefit.labels.horizons import Layering
 from livefit.labels.layers import LabelArray, Layer, as_labels
-from livefit.labels.placing import check_same_grid, label_axes, places_of
+from livefit.labels.placing import check_same_grid, label_axes, placed_in_labels
 
 _CUBE_CHUNK, _FLAT_CHUNK = 64, 256
 
@@ -36,7 +40,8 @@ class Labels(Layer):
 
     Args:
         path: A folder, such as "facies.zarr". It is opened if it exists, and made otherwise.
-        like: The survey or the images to label, as an array or a path. New labels need it.
+        like: The survey or the images to label, as an array or a path. New labels need it, and
+            existing ones refuse another than they were made for.
         classes: A count or names. Existing labels keep the names that they have been given since.
 
     Attributes:
@@ -62,6 +67,8 @@ class Labels(Layer):
         self.merged = LabelArray(self._folder, "merged", self)
         if survey is not None:
             check_same_grid(self, survey)
+            self._check_same_survey(in_order_of(self, survey))
+            self.stored_plane = survey.map_plane if self.map_plane is None else self.map_plane
         self._take_classes(names)
 
     @property
@@ -83,10 +90,10 @@ class Labels(Layer):
             >>> lf.Labels("salt.zarr", like=original, classes=["rock"]).add_class("salt")
             1
         """
-        with self._folder.changing():
+        with self._folder.changing() as changes:
             names = _checked([*self.classes, name])
             chosen = _checked_colour(colour or class_colours(len(names))[-1])
-            self._folder.describe(classes=names, colours=[*self.colours, chosen])
+            self._folder.describe(changes, classes=names, colours=[*self.colours, chosen])
         return len(names) - 1
 
     def change_class(
@@ -102,14 +109,14 @@ class Labels(Layer):
         Example:
             >>> lf.Labels("two.zarr", like=original, classes=2).change_class(1, "salt")
         """
-        with self._folder.changing():
+        with self._folder.changing() as changes:
             names, colours = self.classes, self.colours
             if which not in (*names, *range(len(names))):
                 raise OptionError(f"There is no class {which!r}. The classes are {names}.")
             number = names.index(which) if isinstance(which, str) else which
             names[number] = names[number] if name is None else name
             colours[number] = _checked_colour(colour or colours[number])
-            self._folder.describe(classes=_checked(names), colours=colours)
+            self._folder.describe(changes, classes=_checked(names), colours=colours)
 
     def import_array(
         self, source: Any, ignore: float | None = None, *, overwrite: bool = False
@@ -119,7 +126,8 @@ class Labels(Layer):
         Args:
             source: Class numbers. 255, NaN and missing traces are unlabelled. If it has line
                 numbers and times, it may be a part of the survey. Masks in a folder, and the
-                labels of other images, are placed by name.
+                labels of other images, are placed by name. Classes that have names are matched by
+                those. Other `Labels` bring their colours and their accepted labels.
             ignore: Another value that means unlabelled, such as -1 or 0.
             overwrite: Whether to replace labels that are already there.
 
@@ -127,14 +135,19 @@ class Labels(Layer):
             >>> lf.Labels("signs.zarr", like=original).import_array(original > 0)
         """
         array = _opened(source)
-        places = places_of(array, self)
+        layers = {PAINTED: array}
+        if isinstance(array, Labels):
+            layers[ACCEPTED] = array.accepted
+        placed = {name: placed_in_labels(each, self) for name, each in layers.items()}
+        if left_out := placed[PAINTED].left_out:
+            warn(f"{left_out:.1%} of the source lies off these labels' grid, and is left out.", 2)
 
-        def read(box: Box, count: int) -> Bytes:
-            values = np.asarray(array.read_once(box))
-            is_blank = array.gaps_in(box) | (values == ignore)
-            return as_labels(np.where(is_blank, np.int16(UNLABELLED), values), count)
+        def read(layer: Placed, box: Box) -> NDArray[Any]:
+            return np.where((values := layer.read(box)) == ignore, np.nan, values)
 
-        self._import(places, read, array.classes or [], overwrite)
+        parts = {name: (each.covered, partial(read, each)) for name, each in placed.items()}
+        colours = array.colours if isinstance(array, Labels) else []
+        self._import(parts, array.classes or [], colours, overwrite)
 
     def import_horizons(
         self,
@@ -147,7 +160,8 @@ class Labels(Layer):
         """Label the layers between horizons, as classes 0, 1, 2 and so on from the top.
 
         Args:
-            files: Text files of inline, crossline and time, as OpendTect and Petrel export them.
+            files: Text files of inline and crossline, or x and y, and time, as OpendTect, Petrel
+                and OpenWorks export them.
             columns: Where those three stand in a line, counted from 0, if that is not clear.
             unit: "ms" or "s".
             overwrite: Whether to replace labels that are already there.
@@ -163,41 +177,60 @@ class Labels(Layer):
                 f"These horizons part {len(layering.names)} layers, but there are only "
                 f"{len(self.classes)} classes. Add classes, or make Labels without any."
             )
-        self._import([(whole, 0)], lambda box, _: layering.read(box), layering.names, overwrite)
+        names = [] if self.classes else layering.names
+        self._import({PAINTED: (whole, layering.read)}, names, [], overwrite)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Labels, (str(self.path),)
 
     def _import(
         self,
-        places: list[tuple[Box, int]],
-        read: Callable[[Box, int], Bytes],
+        parts: Mapping[str, tuple[Box, Callable[[Box], NDArray[Any]]]],
         names: list[str],
+        colours: list[str],
         overwrite: bool,
     ) -> None:
-        chunks, kept, highest = self._folder.layers[PAINTED], 0, -1
+        """For some layers, `parts` has a box and a function that reads the source inside it."""
+        kept, highest = 0, -1
         with self._folder.changing() as changes:
-            count = len(self.classes)
-            parts = ((*part, first) for box, first in places for part in chunks.parts(box))
-            for key, in_chunk, (side, *others), first in parts:
-                in_source = slice(first + side.start, first + side.stop), *others
-                new = read(in_source, count or len(names) or MOST_CLASSES)
-                if (is_new := new != UNLABELLED).any():
-                    old = changes.chunk(chunks, key)[in_chunk]
-                    is_kept = (old != UNLABELLED) & (not overwrite)
-                    kept += int(np.count_nonzero(is_kept & is_new & (old != new)))
-                    np.copyto(old, new, where=is_new & ~is_kept)
-                    highest = max(highest, int(new[is_new].max()))
+            classes, numbers = _matched(self.classes, names)
+            count = len(names) if numbers else len(classes) or MOST_CLASSES
+            renumbered = np.array([*numbers, *range(len(numbers), 256)], np.uint8)
+            for layer, (box, read) in parts.items():
+                chunks = self._folder.layers[layer]
+                for key, in_chunk, in_box in chunks.parts(box):
+                    sides = zip(box, in_box, strict=True)
+                    place = tuple(slice(e.start + at.start, e.start + at.stop) for e, at in sides)
+                    new = renumbered[as_labels(read(place), count)]
+                    if (is_new := new != UNLABELLED).any():
+                        old = changes.chunk(chunks, key)[in_chunk]
+                        is_kept = (old != UNLABELLED) & (not overwrite)
+                        kept += int(np.count_nonzero(is_kept & is_new & (old != new)))
+                        np.copyto(old, new, where=is_new & ~is_kept)
+                        highest = max(highest, int(new[is_new].max()))
             if highest < 0:
                 raise DataError("There is no label to import. Check the source, and ignore.")
-            if not count:
-                names = _checked(names or class_names(highest + 1))
-                self._folder.describe(classes=names, colours=class_colours(len(names)))
+            if (classes := classes or class_names(highest + 1)) != self.classes:
+                theirs = dict(zip(names, colours, strict=False))
+                added = list(zip(classes, class_colours(len(classes)), strict=True))[
+                    len(self.classes) :
+                ]
+                colours = [*self.colours, *(theirs.get(name, usual) for name, usual in added)]
+                self._folder.describe(changes, classes=classes, colours=colours)
         if kept:
             warnings.warn(
                 f"{kept:,} samples had another label already, and keep it. overwrite=True "
                 "replaces those.",
                 stacklevel=3,
+            )
+
+    def _check_same_survey(self, survey: LazyArray) -> None:
+        own = self._folder.description.survey
+        if own is not None and _checksum(survey) not in (own, None):
+            raise DataError(
+                f"The {self.describe()} were made for other data on the same grid. Choose another "
+                f"path for the labels of this survey. To use them all the same, as on an attribute "
+                "of theirs, open them without like=."
             )
 
     def _take_classes(self, names: list[str]) -> None:
@@ -228,16 +261,34 @@ def _described(survey: LazyArray, names: list[str]) -> tuple[Description, dict[s
         classes=names,
         colours=class_colours(len(names)),
         first_classes=names,
+        survey=_checksum(survey),
     )
     images = {IMAGES: survey.names} if isinstance(survey, ImageFiles) else {}
     return description, Result(survey.shape, (), (), survey).attributes | images
 
 
+def _checksum(survey: LazyArray) -> int | None:
+    """It is of the middle section, and the same for a copy in another format."""
+    if (section := middle_section(survey)) is None:
+        return None
+    return zlib.crc32((np.nan_to_num(section).astype(np.float32) + 0).tobytes())
+
+
+def _matched(ours: list[str], theirs: list[str]) -> tuple[list[str], list[int]]:
+    """Return all classes, and the number of each of theirs. Bare numbers go by their position."""
+    if ours and any(each == class_names(len(each)) for each in (ours, theirs or ["0"])):
+        return ours, []
+    classes = _checked([*ours, *(name for name in theirs if name not in ours)])
+    return classes, list(map(classes.index, theirs))
+
+
 def _opened(source: Any) -> LazyArray:
     """A folder of images is read as masks, as in an `ImageDataset`."""
     path = absolute(source) if isinstance(source, str | os.PathLike) else None
+    if path and (path / PAINTED).is_dir():
+        return Labels(path)
     if path and path.is_dir() and (names := list(images_in(path))):
-        print(describe_mapping(masks := open_masks(path, names, None)))
+        print(describe_mapping((masks := open_masks(path, names, None)).mapping))
         return masks
     return open_array(source)
 

@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from livefit.arrays.classes import class_names
 from livefit.arrays.numbers import plain
-from livefit.errors import FormatError, MissingFileError, OptionError
+from livefit.errors import FormatError, OptionError
 from livefit.files import PathLike, absolute, appearing_whole
 from livefit.hooks import call_hook
 from livefit.models.autoencoder import Autoencoder
+from livefit.models.description import FORMAT_VERSION, mapping_in, read_description
 from livefit.models.knobs import put_into
 from livefit.models.modes import ready_to_predict
 from livefit.models.rebuilding import build_blank, has_built_layers
@@ -24,7 +24,6 @@ from livefit.models.unet import UNet
 from livefit.pickling.compat import named_as_in
 from livefit.tasks.class_options import Classes
 
-FORMAT_VERSION = 1
 # The models that livefit can rebuild. Stored files use these names, so never drop one.
 _BUILT_IN: dict[str, type[Autoencoder | UNet]] = {"Autoencoder": Autoencoder, "UNet": UNet}
 
@@ -70,14 +69,15 @@ def load_model(path: PathLike, *, into: nn.Module | None = None, classes: Classe
         classes: Other classes to fine-tune for, which `into` must have. The last layer starts anew.
 
     Returns:
-        The model in eval mode, ready to predict.
+        The model in eval mode, ready to predict. One that livefit builds has the `mapping` of the
+        masks that it trained on, or None.
 
     Example:
         >>> run.export("model.safetensors")
         >>> model = lf.load_model("model.safetensors")
     """
     file = absolute(path)
-    description = _read_description(file)
+    description = read_description(file)
     if into is None and description["arguments"] is None:
         raise OptionError(
             f"{file} holds the weights of a {description['class']}, which livefit cannot build "
@@ -93,6 +93,7 @@ def load_model(path: PathLike, *, into: nn.Module | None = None, classes: Classe
     try:
         if into is None:
             put_into(model := build_model(description, load_file(file)), attributes)
+            vars(model)["mapping"] = mapping_in(description)
             return model if classes is None else _with_classes(model, classes)
         put_into(into, attributes)
         weights = named_as_in(into, load_file(file))
@@ -134,26 +135,6 @@ def _for_other_classes(model: nn.Module, weights: dict[str, Tensor]) -> dict[str
         return name.startswith("task.") or (bool(changed) and fits)
 
     return {name: own[name] if is_anew(name) else each for name, each in weights.items()}
-
-
-def _read_description(file: Path) -> dict[str, Any]:
-    if not file.is_file():
-        raise MissingFileError(f"There is no model file {file}. Write one with run.export(path).")
-    try:
-        with safe_open(file, "pt") as content:
-            description: dict[str, Any] = json.loads((content.metadata() or {})["livefit"])
-        is_newer = description["format"] > FORMAT_VERSION
-        description = {"class": "model", "arguments": None} | description
-    except (SafetensorError, KeyError, ValueError, TypeError, RecursionError) as error:
-        raise FormatError(
-            f"{file} is not a whole livefit model file. Write one with run.export(path)."
-        ) from error
-    if is_newer:
-        raise FormatError(
-            f"{file} has model format {description['format']}, and this livefit reads up to "
-            f"{FORMAT_VERSION}. Upgrade livefit."
-        )
-    return description
 
 
 def _check_shapes(name: Any, arguments: Any, weights: dict[str, Tensor]) -> None:

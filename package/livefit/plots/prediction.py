@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from livefit.arrays.lazy import LazyArray
 from livefit.arrays.opening import open_array
+from livefit.arrays.placing import placed_on, rearranged
 from livefit.arrays.scores import r_squared
 from livefit.colours import TRAINING, VALIDATION
 from livefit.errors import DataError, OptionError
@@ -50,7 +51,7 @@ def plot_prediction(
     Example:
         >>> figure = lf.plot_prediction(original, np.abs(original), lf.envelope(original))
     """
-    arrays = open_alike(original, prediction, target)
+    arrays = open_alike(original, prediction, target, upright=time_axis == -1)
     if time_axis not in (-1, -2):
         raise OptionError(f"time_axis must be -1 or -2, but is {time_axis!r}.")
     source = arrays["Original"]
@@ -100,10 +101,23 @@ def plot_prediction(
     return figure
 
 
-def open_alike(original: Any, prediction: Any, target: Any) -> dict[str, LazyArray]:
-    """Open the arrays, check that they cover the same samples, and return them by title."""
+def open_alike(
+    original: Any, prediction: Any, target: Any, *, upright: bool = False
+) -> dict[str, LazyArray]:
+    """Open the arrays, check that they cover the same samples, and return them by title.
+
+    With `upright`, the rows of images come last, since that axis is drawn downwards.
+    """
     given = {"Original": original, "Target": target, "Prediction": prediction}
     arrays = {name: open_array(array) for name, array in given.items() if array is not None}
+    source = arrays["Original"]
+    for name, array in arrays.items():
+        if "channel" in source.axes and array.ndim < source.ndim == 4:  # the masks of colour images
+            arrays[name] = rearranged(
+                array, [0, None, 1, 2] if array.ndim == 3 else [None, None, 0, 1], ()
+            )
+        elif array is not source and "row" not in source.axes:
+            arrays[name] = placed_on(array, source)
     shapes = {name.lower(): array.shape for name, array in arrays.items()}
     layouts = {((s[0], 0, *s[2:]) if len(s) > 3 else s) for s in shapes.values()}  # channels aside
     outputs = {shape for name, shape in shapes.items() if name != "original"}
@@ -112,6 +126,10 @@ def open_alike(original: Any, prediction: Any, target: Any) -> dict[str, LazyArr
         raise DataError(f"The shapes differ: {listed}. Pass arrays that cover the same samples.")
     if math.prod(shapes["original"]) == 0:
         raise DataError(f"There is nothing to plot: the arrays have shape {shapes['original']}.")
+    if upright and "row" in source.axes:
+        order: Any = [*range(source.ndim - 2), source.ndim - 1, source.ndim - 2]
+        axes = tuple(source.axes[axis] for axis in order)
+        return {name: rearranged(array, order, axes) for name, array in arrays.items()}
     return arrays
 
 

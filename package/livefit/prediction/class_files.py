@@ -26,6 +26,7 @@ def write_each_class(result: Result, path: Path, overwrite: bool) -> list[LazyAr
         whole = Destination(Path(folder, "all.npy"), source, False).write(result)
         shape = result.shape[:1] + result.shape[2:]
         lead = len(shape) - min(len(shape), source.ndim)  # the axis of sections that it lacks
+        gaps = None if result.gaps is None else result.gaps[:, 0][(0,) * lead]
 
         def of_class(number: int) -> Result:
             boxes = slabs(shape, _SLAB_VALUES)
@@ -34,6 +35,6 @@ def write_each_class(result: Result, path: Path, overwrite: bool) -> list[LazyAr
                 for box in boxes
             )
             blocks = ((box[lead:], part[(0,) * lead]) for box, part in parts)
-            return replace(result, shape=shape[lead:], blocks=blocks, classes=None)
+            return replace(result, shape=shape[lead:], blocks=blocks, classes=None, gaps=gaps)
 
         return [file.write(of_class(number)) for number, file in enumerate(files)]

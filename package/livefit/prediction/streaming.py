@@ -16,8 +16,8 @@ import psutil
 from torch import nn
 
 from livefit.arrays.destination import Destination
+from livefit.arrays.image_writing import ImageDestination, destination_for
 from livefit.arrays.lazy import Box, LazyArray
-from livefit.arrays.mask_folder import mask_folder, write_masks
 from livefit.arrays.opening import open_array
 from livefit.arrays.result import Result
 from livefit.arrays.sections import Sections
@@ -48,7 +48,7 @@ def predict(
     progress: bool = True,
     output: str | None = None,
     mirror: bool = False,
-    fill_gaps: bool = False,
+    fill_gaps: bool | str = False,
 ) -> Any:
     """Run a model over an array of any size, a tile at a time.
 
@@ -56,7 +56,8 @@ def predict(
         model: A torch module, the path of a model file, or a run, whose best weights are used.
         array: The input, as an array or a path.
         out: A file to stream the result to: `.npy`, `.zarr`, `.h5` or `.sgy`, which gets the
-            input's headers. For the classes of images, a name without a suffix is a folder of PNG.
+            input's headers. For images, a name without a suffix is a folder, with a PNG of classes
+            or a TIFF of other values for each. For one image, it may be that file.
         tile: The tile size, as one number or one per axis. A `UNet`'s tiles join without seams. Any
             other model sees whole sections by default, or else overlapping tiles of exactly this
             size, which are blended.
@@ -67,14 +68,15 @@ def predict(
         output: "raw", "classes", "probabilities" or "confidence", which is the highest
             probability. By default it is "classes" for a model that was given classes.
         mirror: Whether to average over mirror images. Time is never mirrored.
-        fill_gaps: Whether to also give the model's output at missing traces and NaN, and to add
-            those traces to a SEG-Y file.
+        fill_gaps: True gives the model's output at missing traces and NaN, and keeps the recorded
+            samples as they are. "everywhere" gives its output at those too. A SEG-Y file gets the
+            traces that it lacked.
 
     Returns:
         A NumPy array, or with `out` a lazy array of that file. It has the input's layout and the
-        target's units. It is 0 at missing traces, and NaN where the input is not finite.
-        Classes are bytes, and 255 in both those places. Probabilities have a channel for each
-        class; as SEG-Y they are a list of arrays, from a file for each class.
+        target's units. It is 0 at missing traces, and NaN where the input is not finite. In both
+        those places, classes are 255, and a confidence or a probability is NaN. Probabilities
+        have a channel for each class; as SEG-Y they are a list of arrays, one for each class.
 
     Example:
         >>> lf.predict(lf.UNet(width=2, depth=1), original).shape
@@ -85,13 +87,14 @@ def predict(
         raise DataError(f"There is nothing to predict: the array has shape {source.shape}.")
     if not isinstance(out, str | os.PathLike | None):
         raise OptionError(f"out must be a path, or None for an array, not a {type(out).__name__}.")
-    gives_classes = output == "classes" or (not output and call_hook(network, "classes"))
-    folder = mask_folder(out, source, overwrite) if gives_classes else None
-    inputs = _files(model, array)
-    destination = None if folder or out is None else Destination(out, source, overwrite, inputs)
+    destination = (
+        None if out is None else destination_for(out, source, overwrite, _files(model, array))
+    )
     for doubt in call_hook(network, "doubts", source, default=()):
         warnings.warn(doubt, stacklevel=2)
-    wishes = Wishes(output, mirror, fill_gaps)
+    if fill_gaps not in (False, True, "everywhere"):
+        raise OptionError(f'fill_gaps is True, False or "everywhere", but is {fill_gaps!r}.')
+    wishes = Wishes(output, mirror, bool(fill_gaps))
     if cluster is None:
         gpu = any(not weight.is_cpu for weight in network.parameters())
         predictor, sections = plan(network, source, tile, gpu=gpu, wishes=wishes)
@@ -104,13 +107,16 @@ def predict(
         cores = spread(predictor, sections, client, places)
     shown = _with_bar(cores, len(predictor.tiling), progress)
     with closing(cores), closing(shown):
-        result = _in_layout(shown, sections, predictor)
+        keeps_recorded = (
+            fill_gaps and fill_gaps != "everywhere" and predictor.decoding.output == "raw"
+        )
+        result = _in_layout(
+            _with_recorded(shown, sections) if keeps_recorded else shown, sections, predictor
+        )
         if predictor.decoding.output in ("classes", "probabilities"):
             result = replace(result, classes=call_hook(network, "classes"))
         if destination and destination.is_segy and predictor.decoding.output == "probabilities":
             return write_each_class(result, destination.path, overwrite)
-        if folder:
-            return write_masks(_gathered(result), source, folder)
         return destination.write(result) if destination else _gathered(result)
 
 
@@ -125,7 +131,7 @@ def probabilities_of(network: nn.Module, values: Any) -> Values:
 def write_classes(
     network: nn.Module,
     source: LazyArray,
-    destination: Destination | Path,
+    destination: Destination | ImageDestination,
     names: list[str],
     report: Callable[[float], None],
 ) -> LazyArray:
@@ -139,8 +145,6 @@ def write_classes(
 
     with closing(cores := _predict_locally(predictor, sections)):
         result = _in_layout(reported(), sections, predictor)
-        if isinstance(destination, Path):
-            return write_masks(_gathered(result), source, destination)
         return destination.write(replace(result, classes=names))
 
 
@@ -186,6 +190,18 @@ def _with_bar(cores: Cores, count: int, progress: bool) -> Cores:
             yield core
 
 
+def _with_recorded(cores: Cores, sections: Sections) -> Cores:
+    for piece, core in cores:
+        recorded = sections.read_once(piece.sections, piece.core)
+        if recorded.shape != core.shape:
+            raise OptionError(
+                "fill_gaps=True keeps the recorded samples, but the model gives other channels "
+                'than it takes. Pass fill_gaps="everywhere".'
+            )
+        is_missing = sections.gaps(piece.sections, piece.core) | ~np.isfinite(recorded)
+        yield piece, np.where(is_missing, core, recorded)
+
+
 def _in_layout(
     cores: Iterator[tuple[Piece, Values]], sections: Sections, predictor: Predictor
 ) -> Result:
@@ -208,9 +224,12 @@ def _in_layout(
 
     shape = kept((sections.count, channels, *sections.space))
     block = kept((block_shape[0], channels, *block_shape[1:]))
-    return Result(
-        shape, block, blocks(), sections.array, decoding.dtype, fills_gaps=decoding.fills_gaps
-    )
+    result = Result(shape, block, blocks(), sections.array, decoding.dtype)
+    if (gaps := sections.array.gaps) is not None and not decoding.fills_gaps:
+        if channels > 1:  # which adds the axes that the input lacks
+            gaps = sections.gaps(slice(None), (slice(None),) * sections.dims)
+        result = replace(result, gaps=np.broadcast_to(gaps.all(-1), shape[:-1]))
+    return replace(result, fills_gaps=decoding.fills_gaps)
 
 
 def _gathered(result: Result) -> Values:

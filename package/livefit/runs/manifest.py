@@ -62,6 +62,8 @@ class Manifest(Record):
     hyperparameters: dict[str, Any]
     axes: Any
     """What the dataset's `livefit_axes` gave."""
+    mapping: list[Any] = Field(default_factory=list)
+    """Each value or colour of the masks that it trains on, with its class."""
     samples: int | None
     settings: Settings
     options: dict[str, Any]

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livefit.arrays.lazy import Box, LazyArray
+from livefit.arrays.map_plane import Plane
 from livefit.arrays.opening import open_array
 from livefit.arrays.slabs import slabs
 from livefit.errors import OptionError
@@ -52,8 +53,15 @@ class Envelope(LazyArray):
         self.dtype = np.dtype(np.float64 if source.dtype == np.float64 else np.float32)
         self.path, self.gaps, self.is_computed = source.path, source.gaps, source.is_computed
         self.axes, self.coordinates = source.axes, source.coordinates
-        self.interval_ms = source.interval_ms
+        self.interval_ms, self.has_counted_lines = source.interval_ms, source.has_counted_lines
         self._store = TraceStore(self.shape, self.dtype, axis)
+
+    @property
+    def map_plane(self) -> Plane | None:
+        return self.source.map_plane
+
+    def lines_of_traces(self) -> NDArray[Any] | None:
+        return self.source.lines_of_traces()
 
     @property
     def trace_numbers(self) -> tuple[str, NDArray[Any]] | None:

@@ -51,5 +51,5 @@ class Decoding:
         return np.where(unknown, np.float32(np.nan), values.numpy())
 
     def in_gaps(self, values: NDArray[Any], gaps: NDArray[np.bool_]) -> NDArray[Any]:
-        blank = UNLABELLED if self.output == "classes" else 0
+        blank = {"classes": UNLABELLED, "raw": 0}.get(self.output, np.nan)
         return values if self.fills_gaps else np.where(gaps, self.dtype.type(blank), values)

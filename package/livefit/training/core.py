@@ -33,7 +33,7 @@ from livefit.runs.settings import Settings
 from livefit.runs.state import State
 from livefit.runs.tags import Tags
 from livefit.training.batch_sizes import check_batch_size_change
-from livefit.training.data_checks import count_samples
+from livefit.training.data_checks import count_samples, mappings_of
 from livefit.training.debugging import scratch_run, take_few_steps
 from livefit.training.earlier_runs import Origin
 from livefit.training.evaluating import evaluated
@@ -253,6 +253,7 @@ class TrainerCore:
             model=describe_model(job.model),
             hyperparameters=describe_hyperparameters(job.model),
             axes=call_hook(job.train_data, "axes"),
+            mapping=list(dict(chain.from_iterable(mappings_of(job.train_data))).items()),
             samples=count_samples(job.train_data),
             settings=settings,
             options=summarise(job.options),

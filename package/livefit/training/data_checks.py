@@ -8,10 +8,12 @@ from lightning.pytorch.utilities.data import sized_len
 from torch.utils.data import DataLoader, IterableDataset
 
 from livefit.arrays.lazy import LazyArray
+from livefit.arrays.masks import check_one_mapping
 from livefit.datasets.wrappers import load_parts
 from livefit.errors import DataError
 from livefit.lightning_packages import is_a
 from livefit.loading.loaders import are_loaders, flattened
+from livefit.tasks.surveys import all_answers
 
 
 def check_data(train_data: Any, val_data: Any) -> None:
@@ -26,6 +28,13 @@ def check_data(train_data: Any, val_data: Any) -> None:
     check_dataset(train_data, "train_data")
     if val_data is not None:
         check_dataset(val_data, "val_data")
+    check_one_mapping([*mappings_of(train_data), *mappings_of(val_data)])
+
+
+def mappings_of(data: Any) -> list[Any]:
+    """Return how each folder of masks in the data is read as classes."""
+    datasets = (e.dataset if isinstance(e, DataLoader) else e for e in flattened(data))
+    return [mapping for each in datasets for mapping in all_answers(each, "mapping")]
 
 
 def check_dataset(data: Any, name: str) -> None:

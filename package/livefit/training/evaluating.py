@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from livefit.arrays.masks import check_one_mapping
 from livefit.caller import Caller
 from livefit.cluster.choosing import backend_for
 from livefit.cluster.cluster import Cluster
@@ -26,7 +27,7 @@ from livefit.runs.state import State
 from livefit.runs.status import read_status
 from livefit.runs.test_results import TestedData, TestResult
 from livefit.training.choosing import Chosen
-from livefit.training.data_checks import check_dataset
+from livefit.training.data_checks import check_dataset, mappings_of
 from livefit.training.starting import Plan, new_directory
 from livefit.training.weights import has_outdated_files, later_code
 from livefit.watching.handle import RunHandle
@@ -72,6 +73,7 @@ def start_evaluation(
     manifest = run.manifest
     if data is not None:
         check_dataset(data, "data")
+        check_one_mapping([manifest.mapping, *mappings_of(data)])
     if package_of(data) not in (None, manifest.package):
         raise OptionError(
             f"{type(data).__name__} comes from {package_of(data)}, but the run's model from "

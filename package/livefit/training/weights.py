@@ -1,5 +1,6 @@
 """From a run's checkpoints back to models and files."""
 
+import mimetypes
 import pickle
 import warnings
 from contextlib import suppress
@@ -9,12 +10,14 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.data import DataLoader
 
-from livefit.errors import OptionError, RunError
+from livefit.arrays.destination import check_replaceable
+from livefit.errors import ExistingFileError, OptionError, RunError
 from livefit.files import PathLike, absolute, appearing_whole
 from livefit.hooks import call_hook
 from livefit.launch.job_file import load_job, load_job_model, read_runs_checkpoint
 from livefit.launch.stored_modules import edited_since, importing_as_stored, outdated_files
 from livefit.lightning_packages import overrides
+from livefit.models.description import is_model_file
 from livefit.models.knobs import put_into
 from livefit.models.model_file import build_model, save_model
 from livefit.models.modes import ready_to_predict
@@ -33,6 +36,7 @@ _OTHER_FORMATS = {
     ".pt2": "torch.export",
     **dict.fromkeys((".h5", ".hdf5", ".keras", ".pb", ".tflite", ".npz", ".npy", ".pkl"), ""),
     **dict.fromkeys((".engine", ".plan", ".trt", ".mlmodel", ".mlpackage", ".gguf", ".zip"), ""),
+    **dict.fromkeys((".sgy", ".segy", ".zarr", ".zgy", ".ipynb", ".yaml", ".toml", ".md"), ""),
 }
 _TORCH_FILES = (".pt", ".pth", ".ckpt")
 
@@ -91,12 +95,16 @@ def load_last_into(model: Any, directory: RunDirectory) -> None:
 
 def export_model(directory: RunDirectory, path: PathLike, which: Which) -> None:
     file = absolute(path)
-    if (suffix := file.suffix.lower()) in _OTHER_FORMATS:
-        other = _OTHER_FORMATS[suffix] or "that format's own tools on run.model()"
+    is_taken = (suffix := file.suffix.lower()) in _OTHER_FORMATS or _names_a_document(suffix)
+    if is_taken:
+        other = _OTHER_FORMATS.get(suffix) or "that format's own tools on run.model()"
         raise OptionError(
             f"export writes safetensors or ONNX, and {file.name} names another format. End the "
             f"name in .safetensors or .onnx, or use {other}."
         )
+    check_replaceable(file, ())
+    if file.exists() and suffix not in (".onnx", ".safetensors") and not is_model_file(file):
+        raise ExistingFileError(f"{file} is no model file, so it is not replaced. Name another.")
     if suffix == ".onnx":
         check_onnx()
         model = restore_model(directory, which).model
@@ -111,7 +119,14 @@ def export_model(directory: RunDirectory, path: PathLike, which: Which) -> None:
     model, step, attributes = restore_model(directory, which)
     manifest = directory.manifest
     details = {"axes": manifest.axes, "run": manifest.name, "step": step}
-    save_model(model, file, details | ({"attributes": attributes} if attributes else {}))
+    optional = {"attributes": attributes, "mapping": manifest.mapping}
+    save_model(model, file, details | {name: each for name, each in optional.items() if each})
+
+
+def _names_a_document(suffix: str) -> bool:
+    """Python's own table is the same on every machine."""
+    kind = mimetypes.MimeTypes().types_map[True].get(suffix)
+    return kind not in (None, "application/octet-stream")
 
 
 def _sample_input(directory: RunDirectory, model: Any) -> torch.Tensor:

@@ -62,7 +62,7 @@ def browse(
         >>> target = lf.envelope(original)
         >>> browser = lf.browse(original, np.abs(original), target)
     """
-    arrays = open_alike(original, prediction, target)
+    arrays = open_alike(original, prediction, target, upright=True)
     if not 2 <= arrays["Original"].ndim <= 5:
         raise DataError(
             f"browse needs arrays with 2 to 5 axes, but they have shape "
@@ -72,7 +72,7 @@ def browse(
     named = {keys[title]: array for title, array in arrays.items()}
     if overlay is None:
         return Browser(named)
-    named["overlay"] = open_alike(original, overlay, None)["Prediction"]
+    named["overlay"] = open_alike(original, overlay, None, upright=True)["Prediction"]
     return Browser(named, named["overlay"].classes if classes is None else class_names(classes))
 
 
@@ -101,6 +101,8 @@ class Browser(LiveWidget):
         self._scales, position = survey_scales(arrays, self._index, axis)
         if axis is not None:
             self._index[axis] = position
+        if "row" in arrays["input"].axes:
+            self._scales["input"] = ("gray", *self._scales["input"][1:])
         self._trace: list[int] | None = None
         self._legend: list[tuple[str, str]] = []
         if "overlay" in arrays:

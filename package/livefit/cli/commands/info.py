@@ -15,12 +15,18 @@ def info(
     text: Annotated[bool, typer.Option("--text", help="Add SEG-Y's text header.")] = False,
     **options: Any,
 ) -> None:
-    """Show what a file holds, and how it is read: shape, axes, sample format and gaps."""
+    """Show what a file holds, and how it is read: an array's shape, axes and gaps, or a model."""
     from livefit.arrays.keys import AmbiguousKeyError
     from livefit.arrays.segy import SegyArray
     from livefit.arrays.segy_headers import text_header
     from livefit.arrays.summary import facts, middle_section
+    from livefit.models.description import is_model_file
 
+    if is_model_file(file):
+        print(file)
+        for heading, fact in _model_facts(file).items():
+            print(f"  {heading:17}{fact}")
+        return
     try:
         array = reading.open_with(file, options)
     except AmbiguousKeyError as error:
@@ -36,3 +42,21 @@ def info(
         print(f"  {heading:17}{fact}")
     if text and array.path:
         print(f"\n{text_header(array.path)}")
+
+
+def _model_facts(file: Path) -> dict[str, object]:
+    from livefit.arrays.masks import describe_mapping
+    from livefit.models.description import mapping_in, read_description
+
+    described = read_description(file)
+    arguments, mapping = described["arguments"] or {}, mapping_in(described)
+    patch = (described.get("axes") or {}).get("patch") or ()
+    facts = {
+        "Model": described["class"] + ", which needs into=" * (not arguments),
+        "Arguments": ", ".join(f"{n}={e!r}" for n, e in arguments.items() if e is not None),
+        "Classes": ", ".join(described.get("classes") or ()),
+        "Masks": mapping and describe_mapping(mapping),
+        "Trained on": patch and f"patches of {' × '.join(map(str, patch))}",
+        "From": described.get("run") and f"{described['run']}, at step {described.get('step')}",
+    }
+    return {heading: fact for heading, fact in facts.items() if fact}

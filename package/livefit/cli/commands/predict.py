@@ -34,7 +34,10 @@ def predict(
     ] = None,
     mirror: Annotated[bool, typer.Option("--mirror", help="Average over mirror images.")] = False,
     fill_gaps: Annotated[
-        bool, typer.Option("--fill-gaps", help="Write missing traces too.")
+        bool, typer.Option("--fill-gaps", help="Fill in missing traces, and keep the others.")
+    ] = False,
+    everywhere: Annotated[
+        bool, typer.Option("--everywhere", help="Give the model's output at all traces.")
     ] = False,
     **options: Any,
 ) -> None:
@@ -60,7 +63,7 @@ def predict(
             overwrite=overwrite,
             output=kind,
             mirror=mirror,
-            fill_gaps=fill_gaps,
+            fill_gaps="everywhere" if everywhere else fill_gaps,
         )
     finally:
         if isinstance(workers, lf.Cluster):

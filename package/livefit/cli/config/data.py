@@ -15,7 +15,6 @@ from livefit.arrays.images import images_in
 from livefit.arrays.masks import describe_mapping
 from livefit.cli.config.checking import Checker, FilePath, Schema, Values
 from livefit.datasets import cuts, field_options, pairing, sequence_file
-from livefit.datasets.alignment import warn_if_apart
 from livefit.datasets.field_files import find_files, measure
 from livefit.datasets.image_pairs import open_pairs
 from livefit.datasets.masking import Masking
@@ -115,13 +114,15 @@ def _paired(checker: Checker, given: Values) -> tuple[Values, Data | None]:
 
 def _pair(inputs: Any, targets: Any, values: Values) -> Data:
     patch = checked_patch(values["patch"])
-    first, second = pairing.paired_sections(inputs, targets, patch)
-    warn_if_apart(first, second)
+    placed = pairing.aligned(inputs, targets)
+    first, second = pairing.paired_sections(inputs, placed, patch)
     region = tuple((0, size) for size in (first.count, *first.space))
     grid, takes_traces = pairing.grid_of(region, patch)
     dims = len(grid.shape) - takes_traces
     pairing.check_augment(values["augment"], dims)
-    Masking(first, second, float("nan"), values["ignore"]).count()
+    Masking(
+        first, second, float("nan"), values["ignore"] if placed is targets else float("nan")
+    ).count()
 
     def build() -> Any:
         with warnings.catch_warnings(action="ignore"):  # the lines above have given them
@@ -155,7 +156,7 @@ def _images(checker: Checker, given: Values) -> tuple[Values, Data | None]:
             inputs, masks = open_pairs(*folders, None, values["mapping"])
             if values["mapping"] is None:
                 print(
-                    f"{describe_mapping(masks)} Set data.mapping to change that.",
+                    f"{describe_mapping(masks.mapping)} Set data.mapping to change that.",
                     file=sys.stderr,
                 )
             sizes = {"n_channels": inputs.shape[1] if inputs.ndim == 4 else 1, "dims": 2}
@@ -232,9 +233,9 @@ def _measured_fields(values: Values) -> Data:
     if values["crop"] is not None:
         field_options.per_axis("crop", values["crop"], dims, 1)
     field_options.per_axis("pad", values["pad"], dims, 0)
-    field_options.vectors("in_vectors", values["in_vectors"], channels[:inputs], dims)
-    field_options.vectors("tgt_vectors", values["tgt_vectors"], channels[inputs:], dims)
     field_options.check_augment(values["augment"], dims, fields[0][0])
+    for name, counts in (("in_vectors", channels[:inputs]), ("tgt_vectors", channels[inputs:])):
+        field_options.vectors(name, values[name], counts, dims, values["augment"])
     return Data(
         lambda: lf.FieldDataset(**values),
         {

@@ -27,6 +27,7 @@ const TOOLS = {
   accept: ["Accept", "a", "Outline a region to take its prediction as labels"],
   pan: ["Pan", "h", "Drag to move"],
 };
+const RESEND_MS = 2000;
 const VIEW_KEYS = "0–9 class · [ ] size · ← → slice · wheel zooms · right button pans · F fits";
 
 export class Painting {
@@ -35,10 +36,28 @@ export class Painting {
     Object.assign(this, { tool: "brush", unsaved: [], taken: {}, showsDoubt: false });
     this.resizing = new ResizeObserver(() => this.repaint());
     this.resizing.observe(this.node);
+    this.resending = setInterval(() => this.resend(), RESEND_MS / 4);
   }
 
   dispose() {
     this.resizing.disconnect();
+    clearInterval(this.resending);
+  }
+
+  /** What is sent while the connection is down may be lost, so it is sent until it is answered. */
+  resend() {
+    const isWaiting = this.isAsking || this.unsaved.length > 0;
+    this.isOverdue = isWaiting && performance.now() > this.waitingSince + RESEND_MS;
+    if (this.isOverdue && performance.now() > (this.resentAt ?? 0) + RESEND_MS) {
+      this.resentAt = performance.now();
+      for (const message of this.unsaved) this.send("stroke", message);
+      if (this.isAsking) this.send("slice", { where: this.asked });
+    }
+    if (this.easel) this.showSaving();
+  }
+
+  beginWaiting() {
+    if (!this.isAsking && !this.unsaved.length) this.waitingSince = performance.now();
   }
 
   repaint() {
@@ -252,7 +271,8 @@ export class Painting {
   ask(where) {
     this.wanted = this.isAsking ? where : null;
     if (this.isAsking) return;
-    this.isAsking = true;
+    this.beginWaiting();
+    Object.assign(this, { isAsking: true, asked: where });
     this.send("slice", { where });
   }
 
@@ -266,7 +286,9 @@ export class Painting {
     const painted = (n) => (tool === "erase" || sheet.hasData(n) ? this.value : null);
     const runs = stroke.runs(tool === "accept" ? foreseen : painted);
     if (runs.length) {
-      const message = { id: uniqueId(), where: this.where, tool, runs };
+      const after = this.unsaved.at(-1)?.id;
+      const message = { id: uniqueId(), after, where: this.where, tool, runs };
+      this.beginWaiting();
       this.unsaved.push(message);
       this.send("stroke", message);
       sheet.setLabels(null, [message]);
@@ -299,10 +321,12 @@ export class Painting {
 
   showSaving() {
     const count = this.unsaved.length;
-    const isStuck = count > 0 && (this.part.state.isFailing || this.part.link.isLost);
+    const isCutOff = this.part.link.isLost || (this.isOverdue && (count > 0 || this.isAsking));
+    const isStuck = count > 0 && (this.part.state.isFailing || isCutOff);
     const strokes = `${count} stroke${count > 1 ? "s" : ""}`;
-    setText(this.saving, isStuck ? `${strokes} not saved` : count ? "Saving…" : "Saved");
-    this.saving.dataset.kind = isStuck ? "stuck" : count ? "waiting" : "saved";
+    const idle = isCutOff ? "Waiting for the kernel" : "Saved";
+    setText(this.saving, isStuck ? `${strokes} not saved` : count ? "Saving…" : idle);
+    this.saving.dataset.kind = isStuck ? "stuck" : count || isCutOff ? "waiting" : "saved";
     this.part.link.askedAt =
       count && !isStuck ? (this.part.link.askedAt ?? performance.now()) : null;
   }
@@ -321,7 +345,7 @@ export class Painting {
     easel.sheet.setSlice(slice);
     easel.draw();
     this.taken = { slice };
-    this.isAsking = false;
+    Object.assign(this, { isAsking: false, waitingSince: performance.now() });
     if (this.wanted) this.ask(this.wanted);
     else this.picker.show(slice.where);
   }
@@ -337,7 +361,10 @@ export class Painting {
     const { easel } = this;
     const isHere = (message) => String(message?.where) === String(this.where);
     if (labels !== this.taken.labels) {
-      this.unsaved = this.unsaved.filter(({ id }) => !labels?.saved.includes(id));
+      // They are saved in their order, and the kernel names only the latest.
+      const lastSaved = this.unsaved.findLastIndex(({ id }) => labels?.saved.includes(id));
+      this.unsaved = this.unsaved.slice(lastSaved + 1);
+      if (lastSaved >= 0) this.waitingSince = performance.now();
       easel.sheet.setLabels(isHere(labels) && labels.buffers, this.unsaved.filter(isHere));
       easel.sheet.drawLabels(easel.stroke, this.value);
     }
