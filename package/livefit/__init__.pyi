@@ -18,6 +18,7 @@ from .datasets.preloaded import AsyncDataset as AsyncDataset
 from .datasets.sequences import SequenceDataset as SequenceDataset
 from .datasets.splits import split as split
 from .errors import LivefitError as LivefitError
+from .labels.horizon_export import save_horizons as save_horizons
 from .labels.volume import Labels as Labels
 from .models.autoencoder import Autoencoder as Autoencoder
 from .models.model_file import load_model as load_model

@@ -1,6 +1,7 @@
 import lightning
 import numpy as np
 import pytest
+import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
@@ -87,3 +88,13 @@ def test_a_scale_that_would_ruin_logits_is_refused():
         fit_here(model, MASKS)
     model.fit_scaling(MASKS)
     assert fit_here(model, MASKS).model().target_scaling.scale == 1
+
+
+def test_only_a_channel_that_varies_far_from_zero_is_centred():
+    wave = torch.randn(4, 1, 8, 64, generator=torch.Generator().manual_seed(0))
+    envelope = torch.as_tensor(lf.envelope(wave.numpy())[...])
+    inputs = torch.cat([wave, envelope, torch.full_like(wave, 0.1)], 1)
+    model = lf.UNet(n_channels=3, width=2, depth=1)
+    model.fit_scaling(list(zip(inputs, 5e6 + 2e5 * wave, strict=True)))
+    assert model.input_scaling.offset.flatten().tolist() == [0, 0, 0]
+    assert model.target_scaling(5e6 + 2e5 * wave).std().item() == pytest.approx(1, abs=0.01)

@@ -23,6 +23,15 @@ Places = tuple[NDArray[np.intp], NDArray[np.intp]]
 """Each pick's position among the inlines and among the crosslines, or -1."""
 
 
+def grid_numbers(cube: LazyArray) -> list[NDArray[Any]]:
+    """Return its inlines, crosslines and times. An axis that has no numbers counts from 0."""
+    numbers = []
+    for axis, step in zip((0, cube.ndim - 2, cube.ndim - 1), (1, 1, cube.interval_ms), strict=True):
+        own = cube.numbers_along(axis)
+        numbers.append((step or 1) * np.arange(cube.shape[axis]) if own is None else own)
+    return numbers
+
+
 class Layering:
     """A sample has a label if the horizons on both sides of it are picked at its trace."""
 
@@ -31,11 +40,7 @@ class Layering:
             raise DataError(f"Horizons need a cube, but the labels have shape {survey.shape}.")
         if unit not in _MS_IN:
             raise OptionError(f'unit is "ms" or "s", and not {unit!r}.')
-        steps = 1, 1, survey.interval_ms or 1
-        *self._lines, self._times = (
-            step * np.arange(size) if (own := survey.numbers_along(axis)) is None else own
-            for axis, (size, step) in enumerate(zip(survey.shape, steps, strict=True))
-        )
+        *self._lines, self._times = grid_numbers(survey)
         self._plane = survey.map_plane
         for each in horizons if survey.interval_ms else ():
             if each.is_in_depth:

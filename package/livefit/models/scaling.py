@@ -5,6 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+_FAR_FROM_ZERO = 3  # standard deviations; an envelope's mean lies at 1.9 or less
+_CONSTANT = 1e6  # from here on, the deviation is only rounding
+
 
 class Scaling(nn.Module):
     """Per-channel `(x - offset) / scale`. It has no epsilon: real peaks run from 1e-9 to 1e6."""
@@ -29,10 +32,11 @@ class Scaling(nn.Module):
         """
         self.offset.masked_fill_(self.offset == 0, -0.0)
 
-    def fit(self, samples: Sequence[Tensor], *, centre: bool) -> None:
+    def fit(self, samples: Sequence[Tensor], *, centre: bool | None) -> None:
         """Bring `samples`, each of shape (C, *space), to a root mean square of 1.
 
-        With no samples, the scaling becomes the identity.
+        If `centre` is None, a channel is centred if it lies far from zero, as impedance does, since
+        its variation would be lost beside its mean. With no samples, the scaling is the identity.
         """
         count, total, squares = torch.zeros(3, len(self.scale), dtype=torch.float64)
         for sample in samples:
@@ -41,7 +45,10 @@ class Scaling(nn.Module):
             count += finite.sum(1)
             total += values.where(finite, 0).sum(1)
             squares += values.where(finite, 0).square().sum(1)
-        offset = total / count if centre else torch.zeros_like(total)
+        mean = total / count
+        distance = mean.abs() / (squares / count - mean.square()).sqrt()
+        is_far = (distance > _FAR_FROM_ZERO) & (distance < _CONSTANT)
+        offset = mean.where(is_far if centre is None else torch.tensor(centre), 0)
         scale = (squares / count - offset.square()).sqrt()
         self.offset.copy_(offset.nan_to_num().view_as(self.offset))
         self.scale.copy_(scale.where(scale > 0, 1).view_as(self.scale))

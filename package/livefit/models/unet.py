@@ -60,8 +60,9 @@ class UNet(Supervised):
             do not scale with the input.
         dims: The number of spatial axes: 1, 2 or 3.
         scaling: "rms" divides each channel by its root mean square, "standard" centres it and
-            divides by its standard deviation, and None leaves it as it is. With `classes`,
-            "sample" standardises each sample by its own values.
+            divides by its standard deviation, and None leaves it as it is. "rms" also centres a
+            channel that lies far from zero. With `classes`, "sample" standardises each sample by
+            its own values.
         optimizer: A name in `torch.optim`, or a dict such as `{"kind": "sgd", "momentum": 0.9}`.
             The default is Adam.
         target_kind: Whether the targets are "labels" or "values". By default the data decides.
@@ -203,7 +204,7 @@ class UNet(Supervised):
             return
         pairs = sample_pairs(dataset)
         inputs, targets = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-        centre = self.config.scaling == "standard"
+        centre = True if self.config.scaling == "standard" else None
         self._check("inputs", (1, *inputs[0].shape), self.config.n_channels, "n_channels")
         if self.classes:
             fit_inputs(self, dataset, pairs)
@@ -212,6 +213,8 @@ class UNet(Supervised):
         if not self._has_labels:
             self._check("targets", (1, *targets[0].shape), self.config.out_channels, "out_channels")
         self.input_scaling.fit(list(map(_without_masked, inputs, targets)), centre=centre)
+        if not self._is_distance:  # another loss may need the target's sign, as a logarithm does
+            centre = bool(centre)
         self.target_scaling.fit([] if self._has_labels else targets, centre=centre)
 
     def on_train_start(self) -> None:
