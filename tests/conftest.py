@@ -80,6 +80,7 @@ def widgets_closed_afterwards():
 
 @pytest.fixture(autouse=True)
 def no_seed_from_earlier_tests():
+    torch.manual_seed(0)  # so that a model's first weights do not depend on the order of tests
     yield
     for name in ("PL_GLOBAL_SEED", "PL_SEED_WORKERS"):
         os.environ.pop(name, None)

@@ -109,3 +109,30 @@ def test_a_crop_keeps_its_coordinates_and_its_traces_headers():
 def test_a_crop_of_nothing_says_what_there_is(ranges, words):
     with pytest.raises(lf.LivefitError, match=words):
         lf.crop(write_segy("a.sgy", VALUES, LINES), **ranges)
+
+
+def test_what_a_trace_did_not_record_has_no_label_and_no_class():
+    delayed = write_segy("a.sgy", np.ones((12, 16)), LINES, fields={109: [0, 8, 16] * 4})
+    survey = write_segy("b.sgy", np.ones((12, 20)), LINES)
+    (labels := lf.Labels("a.zarr", survey)).import_array(delayed)
+    targets = torch.cat([target for _, target in lf.PairedDataset(survey, delayed)])
+    model = torch.nn.Conv2d(1, 1, 1).requires_grad_(False)
+    model.weight.zero_(), model.bias.fill_(7)
+    found = [lf.predict(model, lf.crop(delayed), e, output="classes") for e in (None, "c.sgy")]
+    for array in (labels, targets.nan_to_num(255), *found):
+        assert np.unique(array, return_counts=True)[1].tolist() == [12 * 16, 12 * 4]
+        assert np.unique(array).tolist() == [1, 255]
+
+
+def test_a_crop_may_begin_at_a_fraction_of_a_millisecond():
+    part = lf.crop(write_segy("a.sgy", VALUES, LINES, interval=500), time=(1.5, None))
+    assert lf.save(part, "b.sgy").coordinates["time"][0] == 1.5
+    with pytest.warns(UserWarning, match="has inline 10 to 10 .* gets 12 to 12"):
+        lf.save(lf.crop(part, inline=10), "c.zarr", like=lf.crop(part, inline=12))
+
+
+def test_a_filled_cube_in_depth_stays_in_depth():
+    write_segy("a.sgy", VALUES, LINES, fields={29: [2] + [25] * 11})
+    assert (
+        lf.predict(torch.nn.Conv2d(1, 1, 1), "a.sgy", "b.sgy", fill_gaps=True).axes[-1] == "depth"
+    )

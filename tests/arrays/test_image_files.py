@@ -115,3 +115,24 @@ def test_the_painter_writes_masks(cluster, bands, source):
     annotator.predict("out")
     expected = lf.predict(annotator.model, source, progress=False).reshape(-1, 6, 8)[0]
     assert np.array_equal(Image.open("out/a.png"), expected)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["d0.25", "d0.5", "d1.0", "d1.25"],
+        ["z-10", "z-5", "z0", "z5"],
+        ["S1", "s2", "S3"],
+        ["a", "a-2", "a-10", "b"],
+        ["2020-01-05", "2020-01-20", "2020-02-01"],
+    ],
+)
+def test_names_are_ordered_as_a_person_would(names):
+    assert lf.open_array(folder("slices", {name: [[0]] for name in names})).names == names
+
+
+@pytest.mark.parametrize("order", "<>")
+def test_an_imagej_stack_that_describes_only_its_first_page(order):
+    options = {"imagej": True, "truncate": True, "metadata": {"axes": "ZYX"}}
+    tifffile.imwrite("a.tif", NOISE, byteorder=order, **options)
+    assert np.array_equal(lf.open_array("a.tif"), NOISE)

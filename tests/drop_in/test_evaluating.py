@@ -26,7 +26,8 @@ def test_a_stored_run_is_tested_as_in_lightning_and_keeps_its_scores():
     assert results == plain("test", run.model(5), Points())
     assert (run.test_scores, other.test_scores) == (results[0], {})
     assert "test_count 11" in lf.list_runs()._repr_html_()
-    assert lf.compare([run, other]).table()["test_count"].fillna(0).tolist() == [11, 0]
+    counts = lf.compare([run, other]).table().filter(like="test_count")
+    assert counts.fillna(0).to_numpy().tolist() == [[11], [0]]
     assert_same(plain("predict", run.model(), DataLoader(points(3))), run.predict(points(3)))
     assert len(lf.list_runs()) == 2
 

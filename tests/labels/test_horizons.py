@@ -43,6 +43,7 @@ def written(name, picks, form="{} {} {}", heading="", encoding="utf-8"):
             {},
         ),
         ("INLINE - {} XLINE - {} 605835.5 6073556.3 {}", "", "utf-8", {}),
+        ("0,{},{},{}", ",inline,crossline,time\n", "utf-8", {}),
         ("{} {} {s}", "", "utf-8", {"unit": "s"}),
         ("{2} 0.9 {1} {0}", "", "utf-8", {"columns": (3, 2, 0)}),
     ],
@@ -81,6 +82,7 @@ def test_a_file_may_name_several_and_where_they_cross_is_unlabelled(labels):
         ("100 7 1200\n", "survey from 0 to 316"),
         ("100 7 102 8 120\n", "both pairs"),
         ("100 7 120 0.7 212.5\n", "no two look like x and y"),
+        ("il,xl,Z,TWT\n100,7,150,120\n", r"columns=\(0, 1, 3\) for twt"),
         ("# nothing\n", "holds no pick"),
     ],
 )

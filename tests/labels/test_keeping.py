@@ -115,3 +115,32 @@ def test_a_bad_value_in_the_description_is_named(wrong):
     file.write_text(json.dumps(content))
     with pytest.raises(lf.LivefitError, match=f"zarr.json is damaged .*{next(iter(wrong))}"):
         lf.Labels("a.zarr")
+
+
+def test_labels_never_replace_their_survey_nor_predictions_their_masks():
+    lf.Labels("a.zarr", lf.save(SURVEY, "a.sgy"), ["a", "b"])[0] = 1
+    images("images", 9)
+    lf.save(np.zeros((3, 6, 8), "u1"), "masks", like="images")
+    before = contents()
+    with pytest.raises(lf.LivefitError, match="never replaced"):
+        lf.save(lf.Labels("a.zarr"), "a.sgy", overwrite=True)
+    with pytest.raises(lf.LivefitError, match="someone's work"):
+        lf.predict(lf.UNet(classes=2, width=2, depth=1), "images", "masks", overwrite=True)
+    assert contents() == before
+
+
+def test_saved_masks_of_one_class_come_back_as_they_were():
+    images("images", 9)
+    old, new = (lf.Labels(name, "images", ["a", "b"]) for name in ("old.zarr", "new.zarr"))
+    old[0, :2] = 0
+    lf.save(old, "masks", like="images")
+    new.import_array("masks")
+    assert np.array_equal(new, old)
+
+
+@pytest.mark.parametrize("row", [np.array([0, 0, 255], "u1"), np.array([0, 1, 65535], "u2")])
+def test_ignore_is_a_value_in_the_masks_files(row):
+    Path("masks").mkdir()
+    Image.fromarray(row[None]).save("masks/a.png")
+    (labels := lf.Labels("a.zarr", "masks", ["a", "b"])).import_array("masks", ignore=row[-1])
+    assert labels[0, 0].tolist() == [*row[:2], 255]

@@ -48,6 +48,14 @@ def test_a_second_set_of_data_or_checkpoint_does_not_replace_the_first(cluster):
     assert list(run.tests().step) == [8]
 
 
+def test_data_that_looks_the_same_but_scores_otherwise_is_kept_apart(cluster):
+    run, clean, relabelled = fit_here(Tested(), points(8)), points(50, 1), points(50, 1)
+    relabelled.tensors[1][1:6] += 1
+    scores = [run.test(each)[0]["test_loss"] for each in (clean, relabelled, relabelled)]
+    assert run.tests().test_loss.tolist() == scores[:2]
+    assert run.tests().data[1].endswith(" (2)")
+
+
 def test_data_is_told_by_its_samples_and_not_by_its_batches():
     def identity(data, **options):
         return identify_data(DataLoader(data, **options))

@@ -72,7 +72,8 @@ class Crop(LazyArray):
         self.unlabelled, self.of_images = whole.unlabelled, whole.of_images[box[0]]
         sides = dict(zip(self.axes, box, strict=False))
         self.coordinates = {name: each[sides[name]] for name, each in whole.coordinates.items()}
-        self.gaps = gaps if (gaps := whole.gaps_in(box)).any() else None
+        self.gaps = None if whole.gaps is None else LazyArray.gaps_in(whole, box)
+        self.survey_checksum = whole.survey_checksum
 
     def read(self, box: Box) -> NDArray[Any]:
         return self.whole.read(self.in_whole(box))
@@ -80,9 +81,12 @@ class Crop(LazyArray):
     def read_once(self, box: Box) -> NDArray[Any]:
         return self.whole.read_once(self.in_whole(box))
 
+    def gaps_in(self, box: Box) -> NDArray[np.bool_]:
+        return self.whole.gaps_in(self.in_whole(box))
+
     def in_whole(self, box: Box) -> Box:
-        sides = zip(self.box, box, strict=True)
-        return tuple(slice(own.start + e.start, own.start + e.stop) for own, e in sides)
+        parts = (range(own.start, own.stop)[e] for own, e in zip(self.box, box, strict=True))
+        return tuple(slice(each.start, each.stop) for each in parts)
 
     @property
     def map_plane(self) -> Plane | None:

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,8 @@ from livefit.errors import DataError
 
 TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 MOST_SAMPLES = 200_000_000
-SOFTWARE = "livefit"
-"""It marks the images that livefit wrote. A program that edits one puts its own name there."""
+PREDICTED, SAVED = "livefit", "livefit save"
+"""The software that our images name. A program that edits one puts its own name there."""
 _PNG_DEPTH_AND_KIND = slice(24, 26)
 _DEEP_COLOUR = (b"\x10\2", b"\x10\4", b"\x10\6")
 _BANDS = "SC"
@@ -45,6 +45,19 @@ def read_image(file: Path, *, indices: bool | None = None) -> NDArray[Any]:
 def is_tiff(file: Path) -> bool:
     with file.open("rb") as content:
         return content.read(4) in TIFF_MAGIC
+
+
+def software_of(file: Path) -> str | None:
+    import tifffile
+    from PIL import Image
+
+    with suppress(Exception):  # it is a folder, or no image
+        if is_tiff(file):
+            with tifffile.TiffFile(file) as tiff:
+                return tiff.pages.first.software
+        with Image.open(file) as image:
+            return image.info.get("Software")
+    return None
 
 
 class Tiff:
@@ -80,7 +93,7 @@ class Tiff:
         first, pages = self._first, self._pages[number].tolist()
         _check_size(self._path, first.imagelength, first.imagewidth, self.bands)
         with _decoding(self._path):
-            values = self._file.asarray(key=pages, series=0).reshape(-1, *first.shaped[2:])
+            values = self._values_of(pages).reshape(-1, *first.shaped[2:])
             values = np.moveaxis(values, -1, 1).reshape(-1, first.imagelength, first.imagewidth)
         if first.photometric == _PALETTE and not indices:
             colours = first.colormap
@@ -93,6 +106,15 @@ class Tiff:
             values = values[:-1]  # an alpha band that hides nothing
         swaps, down, across = _ORIENTATIONS.get(first.tags.valueof("Orientation"), (0, 1, 1))
         return _tidied((values.swapaxes(1, 2) if swaps else values)[:, ::down, ::across])
+
+    def _values_of(self, pages: list[int]) -> NDArray[Any]:
+        series = self._file.series[0]
+        if not series.is_truncated:
+            return self._file.asarray(key=pages, series=0)
+        # ImageJ describes only the first page of a large stack, and the others follow it.
+        dtype, size = series.dtype.newbyteorder(self._file.byteorder), self._first.size
+        offsets = (self._first.dataoffsets[0] + page * self._first.nbytes for page in pages)
+        return np.stack([np.fromfile(self._path, dtype, size, offset=each) for each in offsets])
 
     @property
     def has_alpha(self) -> bool:
@@ -110,7 +132,7 @@ def _read_picture(file: Path, start: bytes, indices: bool | None) -> NDArray[Any
     with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
         opened = Image.open(file)
     with opened as image:
-        indices = image.info.get("Software") == SOFTWARE if indices is None else indices
+        indices = image.info.get("Software") in (PREDICTED, SAVED) if indices is None else indices
         is_plain = image.mode[0] in "IF" or image.mode == "L" or (indices and image.mode == "P")
         _check_size(file, image.height, image.width, 1 if is_plain else 3)
         if image.format == "PNG" and start[_PNG_DEPTH_AND_KIND] in _DEEP_COLOUR:

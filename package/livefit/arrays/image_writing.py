@@ -1,7 +1,6 @@
 """Writing a result for images as images: classes as PNG masks, and any other values as TIFF."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 
 from livefit.arrays.classes import UNLABELLED
 from livefit.arrays.destination import Destination, check_replaceable, explaining_failures
-from livefit.arrays.image_reading import SOFTWARE, is_tiff
+from livefit.arrays.image_reading import PREDICTED, SAVED, software_of
 from livefit.arrays.images import ImageFiles, open_images
 from livefit.arrays.lazy import LazyArray
 from livefit.arrays.masks import open_masks
@@ -24,10 +23,15 @@ _SUFFIXES = ("", ".png", ".tif", ".tiff")
 
 
 def destination_for(
-    out: PathLike, source: LazyArray, overwrite: bool, inputs: Iterable[Path] = ()
+    out: PathLike,
+    source: LazyArray,
+    overwrite: bool,
+    inputs: Iterable[Path] = (),
+    *,
+    is_saved: bool = False,
 ) -> "Destination | ImageDestination":
     if isinstance(source, ImageFiles) and Path(out).suffix.lower() in _SUFFIXES:
-        return ImageDestination(out, source, overwrite, inputs)
+        return ImageDestination(out, source, overwrite, inputs, SAVED if is_saved else PREDICTED)
     return Destination(out, source, overwrite, inputs)
 
 
@@ -37,8 +41,9 @@ class ImageDestination:
     is_segy = False
 
     def __init__(
-        self, out: PathLike, source: ImageFiles, overwrite: bool, inputs: Iterable[Path]
+        self, out: PathLike, source: ImageFiles, overwrite: bool, inputs: Iterable[Path], mark: str
     ) -> None:
+        self._mark = mark
         self.path, self._source, self._overwrite = absolute(out), source, overwrite
         self._is_folder = not Path(out).suffix
         if not self._is_folder and len(source.names) > 1:
@@ -82,7 +87,7 @@ class ImageDestination:
                 values = np.array(images[number, :, :rows, :columns])
                 if result.dtype == np.uint8:
                     highest = max(highest, int(values[values != UNLABELLED].max(initial=0)))
-                (_write_mask if is_png else _write_tiff)(values, file)
+                (_write_mask if is_png else _write_tiff)(values, file, self._mark)
         return highest
 
     def _check_path_is_free(self) -> None:
@@ -90,10 +95,10 @@ class ImageDestination:
             raise ExistingFileError(f"{self.path} is in the way. Choose another name.")
         there = self.path.glob("[!.]*") if self._is_folder else filter(Path.exists, [self.path])
         for file in there:
-            if not _is_ours(file):
+            if software_of(file) not in (PREDICTED, self._mark):
                 raise ExistingFileError(
-                    f"livefit did not write {file}, and never replaces such a file or adds to its "
-                    "folder. Choose another name."
+                    f"{file} is no prediction of livefit's, and may be someone's work, so it is "
+                    "not replaced and nothing is added to its folder. Choose another name."
                 )
             if not self._overwrite:
                 raise ExistingFileError(
@@ -102,32 +107,19 @@ class ImageDestination:
                 )
 
 
-def _write_mask(values: Any, file: Path) -> None:
+def _write_mask(values: Any, file: Path, mark: str) -> None:
     """Its palette shows the class numbers."""
     from PIL import Image, PngImagePlugin
 
     image, texts = Image.fromarray(values[0]), PngImagePlugin.PngInfo()
     image.putpalette(bytes(3) + bytes.fromhex("".join(e[1:] for e in class_colours(256)[1:])))
-    texts.add_text("Software", SOFTWARE)
+    texts.add_text("Software", mark)
     image.save(file, "png", pnginfo=texts)
 
 
-def _write_tiff(values: Any, file: Path) -> None:
+def _write_tiff(values: Any, file: Path, mark: str) -> None:
     import tifffile
 
     bands: Any = {"planarconfig": "separate"} if len(values) > 1 else {}
-    options = {"photometric": "minisblack", "software": SOFTWARE, "metadata": None, **bands}
+    options = {"photometric": "minisblack", "software": mark, "metadata": None, **bands}
     tifffile.imwrite(file, values if bands else values[0], **options)
-
-
-def _is_ours(file: Path) -> bool:
-    import tifffile
-    from PIL import Image
-
-    with suppress(Exception):  # it is a folder, or no image
-        if is_tiff(file):
-            with tifffile.TiffFile(file) as tiff:
-                return tiff.pages.first.software == SOFTWARE
-        with Image.open(file) as image:
-            return image.info.get("Software") == SOFTWARE
-    return False

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -15,23 +16,36 @@ from livefit.errors import DataError, OptionError
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
 MAGIC = (b"\x89PNG", b"\xff\xd8\xff", *TIFF_MAGIC)
+_TEXT_AND_NUMBER = re.compile(r"([^0-9]*?)(?:(-?)([0-9]+(?:\.[0-9]+)?)|$)")
 _CACHED_BYTES = 2**28
 
 
 def images_in(folder: Path) -> dict[str, Path]:
-    """Return the images by their names without suffix, with 9 before 10."""
-
-    def order(file: Path) -> list[Any]:
-        parts = re.split("([0-9]+)", file.stem)
-        return [[int(each) if n % 2 else each for n, each in enumerate(parts)], file.name]
-
+    """Return the images by their names without suffix, in the order of their numbers."""
     found: dict[str, Path] = {}
-    for file in sorted(folder.iterdir(), key=order):
+    for file in _in_order(list(folder.iterdir())):
         if file.suffix.lower() in SUFFIXES and not file.name.startswith("."):
             if file.stem in found:
                 raise DataError(f"{found[file.stem]} and {file.name} have one name. Remove one.")
             found[file.stem] = file
     return found
+
+
+def _in_order(files: list[Path]) -> list[Path]:
+    """A hyphen before a number is a minus sign only if other names have none there."""
+    parts = {file: _TEXT_AND_NUMBER.findall(file.stem.casefold()) for file in files}
+    unsigned = {
+        (n, e[0]) for each in parts.values() for n, e in enumerate(each) if e[2] and not e[1]
+    }
+
+    def order(file: Path) -> tuple[list[tuple[str, Decimal]], str]:
+        numbers = [
+            (text, Decimal(sign * ((n, text) in unsigned) + (number or "-Infinity")))
+            for n, (text, sign, number) in enumerate(parts[file])
+        ]
+        return numbers, file.name
+
+    return sorted(files, key=order)
 
 
 class ImageFiles(StoredArray):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livefit.arrays.classes import MOST_CLASSES, UNLABELLED
-from livefit.arrays.image_reading import Tiff, is_tiff, read_image
+from livefit.arrays.image_reading import PREDICTED, SAVED, Tiff, is_tiff, read_image, software_of
 from livefit.arrays.images import ImageFiles, images_in
 from livefit.arrays.numbers import is_whole
 from livefit.errors import DataError, OptionError
@@ -48,13 +48,15 @@ class MaskFiles(ImageFiles):
         return self.mapping[key]
 
 
-def open_masks(path: Path, names: Sequence[str], mapping: Mapping[Any, Any] | None) -> MaskFiles:
+def open_masks(
+    path: Path, names: Sequence[str], mapping: Mapping[Any, Any] | None, ignore: Any = None
+) -> MaskFiles:
     found = images_in(path)
     files = [found[name] for name in names]
     given = None if mapping is None else _checked(mapping)
     has_colours = given is not None and any(isinstance(key, tuple) for key in given)
     by_index = not has_colours and _share_a_palette(files)
-    chosen = _find_mapping(files, by_index) if given is None else given
+    chosen = _find_mapping(files, by_index, ignore) if given is None else given
     return MaskFiles(
         path, {"names": list(names), "mapping": list(chosen.items()), "by_index": by_index}
     )
@@ -132,8 +134,7 @@ def _palette_of(file: Path) -> bytes | None:
     return None
 
 
-def _find_mapping(files: Sequence[Path], by_index: bool) -> dict[Key, int | None]:
-    """Where it can, it gives a value the same class whichever other values the masks hold."""
+def _find_mapping(files: Sequence[Path], by_index: bool, ignore: Any) -> dict[Key, int | None]:
     found: set[Key] = set()
     has_both = False
     for file in files:
@@ -146,11 +147,20 @@ def _find_mapping(files: Sequence[Path], by_index: bool) -> dict[Key, int | None
                 "would. Save them as PNG with one value for each class, or give a mapping such as "
                 "{0: 0, 255: 1}. In a JPEG, each value then goes to the nearest one there."
             )
+    if all(software_of(file) in (PREDICTED, SAVED) for file in files):
+        ignore = UNLABELLED
+    unlabelled: dict[Key, int | None] = dict.fromkeys(found & {ignore})
+    found -= {ignore} & {*_WHITES}  # white is otherwise taken for a class, beside black
     if found == {0, 1, UNLABELLED} and not has_both:
         raise DataError(
             "Some masks hold 0 and 1, and others 0 and 255. Say what 255 means, with "
             "mapping={0: 0, 1: 1, 255: 1}, or with 255: None if it is unlabelled."
         )
+    return _classes_of(found, by_index) | unlabelled
+
+
+def _classes_of(found: set[Key], by_index: bool) -> dict[Key, int | None]:
+    """Where it can, it gives a value the same class whichever other values the masks hold."""
     numbers = sorted(key for key in found if isinstance(key, int))
     greys = [each for each in numbers if each != TRANSPARENT]
     if len(numbers) == len(found) and greys and set(greys) - {0, *_WHITES}:

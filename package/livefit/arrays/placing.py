@@ -115,7 +115,8 @@ def _pick(array: LazyArray, axis: int, grid: LazyArray, other: int) -> Pick | No
     """Return None if the axes have neither numbers nor one length."""
     name, its_name = array.axes[axis], grid.axes[other]
     if name != its_name and ({name, its_name} == {"time", "depth"} or name in grid.axes):
-        raise _unmatched(array, grid, f"{name} against {its_name} along one axis")
+        hint = ' (a SEG-Y file in depth may need domain="depth")' * ("depth" in (name, its_name))
+        raise _unmatched(array, grid, f"{name} against {its_name} along one axis{hint}")
     if name == "image" and array.of_images and grid.of_images:
         return _by_name(array, grid)
     if name in ("row", "column") and array.of_images and grid.of_images:

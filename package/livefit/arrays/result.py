@@ -44,7 +44,7 @@ class Result:
 
     @property
     def has_class_numbers(self) -> bool:
-        return bool(self.classes) and self.dtype == np.uint8
+        return self.dtype == np.uint8 and (bool(self.classes) or self.key == "prediction")
 
     def fill(self, array: Any) -> Any:
         for box, block in self.blocks:

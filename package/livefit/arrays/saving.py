@@ -4,6 +4,7 @@ import math
 import warnings
 from dataclasses import replace
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,12 @@ from livefit.arrays.image_writing import destination_for
 from livefit.arrays.images import in_order_of
 from livefit.arrays.lazy import LazyArray
 from livefit.arrays.opening import open_array
+from livefit.arrays.placing import span_text
 from livefit.arrays.result import Result
 from livefit.arrays.slabs import slabs
-from livefit.errors import DataError, OptionError
-from livefit.files import PathLike
+from livefit.arrays.summary import checksum_of
+from livefit.errors import DataError, LivefitError, OptionError
+from livefit.files import PathLike, absolute
 
 _SLAB_VALUES = 2**20
 
@@ -62,7 +65,10 @@ def save(
             f"The array has shape {values.shape}, and like has {model.shape}. They must be equal, "
             "and not empty. Crop or transpose the array, or leave like out."
         )
-    destination = destination_for(path, model, overwrite, filter(None, [values.path]))
+    _warn_if_moved(values, model)
+    file = absolute(path)
+    inputs = [values.path, file if _is_survey_of(values, file) else None]
+    destination = destination_for(path, model, overwrite, filter(None, inputs), is_saved=True)
     first = next(slabs(values.shape, _SLAB_VALUES))
     blocks = ((box, values.read_once(box)) for box in slabs(values.shape, _SLAB_VALUES))
     block_shape = tuple(side.stop for side in first)
@@ -79,6 +85,25 @@ def save(
             stacklevel=2,
         )
     return written
+
+
+def _is_survey_of(labels: LazyArray, file: Path) -> bool:
+    if labels.survey_checksum is None:
+        return False
+    try:
+        return checksum_of(open_array(file)) == labels.survey_checksum
+    except LivefitError:  # there is no such array
+        return False
+
+
+def _warn_if_moved(values: LazyArray, model: LazyArray) -> None:
+    for name, own in () if values.has_counted_lines else values.coordinates.items():
+        given = model.coordinates.get(name, own)
+        if own.dtype.kind in "iuf" and own.shape == given.shape and not np.allclose(own, given):
+            warnings.warn(
+                f"The array has {name} {span_text(own)}, and gets {span_text(given)} from like.",
+                stacklevel=3,
+            )
 
 
 def _without_channels(shape: tuple[int, ...]) -> tuple[int, ...]:

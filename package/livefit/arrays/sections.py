@@ -48,7 +48,9 @@ class Sections:
 
     def gaps(self, sections: slice, box: Box) -> NDArray[np.bool_]:
         """Return a mask of the box's missing traces, which broadcasts against (N, C, *space)."""
-        gaps = self.array.gaps_in(self._whole_box(sections, box))
+        return self.with_all_axes(self.array.gaps_in(self._whole_box(sections, box)))
+
+    def with_all_axes(self, gaps: NDArray[np.bool_]) -> NDArray[np.bool_]:
         return gaps.reshape(*(*gaps.shape[: self.leading], 1, 1)[:2], *gaps.shape[-self.dims :])
 
     def _whole_box(self, sections: slice, box: Box) -> Box:

@@ -99,6 +99,8 @@ class SegyArray(StoredArray):
         step = 0 if self._intervals_differ else layout.interval_ms
         is_live = self._live_traces(fields)
         first = self._heed_trace_fields(fields, is_live, step)
+        if self.shifts is not None and self.gaps is None:  # `gaps_in` has something to say
+            self.gaps = np.zeros((*self.grid.shape, 1), bool)
         latest = 0 if self.shifts is None else int(self.shifts.max())
         self.shape = (*self.grid.shape, layout.samples + latest)
         says_depth = (fields[_KIND_BYTE][is_live] == IN_DEPTH).all()
@@ -141,6 +143,13 @@ class SegyArray(StoredArray):
         if self._is_ibm:
             return ibm.to_float(picked) if picked.ndim else ibm.to_float(picked[None])[0]
         return picked.astype(self.dtype, order="C") if isinstance(picked, np.ndarray) else picked
+
+    def gaps_in(self, box: Box) -> NDArray[np.bool_]:
+        """Where the delays differ, what lies before or after a trace is a gap too."""
+        if self.shifts is None:
+            return super().gaps_in(box)
+        own = np.arange(*box[-1].indices(self.shape[-1])) - self.shifts[self.grid[box[:-1]], None]
+        return super().gaps_in(box) | (own < 0) | (own >= self.layout.samples)
 
     def lines_of_traces(self) -> NDArray[Any] | None:
         lines = np.column_stack(list(map(self.traces.field, self._line_bytes)))

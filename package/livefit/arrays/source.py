@@ -38,6 +38,8 @@ class ArraySource(ABC):
     stored_plane: Plane | None = None
     unlabelled: int | None = None
     """The value of samples that have no label, if the array says so."""
+    survey_checksum: int | None = None
+    """For labels, what `checksum_of` gave for the survey that they were made for."""
     is_computed = False
     """Whether reading runs the user's code, and so has an unknown cost."""
 

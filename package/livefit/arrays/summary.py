@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import zlib
 from html import escape
 from typing import Any
 
@@ -24,7 +25,7 @@ def facts(array: ArraySource, sample: NDArray[Any] | None = None) -> dict[str, s
     if array.interval_ms:
         found["Sample interval"] = f"{array.interval_ms:g} ms"
     found.update(array.details())
-    if array.gaps is not None:
+    if array.gaps is not None and array.gaps.any():
         found["Masked"] = f"{array.gaps.sum():,} of {array.gaps.size:,} traces are missing or dead"
     if sample is not None and (known := sample[np.isfinite(sample)]).size:
         where = "" if sample.size == array.size else " in the middle section"
@@ -49,6 +50,13 @@ def middle_section(array: ArraySource) -> NDArray[np.float64] | None:
     box = (*(slice(at, at + 1) for at in leading), *sides)
     values = np.where(array.gaps_in(box), np.nan, array.read_once(box)).astype(np.float64)
     return values.reshape(-1, values.shape[-1])
+
+
+def checksum_of(array: ArraySource) -> int | None:
+    """It is of the middle section, and the same for a copy in another format."""
+    if (section := middle_section(array)) is None:
+        return None
+    return zlib.crc32((np.nan_to_num(section).astype(np.float32) + 0).tobytes())
 
 
 def as_html(array: ArraySource) -> str:

@@ -122,17 +122,35 @@ class _Reader:
             self._titles.append(f'"{numbered[1]}"')
         if not self._rows:
             heading = " ".join(self._titles) if numbered else text.lstrip("#!/ ")
-            self._titled = _titled_columns(heading) or self._titled
+            self._take_titles(heading)
 
     def _take_heading(self, text: str) -> bool:
         """A damaged first pick must not pass for a heading."""
+        text = f"index{text}" if text[0] in ",;" else text  # pandas gives its index no title
         words = re.split(r"[\s,;]+", text)
         is_pick = sum(each.lstrip("-").replace(".", "").isdecimal() for each in words) > 1
         is_heading = text[0] == '"' or text[0].isalpha() or set(text) <= set("-= \t")
         if is_pick or not is_heading or self._rows or self._headings == _MOST_HEADINGS:
             return False
-        self._headings, self._titled = self._headings + 1, _titled_columns(text) or self._titled
+        self._headings += 1
+        self._take_titles(text)
         return True
+
+    def _take_titles(self, heading: str) -> None:
+        """If it names a place and a time, note where they stand, and the number of columns."""
+        words = [re.split(r"[\s(\[_]", e.strip('"').lower())[0] for e in _HEADING.findall(heading)]
+        for titles in _TITLES if self._columns is None else ():
+            places = [[n for n, word in enumerate(words) if re.fullmatch(e, word)] for e in titles]
+            if len(places[0]) == len(places[1]) == 1 < len(places[2]):
+                choices = (
+                    f"columns={(*places[0], *places[1], n)} for {words[n]}" for n in places[2]
+                )
+                raise DataError(
+                    f"{self._file} has several times or depths. Pass {' or '.join(choices)}."
+                )
+            if {*map(len, places)} == {1}:
+                self._titled = [*(each[0] for each in places), len(words)]
+                return
 
     def _pick(self, text: str) -> tuple[str, list[float]]:
         if self._columns is not None:
@@ -173,15 +191,3 @@ def _fields(text: str) -> list[str]:
 def _numbers(fields: Sequence[str]) -> list[float]:
     """An empty cell is no pick, but a place must be there."""
     return [float(each) if each or n < 2 else math.nan for n, each in enumerate(fields)]
-
-
-def _titled_columns(heading: str) -> list[int]:
-    """If it names a place and a time, return where they stand, and the number of columns."""
-    words = [
-        re.split(r"[\s(\[_]", each.strip('"').lower())[0] for each in _HEADING.findall(heading)
-    ]
-    for titles in _TITLES:
-        places = [[n for n, word in enumerate(words) if re.fullmatch(e, word)] for e in titles]
-        if {*map(len, places)} == {1}:
-            return [*(each[0] for each in places), len(words)]
-    return []

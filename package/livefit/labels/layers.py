@@ -24,6 +24,7 @@ class LabelArray(LazyArray):
         self._folder, self._name, self._owner = folder, name, owner
         described = folder.description
         self.path, self.shape, self.dtype = folder.path, tuple(described.shape), np.dtype(np.uint8)
+        self.survey_checksum = described.survey
         label(self, described.axes, {n: e for n, e in folder.attributes.items() if n != "classes"})
 
     @property

@@ -4,7 +4,6 @@ import os
 import re
 import secrets
 import warnings
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -19,7 +18,7 @@ from livefit.arrays.masks import describe_mapping, open_masks
 from livefit.arrays.opening import open_array
 from livefit.arrays.placing import Placed
 from livefit.arrays.result import Result
-from livefit.arrays.summary import middle_section
+from livefit.arrays.summary import checksum_of
 from livefit.colours import class_colours
 from livefit.errors import DataError, MissingFileError, OptionError, warn
 from livefit.files import PathLike, absolute
@@ -134,7 +133,7 @@ class Labels(Layer):
         Example:
             >>> lf.Labels("signs.zarr", like=original).import_array(original > 0)
         """
-        array = _opened(source)
+        array = _opened(source, ignore)
         layers = {PAINTED: array}
         if isinstance(array, Labels):
             layers[ACCEPTED] = array.accepted
@@ -226,7 +225,7 @@ class Labels(Layer):
 
     def _check_same_survey(self, survey: LazyArray) -> None:
         own = self._folder.description.survey
-        if own is not None and _checksum(survey) not in (own, None):
+        if own is not None and checksum_of(survey) not in (own, None):
             raise DataError(
                 f"The {self.describe()} were made for other data on the same grid. Choose another "
                 f"path for the labels of this survey. To use them all the same, as on an attribute "
@@ -261,17 +260,10 @@ def _described(survey: LazyArray, names: list[str]) -> tuple[Description, dict[s
         classes=names,
         colours=class_colours(len(names)),
         first_classes=names,
-        survey=_checksum(survey),
+        survey=checksum_of(survey),
     )
     images = {IMAGES: survey.names} if isinstance(survey, ImageFiles) else {}
     return description, Result(survey.shape, (), (), survey).attributes | images
-
-
-def _checksum(survey: LazyArray) -> int | None:
-    """It is of the middle section, and the same for a copy in another format."""
-    if (section := middle_section(survey)) is None:
-        return None
-    return zlib.crc32((np.nan_to_num(section).astype(np.float32) + 0).tobytes())
 
 
 def _matched(ours: list[str], theirs: list[str]) -> tuple[list[str], list[int]]:
@@ -282,13 +274,13 @@ def _matched(ours: list[str], theirs: list[str]) -> tuple[list[str], list[int]]:
     return classes, list(map(classes.index, theirs))
 
 
-def _opened(source: Any) -> LazyArray:
+def _opened(source: Any, ignore: float | None) -> LazyArray:
     """A folder of images is read as masks, as in an `ImageDataset`."""
     path = absolute(source) if isinstance(source, str | os.PathLike) else None
     if path and (path / PAINTED).is_dir():
         return Labels(path)
     if path and path.is_dir() and (names := list(images_in(path))):
-        print(describe_mapping((masks := open_masks(path, names, None)).mapping))
+        print(describe_mapping((masks := open_masks(path, names, None, ignore)).mapping))
         return masks
     return open_array(source)
 

@@ -227,7 +227,7 @@ def _in_layout(
     result = Result(shape, block, blocks(), sections.array, decoding.dtype)
     if (gaps := sections.array.gaps) is not None and not decoding.fills_gaps:
         if channels > 1:  # which adds the axes that the input lacks
-            gaps = sections.gaps(slice(None), (slice(None),) * sections.dims)
+            gaps = sections.with_all_axes(gaps)
         result = replace(result, gaps=np.broadcast_to(gaps.all(-1), shape[:-1]))
     return replace(result, fills_gaps=decoding.fills_gaps)
 

@@ -1,5 +1,7 @@
 """The scores of a run's tests, one record for each checkpoint and each set of data."""
 
+import math
+from itertools import count
 from pathlib import Path
 
 from livefit.records import Record, read_record
@@ -61,12 +63,28 @@ class TestResults:
         return is_last and result.is_final == bool(self._checkpoints.final())
 
     def add(self, result: TestResult) -> None:
-        name = f"step-{result.saved}{'_final' * result.is_final}-{result.data.digest}.json"
+        """Data that looks the same, but scores otherwise, is other data. No score is replaced."""
         (self._run / "tests").mkdir(exist_ok=True)
-        result.write(self._run / "tests" / name, sync=True)
+        first, weights = result.data, f"step-{result.saved}{'_final' * result.is_final}"
+        for number in count(2):
+            file = self._run / "tests" / f"{weights}-{result.data.digest}.json"
+            earlier = read_record(file, TestResult)
+            if earlier is None or _agree(earlier.scores, result.scores):
+                result.write(file, sync=True)
+                return
+            data = first.changed(digest=f"{first.digest}-{number}", name=f"{first.name} ({number})")
+            result = result.changed(data=data)
 
     def forget_after(self, saved: Saved) -> None:
         """The later steps are about to be taken again, which gives other weights."""
         for file in self.files():
             if (result := read_record(file, TestResult)) and result.saved > saved:
                 file.unlink()
+
+
+def _agree(one: dict[str, float], other: dict[str, float]) -> bool:
+    """Other batches or ranks round in another way."""
+    pairs = ((one[name], other[name]) for name in one.keys() & other.keys())
+    return all(
+        math.isclose(a, b, rel_tol=1e-5) or (math.isnan(a) and math.isnan(b)) for a, b in pairs
+    )
