@@ -109,7 +109,7 @@ class Rare(Sharing):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", [Unsynced, Rare])
+@pytest.mark.parametrize("kind", [Syncing, Unsynced, Rare])
 def test_what_only_some_ranks_log_is_combined_by_name(kind):
     model, loader = kind(), DataLoader(points(9), 2)
     (expected,) = plain("test", model, loader)
@@ -120,7 +120,7 @@ def test_what_only_some_ranks_log_is_combined_by_name(kind):
 @pytest.mark.parametrize(
     ("kind", "loader"),
     [
-        *((kind, DataLoader(points(9), 2)) for kind in (Collecting, Summing, Syncing)),
+        *((kind, DataLoader(points(9), 2)) for kind in (Collecting, Summing)),
         (Sharing, DataLoader(points(3), 4)),
         (Sharing, DataLoader(Stream(), 5)),
     ],

@@ -168,6 +168,8 @@ def test_strokes_and_a_change_of_slice_outlast_a_dropped_connection(tmp_path):
             drag(paper, at(3, 5), at(4, 5))
             expect(saving).to_have_text("1 stroke not saved")
             proxy.state = "down"
+            kernel = "jupyterapp.shell.currentWidget.sessionContext.session.kernel"
+            page.wait_for_function(f"() => {kernel}.connectionStatus !== 'connected'")
             drag(paper, at(3, 9), at(4, 9))
             page.keyboard.press("ArrowRight")
             expect(saving).to_have_text("2 strokes not saved")
