@@ -34,5 +34,6 @@ def test_it_goes_from_labelled_lines_to_segy_and_shows_the_classes(cluster, tmp_
         expect(page.locator(".livefit-survey").nth(2)).to_contain_text("From dark at")
         until(lambda: [run.state for run in lf.list_runs()] == ["finished"] * 2)
         assert page.locator("[data-mime-type='application/vnd.jupyter.stderr']").count() == 0
+        expect(card).not_to_contain_text("What you log to")
     (written,) = (file for run in lf.list_runs() for file in Path().glob(f"{run.path.name}.sgy"))
     assert lf.open_array(written).shape == (32, 32, 48)

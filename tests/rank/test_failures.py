@@ -241,3 +241,15 @@ def test_after_a_divergence_a_resume_and_a_fork_go_on_from_before_it(cluster):
     assert_same_weights(run.model("last"), fork.model("last"))
     assert run.best.step == 96
     assert len(list(run.path.glob(f"rewinds/*{last}.ckpt"))) == 1
+
+
+def test_a_failed_run_shows_the_epoch_in_which_it_failed():
+    class Late(Regressor):
+        def on_train_batch_start(self, *_):
+            if self.global_step == 14:
+                raise BugError
+
+    with pytest.raises(BugError):
+        lf.Trainer(max_epochs=9, logger=False).fit(Late(), DataLoader(points(4)))
+    (run,) = lf.list_runs()
+    assert (run.status.step, run.status.epoch) == (14, 3)

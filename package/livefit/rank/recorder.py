@@ -53,6 +53,7 @@ class Recorder:
         self._reported = self._metered = -math.inf
         self._meters_gpus: bool = attempt.request.gpu and rank == 0
         self._first_report: tuple[float, float] | None = None
+        self._reported_step: int | None = None
         self._state = State.RUNNING
         self.commands_obeyed: int = attempt.request.first_command
         self.notice = ""
@@ -131,6 +132,8 @@ class Recorder:
         )
 
     def close(self) -> None:
+        if self._reported_step is not None and self._reported_step != self.trainer.global_step:
+            self._write_progress()  # an error came between two reports
         self._progress.close()
         with closing(self._events) if self._events else nullcontext():
             self.flush()
@@ -156,9 +159,12 @@ class Recorder:
             self._metered = self._reported
             self.add(self._gpu_usage())
         self.flush()
-        if not self._events:
-            return
+        if self._events:
+            self._write_progress(now=now, finished=finished)
+
+    def _write_progress(self, *, now: bool = False, finished: bool = False) -> None:
         trainer, seconds = self.trainer, self._clock.time_elapsed()
+        self._reported_step = trainer.global_step
         fraction, seconds_left = self._estimate(seconds)
         epochs = trainer.max_epochs if (trainer.max_epochs or -1) > 0 else None
         progress = Status(

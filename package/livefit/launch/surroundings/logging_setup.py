@@ -64,7 +64,7 @@ def adopt_logging(described: dict[str, Any]) -> str:
 
 def _is_a_librarys(name: str) -> bool:
     """A library gives its loggers their handlers again when a rank imports it."""
-    package = name.partition(".")[0]
+    package = "ipykernel" if name == "IPKernelApp" else name.partition(".")[0]
     if package in ("", "__main__", *_TAKEN_WHOLE) or package not in sys.modules:
         return False
     module = sys.modules[package]
