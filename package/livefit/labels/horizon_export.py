@@ -78,7 +78,7 @@ def best_tops(scores: NDArray[Any]) -> NDArray[np.intp]:
 
 def _tops_in(cube: LazyArray) -> NDArray[np.intp]:
     """Return them as (horizon, inline, crossline). Beside an unlabelled sample there is no pick."""
-    count = cube.shape[1] if cube.ndim == 4 else 1 + max(map(_highest_class, cube))
+    count = cube.shape[1] if cube.ndim == 4 else 1 + _highest_class(cube)
     if count < 2:
         raise DataError("There is no boundary to write, since the cube has one layer or none.")
     tops = np.empty((count - 1, cube.shape[0], cube.shape[-2]), np.intp)
@@ -96,9 +96,9 @@ def _tops_in(cube: LazyArray) -> NDArray[np.intp]:
     return tops
 
 
-def _highest_class(section: NDArray[Any]) -> int:
-    labels = as_labels(section, MOST_CLASSES)
-    return int(labels[labels != UNLABELLED].max(initial=0))
+def _highest_class(cube: LazyArray) -> int:
+    sections = (as_labels(cube[number], MOST_CLASSES) for number in range(len(cube)))
+    return max(int(each[each != UNLABELLED].max(initial=0)) for each in sections)
 
 
 def _write(text: IO[str], tops: NDArray[np.intp], names: list[str], survey: LazyArray) -> None:
