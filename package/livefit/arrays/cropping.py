@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from livefit.arrays.lazy import Box, LazyArray
 from livefit.arrays.map_plane import Plane
 from livefit.arrays.opening import open_array
+from livefit.arrays.source import broadcasting_part
 from livefit.errors import OptionError
 
 
@@ -72,7 +73,7 @@ class Crop(LazyArray):
         self.unlabelled, self.of_images = whole.unlabelled, whole.of_images[box[0]]
         sides = dict(zip(self.axes, box, strict=False))
         self.coordinates = {name: each[sides[name]] for name, each in whole.coordinates.items()}
-        self.gaps = None if whole.gaps is None else LazyArray.gaps_in(whole, box)
+        self.gaps = None if whole.gaps is None else broadcasting_part(whole.gaps, box)
         self.survey_checksum = whole.survey_checksum
 
     def read(self, box: Box) -> NDArray[Any]:

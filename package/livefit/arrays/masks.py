@@ -190,11 +190,15 @@ def _as_even_greys(greys: list[int]) -> dict[Key, int | None]:
     return {}
 
 
+def mapping_from(pairs: Iterable[Any]) -> dict[Any, int | None]:
+    """JSON has no tuples, in which a mapping holds its colours."""
+    return {tuple(key) if isinstance(key, list) else key: number for key, number in pairs}
+
+
 def check_one_mapping(mappings: Iterable[Any]) -> None:
     """Each is a list of pairs. Colours are numbered in order, so a missing one shifts them."""
     known: dict[Any, int | None] = {}
-    for mapping in mappings:
-        pairs = {tuple(key) if isinstance(key, list) else key: number for key, number in mapping}
+    for pairs in map(mapping_from, mappings):
         for key in (key for key, number in pairs.items() if known.get(key, number) != number):
             raise DataError(
                 f"In one folder of masks, {key_name(key)} is class {known[key]}, and in another it "

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livefit.arrays.lazy import Box, LazyArray
+from livefit.arrays.source import broadcasting_part
 from livefit.errors import DataError
 
 Pick = NDArray[np.intp]
@@ -47,14 +48,7 @@ class Placed(LazyArray):
         return 1 - math.prod(len(np.unique(e[e >= 0])) for e in self._picks) / self.array.size
 
     def read(self, box: Box) -> NDArray[Any]:
-        picks = [
-            each[
-                tuple(
-                    side if n > 1 else slice(None) for side, n in zip(box, each.shape, strict=True)
-                )
-            ]
-            for each in self._picks
-        ]
+        picks = [broadcasting_part(each, box) for each in self._picks]
         values = np.full([side.stop - side.start for side in box], np.nan, self.dtype)
         if all((each >= 0).any() for each in picks):
             around = tuple(slice(int(e[e >= 0].min()), int(e.max()) + 1) for e in picks)

@@ -23,7 +23,9 @@ from livefit.arrays.segy_headers import (
 )
 from livefit.arrays.segy_layout import read_layout
 from livefit.arrays.segy_trace_fields import (
+    DEAD_KINDS,
     DELAY_BYTE,
+    KIND_BYTE,
     TIME_SCALAR_BYTE,
     WEIGHT_BYTE,
     Fields,
@@ -35,7 +37,6 @@ from livefit.arrays.segy_traces import SegyTraces
 from livefit.arrays.segy_variation import bytes_to_scan, check_one_size, intervals_differ
 from livefit.errors import OptionError
 
-_KIND_BYTE, _DEAD_KINDS = 29, (2, 3)  # "dead" and "dummy"
 _CDP_BYTE, _SAMPLES_BYTE, _MAP_SCALAR_BYTE = 21, 115, 71
 _POINT_BYTES = ((181, 185), (73, 77))  # of the CDP, and of the source
 _TRACES_FOR_THE_MAP = 1000
@@ -83,7 +84,7 @@ class SegyArray(StoredArray):
         pair = options.get("inline_byte"), options.get("crossline_byte")
         given = (pair[0] or STANDARD_BYTES[0], pair[1] or STANDARD_BYTES[1]) if any(pair) else None
         self._line_bytes = given or STANDARD_BYTES
-        own = _KIND_BYTE, DELAY_BYTE, TIME_SCALAR_BYTE, WEIGHT_BYTE
+        own = KIND_BYTE, DELAY_BYTE, TIME_SCALAR_BYTE, WEIGHT_BYTE
         fields = self.traces.scan({*own, *self._line_bytes, *bytes_to_scan(layout)})
         check_one_size(path, layout, fields)
 
@@ -94,7 +95,7 @@ class SegyArray(StoredArray):
 
         self._geometry = find_geometry(values, layout.traces, given, options.get("layout"))
         self.grid, self.line_bytes = self._geometry.grid, self._geometry.line_bytes
-        self.gaps = self._find_gaps(fields[_KIND_BYTE])
+        self.gaps = self._find_gaps(fields[KIND_BYTE])
         self._intervals_differ = intervals_differ(layout, fields)
         step = 0 if self._intervals_differ else layout.interval_ms
         is_live = self._live_traces(fields)
@@ -103,7 +104,7 @@ class SegyArray(StoredArray):
             self.gaps = np.zeros((*self.grid.shape, 1), bool)
         latest = 0 if self.shifts is None else int(self.shifts.max())
         self.shape = (*self.grid.shape, layout.samples + latest)
-        says_depth = (fields[_KIND_BYTE][is_live] == IN_DEPTH).all()
+        says_depth = (fields[KIND_BYTE][is_live] == IN_DEPTH).all()
         domain = options.get("domain", "depth" if says_depth else "time")
         self.axes = ("inline", "crossline", domain) if self.ndim == 3 else ("trace", domain)
         self.interval_ms = (step or None) if domain == "time" else None
@@ -122,9 +123,9 @@ class SegyArray(StoredArray):
         if self.shifts is None:
             values = self._samples[numbers, box[-1]]
         else:
-            own = np.arange(box[-1].start, box[-1].stop) - self.shifts[numbers][..., None]
+            own, is_unrecorded = self._in_own_traces(box, self.shifts)
             values = self._samples[numbers[..., None], own.clip(0, self.layout.samples - 1)]
-            values[(own < 0) | (own >= self.layout.samples)] = self.unlabelled or 0
+            values[is_unrecorded] = self.unlabelled or 0
         values[numbers == MISSING] = self.unlabelled or 0
         if self.weights is not None:
             return np.multiply(values, self.weights[numbers][..., None], dtype=self.dtype)
@@ -148,8 +149,12 @@ class SegyArray(StoredArray):
         """Where the delays differ, what lies before or after a trace is a gap too."""
         if self.shifts is None:
             return super().gaps_in(box)
-        own = np.arange(*box[-1].indices(self.shape[-1])) - self.shifts[self.grid[box[:-1]], None]
-        return super().gaps_in(box) | (own < 0) | (own >= self.layout.samples)
+        return super().gaps_in(box) | self._in_own_traces(box, self.shifts)[1]
+
+    def _in_own_traces(self, box: Box, shifts: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Return each sample's place in its stored trace, and whether that lies outside it."""
+        own = np.arange(*box[-1].indices(self.shape[-1])) - shifts[self.grid[box[:-1]], None]
+        return own, (own < 0) | (own >= self.layout.samples)
 
     def lines_of_traces(self) -> NDArray[Any] | None:
         lines = np.column_stack(list(map(self.traces.field, self._line_bytes)))
@@ -231,7 +236,7 @@ class SegyArray(StoredArray):
             self.has_counted_lines = all((e[0], e[-1]) == (1, len(e)) for e in lines)
 
     def _find_gaps(self, kinds: NDArray[Any]) -> NDArray[np.bool_] | None:
-        dead = np.isin(kinds, _DEAD_KINDS)
+        dead = np.isin(kinds, DEAD_KINDS)
         gaps = self.grid == MISSING
         if not dead.all():  # if every trace is flagged, the flag means something else
             gaps |= dead[self.grid]

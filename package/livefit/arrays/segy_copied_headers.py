@@ -9,11 +9,18 @@ from livefit.arrays.lazy import Box
 from livefit.arrays.segy import SegyArray
 from livefit.arrays.segy_geometry import MISSING
 from livefit.arrays.segy_headers import FORMAT_OFFSET, IEEE_FLOAT, IN_DEPTH, TRACE_HEADER, field_in
-from livefit.arrays.segy_trace_fields import DELAY_BYTE, TIME_SCALAR_BYTE, WEIGHT_BYTE
+from livefit.arrays.segy_trace_fields import (
+    DEAD_KINDS,
+    DELAY_BYTE,
+    KIND_BYTE,
+    LIVE,
+    TIME_SCALAR_BYTE,
+    WEIGHT_BYTE,
+    factors,
+)
 from livefit.errors import DataError
 
 BYTES_AT_ONCE = 2**22
-KIND_BYTE, LIVE, DEAD = 29, 1, 2
 _POSITION_BYTES = (73, 77, 81, 85, 181, 185)  # x and y of the source, the receiver and the CDP
 _TRACE_COUNT_OFFSET = 3512
 MOST_SHORT = 2**16 - 1
@@ -70,7 +77,7 @@ def copy_headers(source: SegyArray, box: Box, file: IO[bytes], *, fills_gaps: bo
         headers = filled.headers(part) if filled else source.traces.headers(part)
         if fills_gaps:
             kinds = field_in(headers, KIND_BYTE, layout.dtype("i2"))
-            kinds[np.isin(kinds, (2, 3))] = IN_DEPTH if source.axes[-1] == "depth" else LIVE
+            kinds[np.isin(kinds, DEAD_KINDS)] = IN_DEPTH if source.axes[-1] == "depth" else LIVE
         if source.weights is not None:  # the new samples have been weighted
             field_in(headers, WEIGHT_BYTE, layout.dtype("i2"))[:] = 0
         if is_retimed:
@@ -84,7 +91,7 @@ def copy_headers(source: SegyArray, box: Box, file: IO[bytes], *, fills_gaps: bo
 def put_delay(headers: NDArray[np.uint8], first: float, short: str) -> None:
     """`short` is the dtype of two bytes. A scalar lets them hold fractions, or large times."""
     for scalar in (0, -10, -100, -1000, 10, 100):
-        stored = first / float(abs(scalar or 1)) ** np.sign(scalar)
+        stored = first / float(factors(np.array(scalar)))
         if abs(stored) < 2**15 and abs(stored - round(stored)) < 1e-6:
             field_in(headers, DELAY_BYTE, short)[:] = round(stored)
             field_in(headers, TIME_SCALAR_BYTE, short)[:] = scalar

@@ -11,7 +11,8 @@ from livefit.errors import DataError
 
 Fields = Mapping[int, NDArray[Any]]
 
-DELAY_BYTE, WEIGHT_BYTE, TIME_SCALAR_BYTE = 109, 169, 215
+KIND_BYTE, DELAY_BYTE, WEIGHT_BYTE, TIME_SCALAR_BYTE = 29, 109, 169, 215
+LIVE, DEAD, DEAD_KINDS = 1, 2, (2, 3)  # 3 is "dummy"
 _SCALARS = (10, 100, 1000, 10_000)
 _MOST_WEIGHT, _MOST_GROWTH = 64, 16
 _AS_STORED = "If those bytes hold something else, pass as_stored=True."

@@ -15,9 +15,6 @@ from livefit.arrays.result import Result
 from livefit.arrays.segy import SegyArray
 from livefit.arrays.segy_copied_headers import (
     BYTES_AT_ONCE,
-    DEAD,
-    KIND_BYTE,
-    LIVE,
     MOST_SHORT,
     Slots,
     copy_headers,
@@ -35,6 +32,7 @@ from livefit.arrays.segy_headers import (
     WRITTEN_BY,
     field_in,
 )
+from livefit.arrays.segy_trace_fields import DEAD, KIND_BYTE, LIVE
 from livefit.errors import DataError
 
 _OTHER_FORMATS = "Write a .npy, .zarr or .h5 file instead."

@@ -14,6 +14,12 @@ from livefit.arrays.indexing import Box
 from livefit.arrays.map_plane import Plane
 
 
+def broadcasting_part(values: NDArray[Any], box: Box) -> NDArray[Any]:
+    """Cut the box from values that broadcast against an array, leaving their axes of 1 alone."""
+    sides = zip(box, values.shape, strict=True)
+    return values[tuple(side if size > 1 else slice(None) for side, size in sides)]
+
+
 class ArraySource(ABC):
     """What a format provides: the facts about an array, and a way to read a box of it."""
 
@@ -55,8 +61,7 @@ class ArraySource(ABC):
         """The part of `gaps` that broadcasts against `read(box)`."""
         if self.gaps is None:
             return np.zeros([1] * self.ndim, bool)
-        sides = zip(box, self.gaps.shape, strict=True)
-        return self.gaps[tuple(side if size > 1 else slice(None) for side, size in sides)]
+        return broadcasting_part(self.gaps, box)
 
     @abstractmethod
     def describe(self) -> str:

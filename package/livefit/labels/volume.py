@@ -224,7 +224,7 @@ class Labels(Layer):
             )
 
     def _check_same_survey(self, survey: LazyArray) -> None:
-        own = self._folder.description.survey
+        own = self.survey_checksum
         if own is not None and checksum_of(survey) not in (own, None):
             raise DataError(
                 f"The {self.describe()} were made for other data on the same grid. Choose another "

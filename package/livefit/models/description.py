@@ -36,9 +36,3 @@ def is_model_file(file: Path) -> bool:
     with suppress(LivefitError, OSError):
         return bool(read_description(file))
     return False
-
-
-def mapping_in(description: dict[str, Any]) -> dict[Any, int | None] | None:
-    """JSON has no tuples, in which a mapping holds its colours."""
-    pairs = description.get("mapping", ())
-    return {tuple(key) if isinstance(key, list) else key: each for key, each in pairs} or None

@@ -9,12 +9,13 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from livefit.arrays.classes import class_names
+from livefit.arrays.masks import mapping_from
 from livefit.arrays.numbers import plain
 from livefit.errors import FormatError, OptionError
 from livefit.files import PathLike, absolute, appearing_whole
 from livefit.hooks import call_hook
 from livefit.models.autoencoder import Autoencoder
-from livefit.models.description import FORMAT_VERSION, mapping_in, read_description
+from livefit.models.description import FORMAT_VERSION, read_description
 from livefit.models.knobs import put_into
 from livefit.models.modes import ready_to_predict
 from livefit.models.rebuilding import build_blank, has_built_layers
@@ -93,7 +94,7 @@ def load_model(path: PathLike, *, into: nn.Module | None = None, classes: Classe
     try:
         if into is None:
             put_into(model := build_model(description, load_file(file)), attributes)
-            vars(model)["mapping"] = mapping_in(description)
+            vars(model)["mapping"] = mapping_from(description.get("mapping", ())) or None
             return model if classes is None else _with_classes(model, classes)
         put_into(into, attributes)
         weights = named_as_in(into, load_file(file))

@@ -224,12 +224,12 @@ def _in_layout(
 
     shape = kept((sections.count, channels, *sections.space))
     block = kept((block_shape[0], channels, *block_shape[1:]))
-    result = Result(shape, block, blocks(), sections.array, decoding.dtype)
-    if (gaps := sections.array.gaps) is not None and not decoding.fills_gaps:
-        if channels > 1:  # which adds the axes that the input lacks
-            gaps = sections.with_all_axes(gaps)
-        result = replace(result, gaps=np.broadcast_to(gaps.all(-1), shape[:-1]))
-    return replace(result, fills_gaps=decoding.fills_gaps)
+    gaps = None if decoding.fills_gaps else sections.array.gaps
+    if gaps is not None:
+        gaps = sections.with_all_axes(gaps) if channels > 1 else gaps  # channels add axes
+        gaps = np.broadcast_to(gaps.all(-1), shape[:-1])
+    source, fills_gaps = sections.array, decoding.fills_gaps
+    return Result(shape, block, blocks(), source, decoding.dtype, fills_gaps=fills_gaps, gaps=gaps)
 
 
 def _gathered(result: Result) -> Values:

@@ -45,11 +45,11 @@ def info(
 
 
 def _model_facts(file: Path) -> dict[str, object]:
-    from livefit.arrays.masks import describe_mapping
-    from livefit.models.description import mapping_in, read_description
+    from livefit.arrays.masks import describe_mapping, mapping_from
+    from livefit.models.description import read_description
 
     described = read_description(file)
-    arguments, mapping = described["arguments"] or {}, mapping_in(described)
+    arguments, mapping = described["arguments"] or {}, mapping_from(described.get("mapping", ()))
     patch = (described.get("axes") or {}).get("patch") or ()
     facts = {
         "Model": described["class"] + ", which needs into=" * (not arguments),
