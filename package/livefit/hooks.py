@@ -26,6 +26,22 @@ class Geometry(NamedTuple):
     """Tiles begin at multiples of these, so that pooling groups the same samples."""
     spans_traces: bool = False
     """Whether the model must see all of its time axis at once."""
+    context: Sequence[int] | None = None
+    """Without a halo, how much around a tile is enough, so that tiles need not be blended."""
+
+
+class Cutting(NamedTuple):
+    """How a dataset cuts its arrays into samples, as `livefit_cutting` tells it to a plan."""
+
+    space: tuple[int, ...]
+    """The size of a section or volume."""
+    shape: tuple[int, ...]
+    """The size of a sample."""
+    is_open: bool
+    """Whether the user has left that size open."""
+    time_axis: int
+    rare: bool | None
+    augments: bool
 
 
 def call_hook(owner: Any, name: str, *arguments: Any, default: Any = None) -> Any:

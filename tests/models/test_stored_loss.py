@@ -61,4 +61,4 @@ def test_a_nan_that_became_a_class_number_is_named():
 
     labels = torch.tensor([0, 1, torch.nan, 1]).view(1, 1, 2, 2)
     with pytest.raises(lf.LivefitError, match=r"nan_to_num\(-100\)"):
-        lf.Supervised(nn.Conv2d(1, 2, 1), own)._step((torch.ones(1, 1, 2, 2), labels))
+        lf.Supervised(nn.Conv2d(1, 2, 1), own).training_step((torch.ones(1, 1, 2, 2), labels), 0)

@@ -2,25 +2,23 @@
 
 import logging
 import warnings
+from dataclasses import replace
 
 import livefit as lf
 from livefit.launch.attempts import open_attempt
 from livefit.launch.job_file import load_job
-from livefit.rank.job import Job
 from livefit.rank.working import work_on_a_copy, work_to_the_end
 from livefit.runs.attempt_records import Placement
 from livefit.runs.processes import identify
 from livefit.runs.state import State
-from livefit.training.batch_sizes import with_loaders_size
 
 HERE = Placement(host="here", worker=identify(), cluster=identify())
 
 
 def write_run(model, train_data, val_data=None, shared=None, **options):
     trainer = lf.LightningTrainer(model, **options)
-    job = Job(model, train_data, val_data, trainer._options, shared=shared)
-    settings, loader = with_loaders_size(trainer._settings, train_data)
-    return lf.Run(trainer._write(job, settings, "here", loader=loader))
+    job, settings, loader = trainer._prepare(train_data, val_data)
+    return lf.Run(trainer._write(replace(job, shared=shared), settings, "here", loader=loader))
 
 
 def train_here(run):

@@ -292,7 +292,6 @@ def test_a_survey_unlike_the_training_data_is_named_and_gaps_have_no_class():
     for other, words in [
         (survey("b.sgy", inputs, interval=2000), "every 4 ms, and these begin at 0 ms .* 2 ms"),
         (inputs[..., 9:], "41 samples, and these have 32"),
-        (1000 * inputs, "amplitudes of"),
     ]:
         with pytest.warns(UserWarning, match=words):
             lf.predict(model, other)
@@ -308,3 +307,10 @@ def test_another_network_is_fine_tuned_for_other_classes():
         lf.load_model(run.export("m.safetensors"), into=built(4))
     model = lf.load_model("m.safetensors", into=built(4), classes=4)
     assert_same_weights(model.network[0], run.model().network[0])
+
+
+def test_a_model_that_needs_the_amplitudes_names_others():
+    inputs, labels = thresholds((4, 9, 41))
+    model = fit_here(small(scaling="standard"), lf.PairedDataset(inputs, labels)).model()
+    with pytest.warns(UserWarning, match="amplitudes of"):
+        lf.predict(model, 1000 * inputs)

@@ -36,7 +36,8 @@ from livefit.training.run import Run
 from livefit.training.trainer import LightningTrainer
 
 _TRACES, _SQUARE = 32, 96
-_QUICK = {"growth": 1.5, "learning_rate": 0.03}  # a stroke shows sooner than with the usual ones
+# A stroke shows sooner than with the usual ones. A few strokes cannot tell whether gain matters.
+_QUICK = {"growth": 1.5, "learning_rate": 0.03, "scaling": "standard"}
 _STOP_SECONDS = 60
 _OWN_OPTIONS = ("devices", "num_nodes", "max_epochs")
 
@@ -136,6 +137,8 @@ class Learner:
         options = self._options | {
             "callbacks": [*listed(self._options.get("callbacks")), publisher]
         }
+        if isinstance(model, UNet):
+            model._left_open = frozenset()  # the first strokes are no ground for a plan
         return LightningTrainer(model, max_epochs=-1, devices=1, **options), patches
 
     def _blank(self, classes: int) -> Any:
@@ -205,10 +208,14 @@ def _outputs_of(network: nn.Module, channels: int) -> int | None:
 def _recipe(model: Any, options: dict[str, Any]) -> int:
     """Return a number that changes with the model's layers and settings, and the options."""
     plain = {name: e for name, e in options.items() if isinstance(e, int | float)}
+    # Stored runs are found by this number, so an option that is left open must not change it.
+    arguments = dict(getattr(model, "arguments", None) or {})
+    arguments |= {"scaling": "standard"} if arguments.get("scaling") == "auto" else {}
+    left_out = ("classes",) if arguments.get("lovasz") else ("classes", "lovasz")
     facts = model and (
         [(name, each.shape) for name, each in model.named_parameters()],
         *(getattr(model, name, None) for name in ("learning_rate", "optimizer")),
-        {n: e for n, e in (getattr(model, "arguments", None) or {}).items() if n != "classes"},
+        {name: each for name, each in arguments.items() if name not in left_out},
     )
     return zlib.crc32(repr((facts, sorted(plain.items()))).encode())
 

@@ -69,8 +69,11 @@ def zoomed(image: Tensor, mask: Tensor, time_axis: int) -> tuple[Tensor, Tensor]
     )
 
 
-def padded(values: NDArray[Any], space: Sequence[int], fill: float) -> NDArray[Any]:
+def padded(values: NDArray[Any], space: Sequence[int], fill: float | None) -> NDArray[Any]:
+    """With no `fill`, the last values are repeated."""
     after = [(0, size - has) for size, has in zip(space, values.shape[1:], strict=True)]
+    if fill is None:
+        return np.pad(values, [(0, 0), *after], "edge")
     return np.pad(values, [(0, 0), *after], constant_values=fill)
 
 

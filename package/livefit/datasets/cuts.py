@@ -15,7 +15,7 @@ class TooFew(DataError):
     """Nothing would be left to train on."""
 
 
-def check_gap(gap: int, shuffle: bool) -> None:
+def check_gap(gap: int | None, shuffle: bool) -> None:
     if shuffle and gap:
         raise OptionError("A gap lies between two blocks, and shuffle=True makes none. Drop one.")
 
@@ -29,8 +29,8 @@ def axis_to_cut(region: Region, time_axis: int) -> tuple[int, str]:
     return axis, unit
 
 
-def cut_items(count: int, unit: str, *, val: float, gap: int, seed: int | None) -> Parts:
-    boundary = count - max(1, round(count * val))
+def cut_items(count: int, unit: str, *, val: float, gap: int | None, seed: int | None) -> Parts:
+    gap, boundary = gap or 0, count - max(1, round(count * val))
     if boundary - gap <= 0:
         raise TooFew(
             f"Cannot split {count} {unit} with val={val} and gap={gap}: nothing is left "
@@ -42,9 +42,11 @@ def cut_items(count: int, unit: str, *, val: float, gap: int, seed: int | None) 
     return sorted(order[:boundary]), sorted(order[boundary:])
 
 
-def cut_fold(count: int, unit: str, *, folds: int, fold: int, gap: int, seed: int | None) -> Parts:
+def cut_fold(
+    count: int, unit: str, *, folds: int, fold: int, gap: int | None, seed: int | None
+) -> Parts:
     """Refuse all folds if any would be empty, so that no cross-validation ends half-way."""
-    ends = [number * count // folds for number in range(folds + 1)]
+    gap, ends = gap or 0, [number * count // folds for number in range(folds + 1)]
     if count < folds or any(a <= gap and b + gap >= count for a, b in pairwise(ends)):
         raise TooFew(
             f"Cannot cut {count} {unit} into {folds} folds with gap={gap}. Use more data, a "

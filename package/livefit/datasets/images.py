@@ -5,9 +5,9 @@ from typing import Any
 
 from livefit.arrays.classes import UNLABELLED
 from livefit.arrays.masks import describe_mapping
-from livefit.datasets.augmentation import Transform, zoomed
+from livefit.datasets.augmentation import Transform
 from livefit.datasets.image_pairs import open_pairs
-from livefit.datasets.paired import Pair, PairedDataset
+from livefit.datasets.paired import PairedDataset
 from livefit.files import PathLike
 
 
@@ -20,7 +20,7 @@ class ImageDataset(PairedDataset):
     Args:
         images: The folder of the inputs.
         masks: The folder of the masks: 0 and 255, class numbers, a palette, or colours.
-        patch: The size of a patch in rows and columns. None takes whole images.
+        patch: The size of a patch in rows and columns, as in `PairedDataset`.
         mapping: The class of each value or colour, or None for unlabelled, as in
             `{0: 0, "#ff0000": 1, 255: None}`. By default it is found, and printed.
         names: The images to take, by name. By default it is all of them.
@@ -40,6 +40,9 @@ class ImageDataset(PairedDataset):
         In the masks, 0 is class 0, 255 is class 1. Pass mapping= to change that.
     """
 
+    # A whole image has no random position, so with flips alone a network learns it by heart.
+    _zooms = True
+
     def __init__(
         self,
         images: PathLike,
@@ -49,7 +52,7 @@ class ImageDataset(PairedDataset):
         mapping: Mapping[Any, int | None] | None = None,
         names: Iterable[str] | None = None,
         augment: bool | Transform = False,
-        rare: bool = False,
+        rare: bool | None = None,
         transform: Transform | None = None,
         time_axis: int | None = -2,
     ) -> None:
@@ -71,9 +74,3 @@ class ImageDataset(PairedDataset):
 
     def livefit_mapping(self) -> list[Any]:
         return list(self.mapping.items())
-
-    def _transformed(self, pair: Pair) -> Pair:
-        # A whole image has no random position, so with flips alone a network learns it by heart.
-        if self.augment is True and len(self.patch_shape) == 2:
-            pair = zoomed(*pair, self.time_axis)
-        return super()._transformed(pair)

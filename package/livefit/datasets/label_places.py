@@ -122,6 +122,9 @@ class LabelledGrid(PatchGrid):
             box.append(slice(corner, corner + size))
         return section, tuple(box)
 
+    def numbers(self, indices: Sequence[int]) -> Sequence[int]:
+        return self._chosen[np.asarray(indices, np.intp)].tolist()
+
     def independent_groups(self) -> NDArray[np.intp]:
         return np.unique(self._all_groups[self._chosen], return_inverse=True)[1]
 

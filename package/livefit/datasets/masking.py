@@ -30,11 +30,11 @@ class Masking:
         """NaN as `ignore` says that NaN targets are meant."""
         self.has_warned = False
 
-    def apply(self, inputs: Values, targets: Values, number: int, box: Box) -> None:
-        """Mask a pair of shape (C, *space) in place."""
+    def apply(self, inputs: Values, targets: Values, number: int, box: Box, gap: float = 0) -> None:
+        """Mask a pair of shape (C, *space) in place. Missing inputs become `gap`."""
         if not _surely_finite(inputs, targets):
             bad_inputs, bad_targets = ~np.isfinite(inputs), ~np.isfinite(targets)
-            inputs[bad_inputs] = 0
+            inputs[bad_inputs] = gap
             targets[bad_targets | bad_inputs.any(axis=0)] = self._fill
             if count := bad_inputs.sum() + bad_targets.sum() * (self._ignore is None):
                 self._warn(f"At least {count:,} samples")
@@ -44,7 +44,7 @@ class Masking:
             gaps = sections.gaps(slice(number, number + 1), box)[0].any(axis=0)
             np.copyto(targets, self._fill, where=gaps)
             if sections is self._sections["inputs"]:
-                np.copyto(inputs, 0, where=gaps)
+                np.copyto(inputs, gap, where=gaps)
 
     def apply_to_batch(
         self, inputs: Values, targets: Values, places: Sequence[tuple[int, Box]]

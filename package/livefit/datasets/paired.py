@@ -5,19 +5,24 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from livefit.arrays.channels import open_input
+from livefit.arrays.lazy import Box
 from livefit.arrays.numbers import plain
 from livefit.arrays.opening import open_array
 from livefit.arrays.placing import Placed
-from livefit.datasets.augmentation import Orientation, Transform, padded, transformed
+from livefit.datasets.augmentation import Orientation, Transform, padded, transformed, zoomed
 from livefit.datasets.base import IndexedDataset, Subset
+from livefit.datasets.held_out import held_out
 from livefit.datasets.label_places import Places, assumed_mark, find_places
 from livefit.datasets.masking import Masking
 from livefit.datasets.paired_on_device import DevicePairs, move_pairs
 from livefit.datasets.pairing import aligned, check_options, grid_of, paired_sections, time_axis_of
 from livefit.datasets.patches import WHOLE, Region, checked_patch
+from livefit.hooks import Cutting, Geometry
 
 Pair = tuple[Tensor, Tensor]
 
@@ -29,19 +34,20 @@ class PairedDataset(IndexedDataset[Pair]):
     the same number of patches is drawn at random positions.
 
     Args:
-        inputs: An array or a path, of shape (H, W), (N, H, W) or (N, C, H, W).
+        inputs: An array or a path, of shape (H, W), (N, H, W) or (N, C, H, W). A list of paths
+            or lazy arrays gives a channel for each, placed on the grid of the first.
         targets: An array or a path that differs from `inputs` at most in its channels. If both
             have line numbers and times, it is placed by those, and may cover only a part.
-        patch: The patch size. None takes whole sections, one number takes single traces, two cut
-            patches from sections, and three read a 3-D array as one volume. A size of None spans
-            its axis.
+        patch: The patch size. One number takes single traces, two cut patches from sections, and
+            three read a 3-D array as one volume. A size of None spans its axis. No patch at all
+            takes whole sections, unless a `UNet` with classes plans one.
         augment: Whether to flip and swap the spatial axes at random. Time is never changed. It
             may also be a function like `transform`, for training alone.
         fill: The target where a trace is missing or a sample is not finite; the input is 0 there.
             `UNet` and `Supervised` keep NaN targets out of the loss, the metrics and the scaling.
         ignore: The target of samples that have no label, such as 255. It becomes `fill`, patches
             are drawn where the labels are, and `split` puts labels in both parts.
-        rare: Whether to draw patches of rare classes more often.
+        rare: Whether to draw patches of rare classes more often. None leaves it to the plan.
         transform: A function from (input, target) to a new pair, for training and validation.
             Its random numbers from torch, NumPy and Python are seeded for each sample.
         time_axis: The axis of a sample that is time, counted from the end, or None if none is.
@@ -57,7 +63,8 @@ class PairedDataset(IndexedDataset[Pair]):
     # What a dataset from an earlier release has in place of these.
     ignore: float | None = None
     transform: Transform | None = None
-    rare = pad = _is_aligned = False
+    rare: bool | None = False
+    pad = _is_aligned = _zooms = _repeats_edges = False
     _given_time_axis: int | str | None = "auto"
     _places: Places | None = None
 
@@ -70,12 +77,12 @@ class PairedDataset(IndexedDataset[Pair]):
         augment: bool | Transform = False,
         fill: float = math.nan,
         ignore: float | None = None,
-        rare: bool = False,
+        rare: bool | None = None,
         transform: Transform | None = None,
         time_axis: int | str | None = "auto",
         pad: bool = False,
     ) -> None:
-        self.inputs, self.targets = open_array(inputs), open_array(targets)
+        self.inputs, self.targets = open_input(inputs), open_array(targets)
         self.patch, self.fill = checked_patch(patch), float(fill)
         self.augment = augment if callable(augment) else bool(augment)
         placed, self._is_aligned = aligned(self.inputs, self.targets), True
@@ -84,14 +91,11 @@ class PairedDataset(IndexedDataset[Pair]):
             ignore = math.nan
         self.ignore, self.rare, self.transform, self.pad = plain(ignore), rare, transform, pad
         self.random_positions = self._stays_on_grid = False
-        sections, target_sections = paired_sections(self.inputs, placed, self.patch)
+        sections, _ = paired_sections(self.inputs, placed, self.patch)
         self.region: Region = tuple((0, size) for size in (sections.count, *sections.space))
         self._derive()
         self._given_time_axis = check_options(self, plain(time_axis))
-        mark = self.ignore if ignore is not None else assumed_mark(target_sections)
-        if mark is not None or rare:
-            self._places = find_places(target_sections, self.time_axis, mark, always=rare)
-            self._derive()
+        self._find_places()
         self._masking.count()
 
     @property
@@ -151,22 +155,45 @@ class PairedDataset(IndexedDataset[Pair]):
         return self._grid.count
 
     def __getitem__(self, index: int) -> Pair:
-        number, box = self._grid.place(index, random=self.random_positions)
-        inputs, targets = self._inputs.sample(number, box), self._targets.sample(number, box)
-        self._masking.apply(inputs, targets, number, box)
-        if self._takes_traces:
-            inputs, targets = inputs[:, 0], targets[:, 0]
-        elif self.augment is True:
-            fixed = [] if self._given_time_axis is None else [self.time_axis]
-            orientation = Orientation.draw(self._grid.shape, fixed)
-            inputs, targets = orientation.apply(inputs), orientation.apply(targets)
-        if self.pad:
-            inputs, targets = (
-                padded(inputs, self.patch_shape, 0),
-                padded(targets, self.patch_shape, self.fill),
+        return self._read(*self._grid.place(index, random=self.random_positions))
+
+    def livefit_cutting(self, dims: int | None) -> Cutting | None:
+        if not self._is_ours:
+            return None
+        data = self._in_dimensions(dims)
+        if dims not in (None, len(data.patch_shape)):
+            return None
+        space = tuple(stop - start for start, stop in data.region[-len(data.patch_shape) :])
+        is_open = self.patch is None and not (callable(self.augment) or self.transform)
+        return Cutting(
+            space, data.patch_shape, is_open, data.time_axis, self.rare, self.augment is True
+        )
+
+    def livefit_recut(self, indices: Sequence[int] | None, changes: dict[str, Any]) -> Any:
+        """Return the same part of the data with a plan's `patch`, `rare` and `zoom`."""
+        sections = self._whole_sections(indices)
+        data = self._changed(_zooms=changes.get("zoom", self._zooms))
+        if sections is None or (self._stays_on_grid and "patch" not in changes):
+            return data if indices is None else Subset(data, indices)
+        if patch := changes.get("patch"):
+            data = data._in_dimensions(len(patch))
+            is_small = any(np.less([b - a for a, b in data.region[1:]], patch))
+            data = data._changed(
+                patch=patch, pad=is_small, _repeats_edges=True, _stays_on_grid=False
             )
-        pair = torch.from_numpy(inputs), torch.from_numpy(targets)
-        return self._transformed(pair)
+        if changes.get("rare"):
+            data = data._changed(rare=True)
+            data._find_places()
+        data = data.positioned(random=True)
+        return data if indices is None else data._only(sections)
+
+    def livefit_held_out(
+        self, indices: Sequence[int] | None, geometry: Geometry | None, marks_gaps: bool
+    ) -> Any:
+        if not math.isnan(self.fill):
+            return None
+        data = self._in_dimensions(geometry and geometry.dims).positioned(random=False)
+        return held_out(data, indices, geometry, marks_gaps)
 
     def livefit_axes(self) -> dict[str, Any]:
         names = ["space"] * len(self.patch_shape)
@@ -208,7 +235,25 @@ class PairedDataset(IndexedDataset[Pair]):
     def _is_ours(self) -> bool:
         return type(self).__module__.startswith("livefit.")
 
-    def _transformed(self, pair: Pair) -> Pair:
+    def _read(self, number: int, box: Box, gap: float = 0, core: Box | None = None) -> Pair:
+        """Read a sample. Outside `core`, it has no targets."""
+        inputs, targets = self._inputs.sample(number, box), self._targets.sample(number, box)
+        self._masking.apply(inputs, targets, number, box, gap)
+        if core is not None:
+            scored, targets = targets, np.full_like(targets, self.fill)
+            targets[:, *core] = scored[:, *core]
+        if self._takes_traces:
+            inputs, targets = inputs[:, 0], targets[:, 0]
+        elif self.augment is True:
+            fixed = [] if self._given_time_axis is None else [self.time_axis]
+            orientation = Orientation.draw(self._grid.shape, fixed)
+            inputs, targets = orientation.apply(inputs), orientation.apply(targets)
+        if self.pad:
+            inputs = padded(inputs, self.patch_shape, None if self._repeats_edges else 0)
+            targets = padded(targets, self.patch_shape, self.fill)
+        pair = torch.from_numpy(inputs), torch.from_numpy(targets)
+        if self._zooms and self.augment is True and len(self.patch_shape) == 2:
+            pair = zoomed(*pair, self.time_axis)
         for change in filter(callable, (self.augment, self.transform)):
             pair = transformed(change, pair)
         return pair
@@ -240,10 +285,42 @@ class PairedDataset(IndexedDataset[Pair]):
         self._derive()
         self._masking.has_warned = has_warned
 
+    def _find_places(self) -> None:
+        mark = self.ignore if self.ignore is not None else assumed_mark(self._targets)
+        if mark is not None or self.rare:
+            self._places = find_places(self._targets, self.time_axis, mark, always=bool(self.rare))
+            self._derive()
+
+    def _in_dimensions(self, dims: int | None) -> Self:
+        """With no patch, a cube is a stack of sections, unless a 3-D model is to take it."""
+        if dims != 3 or self.patch is not None or {self.inputs.ndim, self.targets.ndim} != {3}:
+            return self
+        volume = copy.copy(self)
+        vars(volume).update(patch=(WHOLE,) * 3, region=((0, 1), *self.region), _places=None)
+        volume._derive()
+        volume._find_places()
+        return volume
+
+    def _whole_sections(self, indices: Sequence[int] | None) -> list[int] | None:
+        """Return the sections that these patches make up, or None if they leave parts out."""
+        numbers = self._grid.sections()
+        chosen = numbers if indices is None else numbers[np.asarray(indices, np.intp)]
+        sections = np.unique(chosen)
+        return sections.tolist() if np.isin(numbers, sections).sum() == len(chosen) else None
+
+    def _only(self, sections: Sequence[int]) -> IndexedDataset[Pair]:
+        if (places := self._places) is None:
+            return Subset(self, np.isin(self._grid.sections(), sections))
+        # Patches are drawn around any label, whatever their index.
+        kept = np.isin(places["anchors"][:, 0], sections)
+        return self._changed(_places=places | {e: places[e][kept] for e in ("anchors", "classes")})
+
     def _derive(self) -> None:
         targets = aligned(self.inputs, self.targets) if self._is_aligned else self.targets
         self._inputs, self._targets = paired_sections(self.inputs, targets, self.patch)
-        self._grid, self._takes_traces = grid_of(self.region, self.patch, self._places, self.rare)
+        self._grid, self._takes_traces = grid_of(
+            self.region, self.patch, self._places, bool(self.rare)
+        )
         self._masking = Masking(self._inputs, self._targets, self.fill, self.ignore)
 
     def _changed(self, **changes: Any) -> Self:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from livefit.arrays.channels import sections_of
 from livefit.arrays.images import ImageFiles, in_order_of
 from livefit.arrays.lazy import LazyArray
 from livefit.arrays.placing import placed_on
@@ -26,7 +27,7 @@ def paired_sections(
     if dims == 1 and min(inputs.ndim, targets.ndim) >= 3:
         has_channels = inputs.ndim == targets.ndim == 3 and inputs.shape[1] != targets.shape[1]
         dims = 1 if has_channels else 2  # a cube's crosslines are not channels
-    first = Sections(inputs, dims)
+    first = sections_of(inputs, dims)
     second = Sections(targets, dims) if targets.ndim >= dims else None
     if second is None or (second.count, second.space) != (first.count, first.space):
         raise DataError(

@@ -78,6 +78,15 @@ class PatchGrid:
                 box = (slice(corner, corner + size), *box)
         return self._first_section + section, box
 
+    def numbers(self, indices: Sequence[int]) -> Sequence[int]:
+        """Return these patches' places on the whole grid, counted section by section."""
+        return indices
+
+    def sections(self) -> NDArray[np.intp]:
+        """Return the section of each patch."""
+        numbers = np.asarray(self.numbers(range(self.count)), np.intp)
+        return self._first_section + numbers // self._per_section
+
     def independent_groups(self) -> NDArray[np.intp]:
         """Return a group number for each patch, such that different groups never overlap.
 

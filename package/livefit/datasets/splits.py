@@ -1,7 +1,7 @@
 """Holding data out for validation."""
 
 import warnings
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Sequence, Sized
 from functools import partial
 from numbers import Integral, Real
 from typing import Any
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch.utils.data import ConcatDataset
 
 from livefit.arrays.lazy import LazyArray
+from livefit.arrays.numbers import plain
 from livefit.datasets.base import IndexedDataset, Subset
 from livefit.datasets.cuts import (
     Parts,
@@ -26,15 +27,17 @@ from livefit.datasets.paired import PairedDataset
 from livefit.errors import DataError, OptionError
 from livefit.tasks.surveys import survey_numbers
 
-Cut = Callable[[int, str], Parts]
+Cut = partial[Parts]
 """A function of an item count and the items' name, giving training and validation indices."""
 _VAL = 0.1
+_NEARLY_EQUAL = 0.2  # the squared difference as a share of the variance: a correlation of 0.9
+_WIDEST_GAP, _COMPARED = 64, 256  # lines, and samples to each side of a line's middle
 
 
 def split(
     dataset: Any,
     val: float = _VAL,
-    gap: int = 0,
+    gap: int | None = None,
     *,
     shuffle: bool = False,
     seed: int = 0,
@@ -50,7 +53,9 @@ def split(
     Args:
         dataset: Any dataset with a length and indexing.
         val: The fraction to hold out for validation.
-        gap: The number of items (sections, traces or samples) left unused between the blocks.
+        gap: The number of items (sections, traces or samples) left unused between the blocks. By
+            default, a `PairedDataset` leaves out the lines that nearly equal the first held-out
+            one, up to a tenth of all.
         shuffle: Whether to hold out a random choice instead, which suits independent samples.
         seed: The seed of that random choice.
         folds: For cross-validation, the number of equal blocks to cut, in place of `val`.
@@ -64,8 +69,8 @@ def split(
         >>> len(train), len(val)
         (8, 2)
     """
-    _check(dataset, val, gap, shuffle, seed)
-    options: dict[str, Any] = {"gap": int(gap), "seed": int(seed) if shuffle else None}
+    _check(dataset, val, 0 if gap is None else gap, shuffle, seed)
+    options: dict[str, Any] = {"gap": plain(gap), "seed": int(seed) if shuffle else None}
     if folds is not None or fold is not None:
         count, chosen = _checked_folds(folds, fold, val)
         cuts: list[Cut] = [partial(cut_fold, folds=count, fold=n, **options) for n in range(count)]
@@ -177,6 +182,9 @@ def _blocks(dataset: PairedDataset, cut: Cut) -> list[list[PairedDataset]]:
     else:
         axis, unit = axis_to_cut(region, dataset.time_axis)
         lines = np.arange(*region[axis])
+    parts = cut(len(lines), unit)
+    if cut.keywords["gap"] is None and axis != dataset.time_axis % len(region):
+        parts = cut(len(lines), unit, gap=_lines_alike(dataset, axis, lines, parts[1]))
     # A block reaches half-way to the next labelled line, for the patches around its own.
     edges = [region[axis][0], *((lines[:-1] + lines[1:] + 1) // 2).tolist(), region[axis][1]]
     return [
@@ -184,8 +192,29 @@ def _blocks(dataset: PairedDataset, cut: Cut) -> list[list[PairedDataset]]:
             dataset.within((*region[:axis], (edges[low], edges[high]), *region[axis + 1 :]))
             for low, high in stretches(part)
         ]
-        for part in cut(len(lines), unit)
+        for part in parts
     ]
+
+
+def _lines_alike(dataset: PairedDataset, axis: int, lines: Any, held_out: Sequence[int]) -> int:
+    """Count the training lines beside the held-out block whose inputs nearly equal its edge."""
+    edge, step = (held_out[0], -1) if held_out[0] else (held_out[-1], 1)
+
+    def line(number: int) -> NDArray[np.float64]:
+        middles = [((start + stop) // 2, start, stop) for start, stop in dataset.region]
+        box = [slice(max(a, at - _COMPARED), min(b, at + _COMPARED)) for at, a, b in middles]
+        box[axis] = slice(int(lines[number]), int(lines[number]) + 1)
+        values = dataset._inputs.read_once(box[0], tuple(box[1:]))[:, 0]
+        return np.nan_to_num(values, posinf=0, neginf=0).astype(np.float64)
+
+    most = min(len(lines) // 10, _WIDEST_GAP, (len(lines) - len(held_out)) // 4)
+    first = line(edge) if most else np.zeros(0)
+    for count in range(most):
+        if not 0 <= edge + step * (count + 1) < len(lines):
+            return count
+        if np.square(line(edge + step * (count + 1)) - first).mean() >= _NEARLY_EQUAL * first.var():
+            return count
+    return most
 
 
 def _labelled_lines(dataset: Any) -> tuple[int, str, NDArray[Any]]:
@@ -223,12 +252,8 @@ def _sections_with_labels(dataset: Any) -> NDArray[Any]:
 
 
 def _labelled_sections(dataset: Any, cut: Cut) -> list[Any]:
-    """Each part keeps only its own labels to draw patches around."""
-    places, sections = dataset._places, _sections_with_labels(dataset)
-    parts = cut(len(sections), "labelled sections")
-    masks = [np.isin(places["anchors"][:, 0], sections[list(part)]) for part in parts]
-    kept = [{name: places[name][mask] for name in ("anchors", "classes")} for mask in masks]
-    return [dataset._changed(_places=places | each) for each in kept]
+    sections = _sections_with_labels(dataset)
+    return [dataset._only(sections[list(part)]) for part in cut(len(sections), "labelled sections")]
 
 
 def _surveys_in(dataset: Any) -> list[Any]:

@@ -16,6 +16,7 @@ from livefit.loading.samplers import DividedBatches, Ranks, TrainingBatches
 from livefit.loading.samples import Batches, Samples
 from livefit.loading.seeding import derive_seed
 from livefit.runs.settings import Settings
+from livefit.tasks.surveys import all_answers
 
 _log = logging.getLogger(__name__)
 _NO_HOOK = "it takes a PairedDataset without augment, or a dataset with livefit_on_device."
@@ -143,7 +144,7 @@ def make_loader(
     else:
         takes_all = shares or is_too_small  # a rank with no batch would skip the validation
         share = range(len(data)) if takes_all else range(group.rank, len(data), group.size)
-        keys = [(0, index) for index in share]
+        keys, batch_size = [(0, index) for index in share], _largest_batch(data, batch_size)
         batches = [keys[at : at + batch_size] for at in range(0, len(keys), batch_size)]
         batches = [each for each in batches if not drop_last or len(each) == batch_size]
     samples = Samples(data, settings, reading.sample_ndim)
@@ -159,6 +160,12 @@ def make_loader(
     loader = Loader(samples, read_from, batches, **options)
     loader.is_repeated = is_too_small and group.rank > 0
     return loader
+
+
+def _largest_batch(data: Any, wanted: int) -> int:
+    """Whole sections are larger than patches, and those of joined surveys may not stack."""
+    sizes = all_answers(data, "largest_batch")
+    return 1 if len(sizes) > 1 else min([wanted, *sizes])
 
 
 def _on_device(data: Any, *, gpu: bool) -> Any:

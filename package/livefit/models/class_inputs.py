@@ -9,14 +9,15 @@ from torch import Tensor, nn
 from livefit.errors import DataError
 from livefit.models.inference import evaluating
 from livefit.models.scaling import Scaling
-from livefit.models.unet_network import cropped_to, padded_to
+from livefit.models.sight import local_mean
 
 _USUAL_SAMPLES = 512
+_LEAST_VARIANCE = 1e-5  # of the whole input's; below it, running sums are only rounding
 _MULTIPLES = (1, 2, 4, 8, 16, 32, 64)
 
 
 class ClassScaling(Scaling):
-    """Once it has met surveys of different amplitudes, it scales each sample by itself."""
+    """With `each_sample`, it standardises by the input's own values, within a `window`."""
 
     each_sample: Tensor
 
@@ -24,7 +25,7 @@ class ClassScaling(Scaling):
         super().__init__(channels, dims)
         self.register_buffer("each_sample", torch.tensor(False))
 
-    def forward(self, raw: Tensor) -> Tensor:
+    def forward(self, raw: Tensor, window: Sequence[int] = ()) -> Tensor:
         if not raw.is_floating_point() and self.scale.ndim == 1 and raw.dtype != torch.uint8:
             return raw  # indices, for an embedding
         raw = raw.to(self.scale.dtype)
@@ -32,7 +33,11 @@ class ClassScaling(Scaling):
         peak = raw.abs().amax(axes, keepdim=True).clamp(min=1e-30)  # squares of 1e-25 would be 0
         centred = raw / peak - (raw / peak).mean(axes, keepdim=True)
         own = centred / centred.square().mean(axes, keepdim=True).sqrt().clamp(min=1e-6)
-        return torch.where(self.each_sample, own, super().forward(raw))
+        if window:
+            moments = [local_mean(each, window) for each in (own, own.square())]
+            mean, squares = (e.mean(1, keepdim=True) if 1 in axes else e for e in moments)
+            own = (own - mean) / (squares - mean.square()).clamp(min=_LEAST_VARIANCE).sqrt()
+        return torch.where(self.each_sample, own.to(raw.dtype), super().forward(raw))
 
 
 class TimeAxis(nn.Module):
@@ -88,10 +93,3 @@ def find_multiple(model: nn.Module, logits: Callable[[Tensor], Tensor], inputs: 
         if trial(sizes) == sizes:
             return multiple
     return 1
-
-
-def at_any_size(logits: Callable[[Tensor], Tensor], inputs: Tensor, multiple: int) -> Tensor:
-    if multiple == 1:
-        return logits(inputs)
-    padded = padded_to(inputs, [multiple] * (inputs.ndim - 2))
-    return cropped_to(logits(padded), inputs)

@@ -1,10 +1,12 @@
 """The U-Net's layers for classes, which need a wide view more than they need fine detail."""
 
 import math
+from collections.abc import Sequence
 from itertools import pairwise
 
 from torch import Tensor, nn
 
+from livefit.models.sight import local_mean
 from livefit.models.unet_config import UNetConfig
 from livefit.models.unet_network import cropped_to, layer_class
 
@@ -29,13 +31,16 @@ class ClassNetwork(nn.Module):
             widths[0], config.out_channels * math.prod(stride), 1
         )
 
-    def forward(self, inputs: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor, window: Sequence[int] = ()) -> Tensor:
         features, skips = inputs, []
         for encoder in self.encoders:
             skips.append(features := encoder(features))
-        # What the whole sample looks like, such as whether it holds any salt at all.
-        whole = self.whole(features.mean(tuple(range(2, features.ndim))))
-        features = features + whole.view(*whole.shape, *[1] * self.config.dims)
+        # What the whole sample, or a window of its size, looks like: whether it holds any salt.
+        cells = self.config.class_cells if window else ()
+        around = [math.ceil(size / cell) for size, cell in zip(window, cells, strict=True)]
+        space = tuple(range(2, features.ndim))
+        whole = local_mean(features, around) if window else features.mean(space, keepdim=True)
+        features = features + self.whole(whole.to(features.dtype).movedim(1, -1)).movedim(-1, 1)
         for level in reversed(range(self.config.depth)):
             skip = skips[level]
             features = self.decoders[level](skip + cropped_to(self.ups[level](features), skip))

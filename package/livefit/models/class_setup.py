@@ -9,6 +9,7 @@ from torch.utils.data import IterableDataset
 
 from livefit.errors import DataError
 from livefit.hooks import Source
+from livefit.models import measuring
 from livefit.models.target_finding import Pairs, Supervised, sample_pairs
 from livefit.tasks.classes import NO_LABEL
 from livefit.tasks.surveys import all_answers, survey_numbers
@@ -35,35 +36,56 @@ def set_up_classes(model: Supervised, train: Source | None) -> dict[str, Any]:
         )
     if task.options.class_weights == "balanced":
         task.balance([target for _, target in pairs])
+    set_up_time(model, dataset)
+    if samples := labelled_samples(model, pairs):
+        zeros = measuring.missing_zeros(samples, model.time.axis or -1)
+        model.sight.set(*model.trainer.strategy.broadcast((measuring.usual_size(samples), zeros)))
     if model.input_scaling.is_settled:
         remarks["scaling"] = "The model keeps the scaling of its inputs that it came with."
     elif model._scaling:
         remarks["scaling"] = fit_inputs(model, dataset, pairs)
-    set_up_time(model, dataset)
     if model._has_position and len(times := {*map(tuple, _times_of(dataset))}) > 1:
         remarks["times"] = (
             f"The joined surveys have the start times and intervals {sorted(times)}, but "
             "position=True counts samples from the first. Crop or resample them to one time axis."
         )
     if model.trainer.world_size > 1:  # ranks with their own files have seen different samples
-        for each in (task.weights, model.input_scaling.scale, model.input_scaling.offset):
+        for each in (task.weights, *model.input_scaling.buffers()):
             torch.distributed.broadcast(each, 0)
     return {"remarks": remarks}
 
 
-def fit_inputs(model: Supervised, dataset: Any, pairs: Pairs) -> str:
-    """Return a remark if surveys of different amplitudes were joined."""
-    scaling = model.input_scaling
-    scaling.fit([inputs for inputs, _ in pairs], centre=model._scaling != "rms")
+def labelled_samples(model: Supervised, pairs: Pairs) -> list[measuring.Labelled]:
+    """There are none unless each place of an input of amplitudes has a class."""
+    inputs, target = pairs[0]
+    is_amplitudes = inputs.is_floating_point() or inputs.dtype == torch.uint8
+    space = inputs.shape[1:]
+    if not (is_amplitudes and 1 <= len(space) <= 3 and target.shape in (space, (1, *space))):
+        return []
+    return [measuring.Labelled(x, model.task.labels(y).view(x.shape[1:])) for x, y in pairs]
+
+
+def choose_scaling(dataset: Any, samples: list[measuring.Labelled]) -> tuple[str, str]:
+    """Return what "auto" stands for, and why."""
     spreads = _spreads(dataset)
-    differs = len(spreads) > 1 and max(spreads) > _DIFFERENT_AMPLITUDES * min(spreads)
-    scaling.each_sample.fill_(differs or model._scaling == "sample")
-    if not differs:
-        return ""
-    return (
-        f"The joined surveys have amplitudes from {min(spreads):.3g} to {max(spreads):.3g}, so "
-        "the model scales each patch and tile by its own."
-    )
+    if len(spreads) > 1 and max(spreads) > _DIFFERENT_AMPLITUDES * min(spreads):
+        span = f"from {min(spreads):.3g} to {max(spreads):.3g}"
+        return "sample", f"the joined surveys have amplitudes {span}"
+    if not samples or measuring.needs_amplitudes(samples):
+        return "standard", "the classes depend on the size of the values"
+    return "sample", "gain and offset say little about the classes"
+
+
+def fit_inputs(model: Supervised, dataset: Any, pairs: Pairs) -> str:
+    """Return a remark on the scaling, if it is chosen here."""
+    kind, remark = model._scaling, ""
+    if kind == "auto":
+        kind, why = choose_scaling(dataset, samples := labelled_samples(model, pairs))
+        effect = "each patch by its own values" if kind == "sample" else "all inputs alike"
+        remark = f"The model scales {effect}, since {why}." if samples or kind == "sample" else ""
+    model.input_scaling.fit([inputs for inputs, _ in pairs], centre=kind != "rms")
+    model.input_scaling.each_sample.fill_(kind == "sample")
+    return remark
 
 
 def set_up_time(model: Supervised, dataset: Any) -> None:

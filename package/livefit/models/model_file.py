@@ -22,6 +22,7 @@ from livefit.models.rebuilding import build_blank, has_built_layers
 from livefit.models.scaling import Scaling
 from livefit.models.stored_loss import build_loss, describe_loss
 from livefit.models.unet import UNet
+from livefit.models.upgrade import upgrade_weights
 from livefit.pickling.compat import named_as_in
 from livefit.tasks.class_options import Classes
 
@@ -44,6 +45,7 @@ def describe_model(model: nn.Module) -> dict[str, Any]:
 
 def build_model(description: dict[str, Any], weights: dict[str, Tensor]) -> nn.Module:
     own = {key: each for key, each in weights.items() if not key.startswith("loss_fn.")}
+    upgrade_weights(None, own, "")
     _check_shapes(description["class"], description["arguments"], own)
     model = _loaded(build_blank(_BUILT_IN[description["class"]], description["arguments"]), own)
     model.loss_fn = build_loss(description.get("loss"), weights)
@@ -113,7 +115,7 @@ def load_model(path: PathLike, *, into: nn.Module | None = None, classes: Classe
 def _with_classes(model: Any, classes: Classes) -> nn.Module:
     if not getattr(model, "classes", None):
         raise OptionError("This model predicts values, and its layers do not suit classes.")
-    arguments = model.arguments | {"classes": classes, "out_channels": 1}
+    arguments = model.arguments | {"classes": classes, "out_channels": 1, "lovasz": None}
     if isinstance(arguments["class_weights"], list):
         arguments["class_weights"] = None
     other: Any = build_blank(UNet, arguments)

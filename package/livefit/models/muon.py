@@ -20,16 +20,25 @@ class Muon(torch.optim.Optimizer):
     A step costs the cube of a layer's width, so it suits narrow networks.
     """
 
-    def __init__(self, params: Iterable[Tensor], lr: float = 1e-3, momentum: float = 0.9) -> None:
+    def __init__(
+        self,
+        params: Iterable[Tensor],
+        lr: float = 1e-3,
+        momentum: float = 0.9,
+        weight_decay: float = 0,
+    ) -> None:
         if not 0 <= momentum < 1:
             raise ValueError("momentum must be from 0 up to 1")
-        super().__init__(params, {"lr": lr, "momentum": momentum})
+        super().__init__(params, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
         with torch.no_grad():
             for group in self.param_groups:
                 self._step_group(group["params"], group["lr"], group["momentum"])
+                for weight in group["params"] if group.get("weight_decay") else ():
+                    if weight.ndim > 1 and weight.grad is not None:
+                        weight.mul_(1 - group["lr"] * group["weight_decay"])
         return loss
 
     def _step_group(self, weights: list[Tensor], rate: float, momentum: float) -> None:

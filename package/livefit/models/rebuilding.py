@@ -14,9 +14,9 @@ from livefit.models.modes import RESTING
 
 _OWN_ATTRIBUTES = {"loss_fn", "learning_rate", "optimizer", "target_kind", "config", "_sizes"}
 _OWN_ATTRIBUTES |= {"_found", "_begins_with_nan", "_step_had_labels", "_has_position", "_warps"}
-_OWN_ATTRIBUTES |= {RESTING}
+_OWN_ATTRIBUTES |= {RESTING, "_left_open", "_first_weights"}
 _OWN_LAYERS = {"network", "encoder", "decoder", "loss_fn", "scores"}
-_OWN_LAYERS |= {"input_scaling", "target_scaling", "task", "time"}
+_OWN_LAYERS |= {"input_scaling", "target_scaling", "task", "time", "sight"}
 
 _Layers = tuple[list[tuple[str, str]], set[str]]
 
@@ -36,7 +36,7 @@ def has_built_layers(model: Any) -> bool:
 
 def recipe_from_arguments(model: Any) -> tuple[Any, ...] | None:
     """Return what `__reduce__` would, or None if the user has altered the model."""
-    if not (_is_untouched(model) and has_built_layers(model)):
+    if not (is_untouched(model) and has_built_layers(model)):
         return None
     build = partial(model.__class__, **plain(model.arguments), loss_fn=model.loss_fn)
     return build, (), model.state_dict(), None, None, nn.Module.load_state_dict
@@ -44,13 +44,13 @@ def recipe_from_arguments(model: Any) -> tuple[Any, ...] | None:
 
 def recipe_from_networks(model: Any, *networks: Any, **options: Any) -> tuple[Any, ...] | None:
     """Return what `__reduce__` would for a wrapper of the user's networks, or None if altered."""
-    if not _is_untouched(model):
+    if not is_untouched(model):
         return None
     build = partial(model.__class__, optimizer=model.optimizer, **options)
     return build, (*networks, model.loss_fn, model.learning_rate)
 
 
-def _is_untouched(model: nn.Module) -> bool:
+def is_untouched(model: nn.Module) -> bool:
     """Whether the constructor's arguments and the weights describe the model completely."""
     return (
         vars(model).keys() <= vars(LightningModule()).keys() | _OWN_ATTRIBUTES

@@ -3,7 +3,8 @@
 A step cannot simply return None: with several ranks, each must take part in the backward pass.
 """
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from lightning.pytorch import Trainer
@@ -24,6 +25,14 @@ def is_unlabelled(target: Tensor, loss: Tensor, *, has_labels: bool) -> bool:
     values = target.float()
     is_marked = has_labels and ((values == 255) | (values == -100)).any()
     return bool(values.isnan().all() or (is_marked and loss.isnan().all()))
+
+
+@contextmanager
+def kept_buffers(model: nn.Module) -> Iterator[None]:
+    statistics = [(each, each.clone()) for each in model.buffers()]
+    yield
+    for buffer, before in statistics:
+        buffer.data.copy_(before)  # through `data`, or the backward pass would object
 
 
 def zero_loss(prediction: Tensor, loss_fn: Any = None) -> Tensor:

@@ -1,7 +1,6 @@
 """The training and validation steps for any network that maps inputs to targets."""
 
 import cmath
-from contextlib import nullcontext
 from typing import Any, get_args
 
 import torch
@@ -12,32 +11,29 @@ from torch.optim import Optimizer
 
 from livefit.arrays.numbers import plain
 from livefit.errors import DataError, OptionError
-from livefit.hooks import Source
-from livefit.models.class_inputs import ClassScaling, TimeAxis, at_any_size, find_multiple
-from livefit.models.class_setup import set_up_classes, set_up_time
+from livefit.hooks import Geometry, Source, call_hook
+from livefit.models.class_inputs import ClassScaling, TimeAxis, find_multiple
+from livefit.models.class_steps import ClassSteps
 from livefit.models.compat import trainer_of
-from livefit.models.label_checks import LabelChecks
 from livefit.models.optimizers import OptimizerChoice, checked_optimizer, make_optimizer
 from livefit.models.rebuilding import recipe_from_networks
 from livefit.models.scaling import Scaling
 from livefit.models.schedule import WarmUpAndDecay
-from livefit.models.skipping import is_uniform, is_unlabelled, skip_empty_step, zero_loss
+from livefit.models.scored_data import as_held_out
+from livefit.models.sight import Sight, extended
+from livefit.models.skipping import skip_empty_step
 from livefit.models.stored_loss import take_stored_loss
 from livefit.models.target_finding import Finding, TargetKind
-from livefit.models.target_setup import BATCH_HOOKS, set_up_target, take_as_before
-from livefit.models.targets import (
-    Loss,
-    centre_cropped,
-    is_classifier,
-    is_distance,
-    masked_loss,
-    masked_mse,
-)
+from livefit.models.targets import Loss, is_distance
+from livefit.models.unet_network import cropped_to, padded_to
 from livefit.models.unfamiliar import about_amplitudes, about_times
-from livefit.models.warping import warped
+from livefit.models.upgrade import add_sight, upgrade_weights
+from livefit.models.value_steps import ValueSteps
 from livefit.tasks.class_options import Classes, ClassWeights, class_options
-from livefit.tasks.classes import NO_LABEL, ClassTask
+from livefit.tasks.classes import ClassTask
 from livefit.tasks.regression import RegressionScores
+
+_USUAL_CELL = 32  # of the deepest level in most networks
 
 
 class Supervised(LightningModule):
@@ -66,7 +62,8 @@ class Supervised(LightningModule):
         class_weights: A weight in the cross-entropy for each class, or "balanced" for the inverse
             square root of its share.
         dice: The weight of the Dice loss, which is added to the cross-entropy and helps rare
-            classes. By default it is 1 for segmentation.
+            classes. By default it is 1 for segmentation, unless there is a Lovász loss.
+        lovasz: The weight of the Lovász loss, which stands for each sample's IoU of two classes.
 
     Example:
         >>> model = lf.Supervised(torch.nn.Conv2d(1, 1, 3, padding=1), torch.nn.L1Loss())
@@ -76,7 +73,7 @@ class Supervised(LightningModule):
 
     target_kind: TargetKind | None = None
     _has_scaling = _has_position = _warps = False
-    _scaling: str | None = "standard"
+    _scaling: str | None = "auto"
     _multiple: int | None = None
     _logs_train_loss = True
     _found: Finding = (None, "")
@@ -97,6 +94,7 @@ class Supervised(LightningModule):
         ignore: int | None = None,
         class_weights: ClassWeights = None,
         dice: float | None = None,
+        lovasz: float | None = None,
     ) -> None:
         super().__init__()
         if target_kind not in (None, *get_args(TargetKind)):
@@ -107,12 +105,13 @@ class Supervised(LightningModule):
         self.optimizer = checked_optimizer(optimizer)
         self.target_kind = target_kind
         self.scores = RegressionScores()
-        if options := class_options(classes, ignore, class_weights, dice):
-            if loss_fn is not None and (class_weights is not None or dice is not None):
+        if options := class_options(classes, ignore, class_weights, dice, lovasz):
+            if loss_fn is not None and any(e is not None for e in (class_weights, dice, lovasz)):
                 raise OptionError(
-                    "class_weights and dice shape the default loss. Leave loss_fn out."
+                    "class_weights, dice and lovasz shape the default loss. Leave loss_fn out."
                 )
-            self.task, self.time = ClassTask(options), TimeAxis()
+            self.task, self.time, self.sight = ClassTask(options), TimeAxis(), Sight()
+            self.register_load_state_dict_pre_hook(upgrade_weights)
             self.input_scaling: Scaling = ClassScaling(1, 0)
         # Set these now, since pickling a job treats any attribute added later as the user's.
         self._found, self._begins_with_nan, self._step_had_labels = (None, ""), False, None
@@ -125,10 +124,20 @@ class Supervised(LightningModule):
     def forward(self, inputs: Tensor) -> Tensor:
         if not self.classes:
             return self.network(inputs)
-        inputs = self.input_scaling(inputs)
+        window = self.sight.window_for(inputs)
+        scaled = self.input_scaling(inputs, window)
         if self._multiple is None:
-            self._multiple = find_multiple(self, self._logits, inputs)
-        return at_any_size(self._logits, inputs, self._multiple)
+            self._multiple = find_multiple(self, self._logits, scaled)
+        cells = [self._multiple] * (inputs.ndim - 2)
+        if self._multiple > 1 and self.sight.window:
+            scaled = extended(scaled, cells, cells)
+        elif self._multiple > 1:
+            scaled = padded_to(scaled, cells)
+        elif window:
+            scaled = extended(scaled, window, [_USUAL_CELL] * len(window))
+        else:
+            return self._logits(scaled)
+        return cropped_to(self._logits(scaled), inputs)
 
     def loss(self, prediction: Tensor, target: Tensor) -> Tensor:
         """Compute `loss_fn`, or by default the mean squared error, leaving out NaN targets.
@@ -140,18 +149,7 @@ class Supervised(LightningModule):
         Returns:
             The loss.
         """
-        if self.classes:
-            labels = self.task.labels(target, prediction.shape)
-            return self.task.loss(prediction, labels, self.loss_fn)
-        if self.loss_fn is not None:
-            return masked_loss(self.loss_fn, prediction, target, has_labels=self._has_labels)
-        if prediction.shape != target.shape:
-            raise DataError(
-                f"The model predicts batches of shape {tuple(prediction.shape)}, but the targets "
-                f"have shape {tuple(target.shape)}. Match the model's outputs to the targets, "
-                "or pass a loss_fn that expects this."
-            )
-        return masked_mse(prediction, target)
+        return self._steps.loss(prediction, target)
 
     def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         # Check the target on the CPU. On a GPU, each step would have to wait for the previous one.
@@ -161,11 +159,7 @@ class Supervised(LightningModule):
         return batch
 
     def training_step(self, batch: Any, batch_idx: int) -> dict[str, Tensor]:
-        if self._warps and self.time.axis is not None:
-            inputs, target = self._pair(batch)
-            fits = target.shape[2 - inputs.ndim :] == inputs.shape[2:]  # or the loss says why not
-            batch = warped(inputs, target, self.time.axis) if fits else batch
-        outputs = self._class_step(batch)[0] if self.classes else self._step(batch)[0]
+        outputs = self._steps.train(*self._pair(batch))
         self._step_had_labels = self._step_had_labels or "skipped" not in outputs
         if self._logs_train_loss and "skipped" not in outputs:
             self.log("train_loss", outputs["loss"], batch_size=len(outputs["target"]))
@@ -191,38 +185,14 @@ class Supervised(LightningModule):
         self._log_scores("test")
 
     def _score(self, batch: Any, stage: str) -> dict[str, Tensor]:
-        if self.classes:
-            outputs, labels = self._class_step(batch)
-            self.task.count(outputs["prediction"], labels)
-            known = len(labels) * float((labels != NO_LABEL).float().mean())
-            self.log(f"{stage}_loss", outputs["loss"], batch_size=known, sync_dist=True)  # type: ignore[arg-type]
-            return outputs
-        outputs, checks = self._step(batch)
-        labelled = 0 if "skipped" in outputs else checks.labelled or 1
-        prediction, target = outputs["prediction"], outputs["target"]
-        # Weight a batch by its labelled samples. One with none still logs, since all ranks must.
-        weight = len(target) * min(labelled, float((~target.isnan()).float().mean()))
+        outputs, weight = self._steps.score(*self._pair(batch))
+        # A batch with no labels has no weight, but still logs, since all ranks must.
         self.log(f"{stage}_loss", outputs["loss"], batch_size=weight, sync_dist=True)  # type: ignore[arg-type]
-        is_declared_labels = self.target_kind == "labels" and not self._is_distance
-        gives_logits = is_classifier(self.loss_fn) or checks.saw_logits or is_declared_labels
-        is_regression = target.is_floating_point() and not gives_logits
-        if is_regression and prediction.shape == target.shape:
-            self.scores.update(prediction, target)
         return outputs
 
     def _log_scores(self, stage: str) -> None:
-        if self.classes and self.trainer.sanity_checking:  # its few batches may have no label
-            self.task.confusion.reset()
-        elif self.classes:
-            scores = {
-                f"{stage}_{name}": e.to(self.device, torch.float32)
-                for name, e in self.task.scores().items()
-            }
-            self.log_dict(scores, sync_dist=True)
-        elif self.scores.update_called:
-            scores = {f"{stage}_{name}": score for name, score in self.scores.compute().items()}
-            self.log_dict(scores, sync_dist=True)
-            self.scores.reset()
+        scores = {f"{stage}_{name}": score for name, score in self._steps.scores().items()}
+        self.log_dict(scores, sync_dist=True)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         take_stored_loss(self, checkpoint)
@@ -259,31 +229,20 @@ class Supervised(LightningModule):
         return [each for each in doubts if each]
 
     def livefit_preview(self, batch: Any) -> dict[str, Any] | None:
-        if not self.classes:
-            return None
-        logits = self(batch[0])
-        labels = self.task.labels(batch[1], logits.shape)
-        return {
-            "input": batch[0],
-            "target": labels.float().where(labels != NO_LABEL, torch.nan)[:, None],
-            "prediction": logits.argmax(1)[:, None],
-            "labels": True,
-            "confusion": self.task.last_confusion,
-        }
+        return self._steps.preview(*batch[:2]) if self.classes else None
+
+    def livefit_predict(self, inputs: Tensor, everywhere: bool) -> Tensor:
+        return self._steps.predict(inputs, everywhere)
+
+    def livefit_scored_on(self, data: Any) -> Any:
+        if any(is_overridden(name, self, Supervised) for name in ("validation_step", "test_step")):
+            return data  # such a step may take neither NaN nor another size
+        return as_held_out(self, data, self._trained_geometry(), marks_gaps=bool(self.classes))
 
     def livefit_prepare(
         self, train: Source | None, validation: list[Source], notes: dict[str, Any] | None
     ) -> dict[str, Any]:
-        if self.classes:
-            self.task.heed_unlabelled([each.samples for each in validation])
-            return set_up_classes(self, train) if notes is None else notes
-        if self._has_position and train and notes is None:
-            set_up_time(self, train.samples)
-        if notes is not None:
-            return take_as_before(self, notes)
-        steps = (*BATCH_HOOKS, "training_step", "validation_step")
-        has_own_steps = any(is_overridden(name, self, Supervised) for name in steps)
-        return set_up_target(self, train, validation, has_own_steps=has_own_steps)
+        return self._steps.prepare(train, validation, notes)
 
     def livefit_needs_no_logger(self, needs_train_loss: bool) -> bool:
         if is_ours := type(self).__module__.startswith("livefit."):
@@ -297,6 +256,17 @@ class Supervised(LightningModule):
         if type(self) is not Supervised or self.classes:
             return None
         return recipe_from_networks(self, self.network, target_kind=self.target_kind)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        add_sight(self)
+
+    @property
+    def _steps(self) -> ClassSteps | ValueSteps:
+        return ClassSteps(self) if hasattr(self, "task") else ValueSteps(self, Supervised)
+
+    def _trained_geometry(self) -> Geometry | None:
+        return call_hook(self, "geometry")
 
     @property
     def _has_labels(self) -> bool:
@@ -324,41 +294,3 @@ class Supervised(LightningModule):
                 f"{type(batch).__name__}. Make the dataset return two items per sample."
             )
         return batch
-
-    def _class_step(self, batch: Any) -> tuple[dict[str, Any], Tensor]:
-        """Run one batch of a model with classes. Return its outputs, and its labels."""
-        inputs, target = self._pair(batch)
-        is_empty = bool((self.task.labels(target) == NO_LABEL).all())
-        statistics = [(each, each.clone()) for each in self.buffers()] if is_empty else []
-        logits = self(inputs)
-        outputs = {"prediction": logits.detach(), "target": target}
-        for buffer, before in statistics:
-            buffer.data.copy_(before)
-        if is_empty:
-            outputs |= {"loss": zero_loss(logits, self.loss_fn), "skipped": True}
-        else:
-            outputs["loss"] = self.loss(logits, target)
-        return outputs, self.task.labels(target, logits.shape)
-
-    def _step(self, batch: Any) -> tuple[dict[str, Any], LabelChecks]:
-        """Run one batch. Return its outputs, and the record of what classification losses saw."""
-        inputs, target = self._pair(batch)
-        is_distance = self._is_distance
-        may_be_empty = (self._begins_with_nan or not is_distance) and is_uniform(target)
-        statistics = [(each, each.clone()) for each in self.buffers()] if may_be_empty else []
-        prediction = self(inputs)
-        if isinstance(prediction, Tensor) and isinstance(target, Tensor):
-            prediction = centre_cropped(prediction, target)
-        checks = LabelChecks(refuses=self._refuses_bad_labels)
-        with nullcontext() if is_distance else checks:
-            loss = self.loss(prediction, target)
-        outputs = {"loss": loss, "prediction": prediction.detach(), "target": target}
-        is_empty = may_be_empty and (
-            checks.labelled == 0 or is_unlabelled(target, loss, has_labels=self._has_labels)
-        )
-        if not is_empty or not prediction.isfinite().all():
-            return outputs, checks
-        for buffer, before in statistics:
-            buffer.data.copy_(before)  # through `data`, or the backward pass would object
-        skipped = {"loss": zero_loss(prediction, self.loss_fn), "skipped": True}
-        return outputs | skipped, checks

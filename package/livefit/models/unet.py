@@ -1,11 +1,13 @@
 """A U-Net for regression, which takes and gives raw amplitudes, or for segmentation."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import asdict
+import zlib
+from collections.abc import Callable, Sequence, Set
+from dataclasses import asdict, replace
 from typing import Any, Self
 
 import torch
-from torch import Tensor
+from lightning.pytorch.utilities.model_helpers import is_overridden
+from torch import Tensor, nn
 
 from livefit.arrays.numbers import Unset, UnsetFloat, UnsetText, plain
 from livefit.errors import DataError, OptionError
@@ -15,19 +17,23 @@ from livefit.models.class_network import ClassNetwork
 from livefit.models.class_setup import fit_inputs
 from livefit.models.compat import has_hooks, is_compiled
 from livefit.models.optimizers import OptimizerChoice, make_optimizer
-from livefit.models.rebuilding import has_built_layers, recipe_from_arguments
+from livefit.models.planning import make_plan
+from livefit.models.rebuilding import has_built_layers, is_untouched, recipe_from_arguments
 from livefit.models.scaling import Scaling
+from livefit.models.sight import extended
 from livefit.models.supervised import Supervised
 from livefit.models.target_finding import TargetKind, find_kind, sample_pairs
 from livefit.models.targets import Loss, is_classifier, is_distance, is_torchs
 from livefit.models.unet_bands import BandedUNet
 from livefit.models.unet_config import FOR_CLASSES, RATE_FOR_CLASSES, UNetConfig, per_axis
-from livefit.models.unet_network import UNetNetwork
+from livefit.models.unet_network import UNetNetwork, cropped_to
+from livefit.runs.plan import Budget, Plan
 from livefit.tasks.class_options import Classes, ClassWeights, class_options
 
 # Over a few hundred steps, these low betas halve the error of Adam's defaults.
 _ADAM = {"kind": "adam", "betas": (0.8, 0.95), "fused": True}
 _MUON = {"kind": "muon", "momentum": 0.9}
+_CONTEXT = {1: 1024, 2: 128, 3: 32}
 _RATE, _GROWTH = UnsetFloat(1e-3), UnsetFloat(1.4)
 _WIDTH, _DEPTH, _SCALING = Unset(24), Unset(3), UnsetText("rms")
 
@@ -40,8 +46,9 @@ class UNet(Supervised):
     classic network of 31 M weights is `UNet(width=64, depth=4, growth=2, norm="batch", bias=True)`.
 
     With `classes` it segments, and gives logits. Its layers are then residual and batch-normed,
-    and begin at half the resolution. The defaults become `width=16`, `depth=4`, `growth=1.7`,
-    `scaling="standard"`, `learning_rate=1e-2` and Muon, and `bias` and `bilinear` have no effect.
+    and begin at half the resolution. `LightningTrainer` plans what you leave open from the data.
+    Without a plan, the defaults are `width=16` and `depth=4`. The others become `growth=1.7`,
+    `scaling="auto"`, `learning_rate=1e-2` and Muon, and `bias` and `bilinear` have no effect.
 
     Args:
         n_channels: The number of input channels.
@@ -62,7 +69,7 @@ class UNet(Supervised):
         scaling: "rms" divides each channel by its root mean square, "standard" centres it and
             divides by its standard deviation, and None leaves it as it is. "rms" also centres a
             channel that lies far from zero. With `classes`, "sample" standardises each sample by
-            its own values.
+            its own values, and "auto" does so unless the classes depend on the values' size.
         optimizer: A name in `torch.optim`, or a dict such as `{"kind": "sgd", "momentum": 0.9}`.
             The default is Adam.
         target_kind: Whether the targets are "labels" or "values". By default the data decides.
@@ -71,7 +78,8 @@ class UNet(Supervised):
         class_weights: A weight in the cross-entropy for each class, or "balanced" for the inverse
             square root of its share.
         dice: The weight of the Dice loss, which is added to the cross-entropy and helps rare
-            classes. By default it is 1 for segmentation.
+            classes. By default it is 1 for segmentation, unless there is a Lovász loss.
+        lovasz: The weight of the Lovász loss, which stands for each sample's IoU of two classes.
         position: Whether to give the network each sample's place along time, which layers need.
             Patches and tiles then span whole traces.
         warp: With `position` and `classes`, whether to shift, stretch and bend each training batch
@@ -85,6 +93,9 @@ class UNet(Supervised):
     """
 
     _has_scaling = True
+    _left_open: Set[str] = frozenset()
+    """The choices that a plan may make."""
+    _first_weights: int | None = None
 
     def __init__(
         self,
@@ -109,6 +120,7 @@ class UNet(Supervised):
         ignore: int | None = None,
         class_weights: ClassWeights = None,
         dice: float | None = None,
+        lovasz: float | None = None,
         position: bool = False,
         warp: bool = True,
     ) -> None:
@@ -117,6 +129,7 @@ class UNet(Supervised):
             "ignore": ignore,
             "class_weights": class_weights,
             "dice": dice,
+            "lovasz": lovasz,
         }
         count = len(options.classes) if (options := class_options(*task.values())) else None
         if count and out_channels not in (1, count):
@@ -133,11 +146,11 @@ class UNet(Supervised):
             dims=dims,
             **{name: _given_or(each, count and FOR_CLASSES[name]) for name, each in usual.items()},
         )
-        if config.scaling == "sample" and not count:
-            raise OptionError('scaling="sample" is for classes, since it forgets the amplitude.')
-        network = (ClassNetwork if count else UNetNetwork)(
-            config, config.n_channels + bool(position)
-        )
+        if config.scaling in ("sample", "auto") and not count:
+            raise OptionError(
+                f'scaling="{scaling}" is for classes, since it forgets the amplitude.'
+            )
+        network = _network(config, bool(count), bool(position))
         rate = _given_or(learning_rate, count and RATE_FOR_CLASSES)
         super().__init__(
             network, loss_fn, rate, optimizer=optimizer, target_kind=target_kind, **task
@@ -149,8 +162,15 @@ class UNet(Supervised):
         if position:
             self._has_position, self.time = True, TimeAxis()
             self._warps = bool(count and warp)
-        if dims == 2:  # a step is 1.5 times as fast on a CPU
-            self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        is_open = {
+            "width": isinstance(width, Unset),
+            "depth": isinstance(depth, Unset),
+            "lovasz": all(each is None for each in (loss_fn, class_weights, dice, lovasz)),
+            "weight_decay": optimizer is None,
+        }
+        self._left_open = {name for name, each in is_open.items() if each and count}
+        self._first_weights = _checksum(network) if {"width", "depth"} & self._left_open else None
+        self.register_load_state_dict_pre_hook(_take_shape)
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -162,7 +182,17 @@ class UNet(Supervised):
         return plain({**asdict(self.config), **training, **declared})
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self._in_raw_units(self.network, inputs)
+        if not self.classes or not (window := self.sight.window_for(inputs)):
+            return self._in_raw_units(self.network, inputs)
+
+        def network(scaled: Tensor) -> Tensor:
+            whole = extended(scaled, window, self.config.class_cells)
+            is_ours = isinstance(self.network, ClassNetwork)
+            return cropped_to(
+                self.network(whole, window) if is_ours else self.network(whole), scaled
+            )
+
+        return self._in_raw_units(network, inputs, window)
 
     def freeze_encoder(self) -> Self:
         """Keep the downward half of the network as it is, to fine-tune the rest on few labels.
@@ -236,9 +266,28 @@ class UNet(Supervised):
 
     def livefit_geometry(self) -> Geometry:
         config = self.config
+        if self.classes and self.sight.window:
+            return self._trained_geometry()
         # These take statistics of all that they see, so no halo is enough.
         halo = None if self.classes or config.norm in ("instance", "group") else config.halo
         return Geometry(config.dims, config.n_channels, halo, config.alignment, self._has_position)
+
+    def livefit_plan(self, train: Any, budget: Budget) -> tuple[Plan, Any] | None:
+        if not self.classes or is_overridden("training_step", self, UNet):
+            return None
+        self._keep_what_was_changed()
+        if planned := make_plan(self, train, budget):
+            self.livefit_follow(planned[0])
+        return planned
+
+    def livefit_follow(self, plan: Plan) -> None:
+        self._keep_what_was_changed()
+        chosen = {name: each for name, each in plan if name in self._left_open and each is not None}
+        self._reshape(chosen.get("width"), chosen.get("depth"))
+        if "lovasz" in chosen and len(self.classes or ()) == 2:
+            self.task.options = replace(self.task.options, lovasz=chosen["lovasz"])
+        if "weight_decay" in chosen:
+            self.optimizer = _MUON | {"weight_decay": chosen["weight_decay"]}
 
     def livefit_for_cpu_tiles(self) -> BandedUNet | None:
         """Offer the banded network, which bypasses `forward`, only if that is unmodified."""
@@ -257,9 +306,41 @@ class UNet(Supervised):
     def _is_as_built(self) -> bool:
         return type(self) is UNet and has_built_layers(self)
 
-    def _in_raw_units(self, network: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+    def _trained_geometry(self) -> Geometry:
+        if not self.classes:
+            return self.livefit_geometry()
+        dims, cells = self.config.dims, self.config.class_cells
+        context = [_CONTEXT[dims]] * dims
+        return Geometry(dims, self.config.n_channels, None, cells, self._has_position, context)
+
+    def _keep_what_was_changed(self) -> None:
+        """Other layers would lose the weights that the user has trained, loaded or set."""
+        is_new = self._is_as_built and is_untouched(self) and not self.input_scaling.is_settled
+        if not (is_new and self._first_weights == _checksum(self.network)):
+            self._left_open -= {"width", "depth"}
+        if self.loss_fn is not None:
+            self._left_open -= {"lovasz"}
+        if {**(self.optimizer or _MUON), "weight_decay": 0} != _MUON | {"weight_decay": 0}:
+            self._left_open -= {"weight_decay"}
+
+    def _reshape(self, width: int | None, depth: int | None) -> None:
+        old = self.config
+        self.config = replace(
+            old, width=width or old.width, depth=old.depth if depth is None else depth
+        )
+        if self.config != old:
+            device = next(self.network.parameters()).device
+            with torch.random.fork_rng(devices=[]):  # the seed that made the model still decides
+                torch.default_generator.manual_seed(self._first_weights or 0)
+                self.network = _network(self.config, True, self._has_position)
+            self._first_weights = _checksum(self.network)
+            self.network.to(device).train(self.training)
+
+    def _in_raw_units(
+        self, network: Callable[[Tensor], Tensor], inputs: Tensor, window: Sequence[int] = ()
+    ) -> Tensor:
         self._check("inputs", inputs.shape, self.config.n_channels, "n_channels")
-        scaled = self.input_scaling(inputs)
+        scaled = self.input_scaling(inputs, window) if window else self.input_scaling(inputs)
         outputs = network(self.time.with_position(scaled) if self._has_position else scaled)
         return outputs if self.classes else self.target_scaling.undo(outputs)
 
@@ -271,6 +352,30 @@ class UNet(Supervised):
                 f"but got {tuple(shape)}. Set {option} and dims to fit the data; for samples "
                 "with no channel axis, pass unsqueeze_dim=0 to the trainer."
             )
+
+
+def _network(config: UNetConfig, has_classes: bool, has_position: bool) -> nn.Module:
+    kind = ClassNetwork if has_classes else UNetNetwork
+    network = kind(config, config.n_channels + has_position)
+    if config.dims == 2:  # a step is 1.5 times as fast on a CPU
+        network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network
+
+
+def _checksum(network: nn.Module) -> int | None:
+    weights = torch.cat([each.detach().flatten() for each in network.parameters()])
+    return None if weights.is_meta else zlib.crc32(weights.float().cpu().numpy().tobytes())
+
+
+def _take_shape(model: UNet, weights: dict[str, Tensor], prefix: str, *others: Any) -> None:
+    """A model whose size was left open takes that of the planned weights which it is given."""
+    first = weights.get(f"{prefix}network.encoders.0.0.0.weight")
+    if first is not None and {"width", "depth"} & model._left_open and model._is_as_built:
+        depth = sum(name.startswith(f"{prefix}network.ups.") for name in weights)
+        model._reshape(
+            len(first) if "width" in model._left_open else None,
+            depth if "depth" in model._left_open else None,
+        )
 
 
 def _given_or(value: Any, for_classes: Any) -> Any:

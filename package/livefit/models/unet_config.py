@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from livefit.arrays.numbers import is_whole, plain
 from livefit.errors import OptionError
 
-FOR_CLASSES = {"width": 16, "depth": 4, "growth": 1.7, "scaling": "standard"}
+FOR_CLASSES = {"width": 16, "depth": 4, "growth": 1.7, "scaling": "auto"}
 """What replaces the defaults in a U-Net that is given classes."""
 RATE_FOR_CLASSES = 1e-2
 
@@ -50,8 +50,8 @@ class UNetConfig:
                 "None, 'batch', 'instance' or 'group'",
             ),
             "scaling": (
-                self.scaling in (None, "rms", "standard", "sample"),
-                "'rms', 'standard', 'sample' or None",
+                self.scaling in (None, "rms", "standard", "sample", "auto"),
+                "'rms', 'standard', 'sample', 'auto' or None",
             ),
         }
         problems = [
@@ -75,6 +75,11 @@ class UNetConfig:
     def alignment(self) -> tuple[int, ...]:
         """The size of the deepest level's cell, in samples."""
         return tuple(stride**self.depth for stride in self.stride)
+
+    @property
+    def class_cells(self) -> tuple[int, ...]:
+        """The same with classes, where the first level is downsampled too."""
+        return tuple(stride ** (self.depth + 1) for stride in self.stride)
 
     @property
     def halo(self) -> tuple[int, ...]:

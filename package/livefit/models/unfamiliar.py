@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from livefit.arrays.channels import Channels
 from livefit.arrays.lazy import LazyArray
 from livefit.arrays.slabs import slabs
 
@@ -31,7 +32,8 @@ def about_times(time: Any, array: LazyArray) -> str:
 
 
 def about_amplitudes(scaling: Any, array: LazyArray) -> str:
-    if scaling.each_sample or not scaling.is_settled or array.is_computed:
+    is_one = not isinstance(array, Channels)
+    if scaling.each_sample or not scaling.is_settled or array.is_computed or not is_one:
         return ""
     boxes = slabs(array.shape, _SLAB_VALUES, _SAMPLED_VALUES)
     parts = (np.where(array.gaps_in(box), np.nan, array.read_once(box)).ravel() for box in boxes)

@@ -7,18 +7,28 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import nn
 
+from livefit.arrays.channels import sections_of
 from livefit.arrays.lazy import LazyArray
 from livefit.arrays.sections import Sections
+from livefit.arrays.tiling import (
+    WHOLE_UP_TO,
+    Axis,
+    BlendedAxis,
+    HaloAxis,
+    Tiling,
+    as_predicted,
+    stride_of,
+    tile_within,
+    with_halo,
+)
 from livefit.errors import OptionError
 from livefit.hooks import Geometry, call_hook
 from livefit.prediction.predictor import Predictor
-from livefit.prediction.tiling import Axis, BlendedAxis, HaloAxis, Tiling, stride_of, tile_within
 from livefit.tasks.decoding import OUTPUTS, Decoding
 
 # Samples in one call of the model. The default U-Net takes about 600 bytes for each.
 _CPU_VALUES, _GPU_VALUES = 2**18, 2**20
 _BANDED_VALUES = 2**20  # when run in bands, it takes about 200 bytes for each
-_WHOLE_SECTIONS_UP_TO = 2**22
 _BLENDED_TILE = {1: 2**14, 2: 512, 3: 64}
 _BLENDED_AT_ONCE = 2**24
 _CONVOLUTIONS = {nn.Conv1d: 1, nn.Conv2d: 2, nn.Conv3d: 3}
@@ -43,24 +53,23 @@ def plan(
     sizes = _checked_tile(tile, dims)
     # A cube's crosslines are not channels, unless the model takes exactly that many.
     takes_traces = dims == 1 and source.ndim > 2 and source.shape[1:-1] != (channels,)
-    sections = Sections(source, dims + takes_traces)
+    sections = sections_of(source, dims + takes_traces)
     space, values = sections.space[-dims:], _GPU_VALUES if gpu else _CPU_VALUES
     time_axis = call_hook(network, "time_axis", default=-2 if "row" in source.axes else -1)
     decoding = _decoding(network, wishes or Wishes(), dims, time_axis)
-    if geometry.spans_traces and (
-        sizes or geometry.halo or math.prod(space) > _WHOLE_SECTIONS_UP_TO
-    ):
+    is_blended = bool(sizes) or (math.prod(space) > WHOLE_UP_TO and not geometry.context)
+    if geometry.spans_traces and (geometry.halo or is_blended):
         across = round((values / space[time_axis]) ** (1 / max(1, dims - 1)))
         sizes = sizes or [max(32, across)] * dims
         sizes[time_axis] = space[time_axis]
     if geometry.halo is not None:
         banded = None if gpu else call_hook(network, "for_cpu_tiles")
-        axes = _with_halo(geometry, space, sizes, values if banded is None else _BANDED_VALUES)
+        axes = with_halo(geometry, space, sizes, values if banded is None else _BANDED_VALUES)
         network = network if banded is None else banded
-    elif sizes is None and math.prod(space) <= _WHOLE_SECTIONS_UP_TO:
-        axes = [HaloAxis(size, size) for size in space]
-    else:
+    elif is_blended:
         axes = _blended(space, sizes or [_BLENDED_TILE[dims]] * dims, values)
+    else:
+        axes = as_predicted(geometry, space, time_axis)
     if takes_traces:
         axes.insert(0, HaloAxis(sections.space[0], max(1, values // axes[0].step)))
     return Predictor(network, Tiling(sections.count, axes, values), dims, decoding), sections
@@ -97,18 +106,6 @@ def _checked_tile(tile: Any, dims: int) -> list[int] | None:
     if sizes.shape != (dims,) or sizes.dtype.kind not in "iu" or sizes.min() < 1:
         raise OptionError(f"tile must be {dims} positive whole numbers, but is {tile!r}.")
     return sizes.tolist()
-
-
-def _with_halo(
-    geometry: Geometry, space: Sequence[int], tile: Sequence[int] | None, values: int
-) -> list[Axis]:
-    """Cut axes on the deepest level's cells, so that pooling matches that of a whole section."""
-    cells, axes = geometry.alignment or [1] * len(space), list[Axis]()
-    halo = [math.ceil(n / cell) * cell for n, cell in zip(geometry.halo or (), cells, strict=True)]
-    tile = tile or tile_within(space, halo, values)
-    for size, length, reach, cell in zip(space, tile, halo, cells, strict=True):
-        axes.append(HaloAxis(size, math.ceil(length / cell) * cell, reach))
-    return axes
 
 
 def _blended(space: Sequence[int], tile: Sequence[int], values: int) -> list[Axis]:

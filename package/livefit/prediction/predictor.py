@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from livefit.arrays.sections import Sections
+from livefit.arrays.tiling import BlendedAxis, Piece, Tiling
 from livefit.errors import DataError
-from livefit.prediction.tiling import BlendedAxis, Piece, Tiling
+from livefit.hooks import call_hook
 from livefit.tasks.decoding import Decoding
 
 Values = NDArray[np.float32]
@@ -30,7 +31,7 @@ class Predictor:
     def __call__(self, piece: Piece, window: Values) -> Values:
         """Map (N, C, *window) to (N, C', *core), marked where the input is not finite."""
         unknown = ~np.isfinite(window)
-        window[unknown] = 0
+        window[unknown] = np.nan if hasattr(type(self.network), "livefit_predict") else 0
         inputs = torch.from_numpy(window)
         takes_traces = self.dims < len(piece.core)
         if takes_traces:
@@ -78,7 +79,9 @@ class Predictor:
         weights = (each for each in self.network.parameters() if each.is_floating_point())
         shape = tuple(inputs.shape)
         try:
-            outputs = self.network(inputs.to(next(weights, inputs)))
+            placed = inputs.to(next(weights, inputs))
+            outputs = call_hook(self.network, "predict", placed, self.decoding.fills_gaps)
+            outputs = self.network(placed) if outputs is None else outputs
         except RuntimeError as error:
             error.add_note(
                 f"predict gave the model a batch of shape {shape}. If it needs another size, or "
@@ -96,7 +99,7 @@ class Predictor:
 
 def read_window(sections: Sections, piece: Piece) -> Values:
     values = sections.read_once(piece.sections, piece.window)
-    np.copyto(values, 0, where=sections.gaps(piece.sections, piece.window))
+    np.copyto(values, np.nan, where=sections.gaps(piece.sections, piece.window))
     return values
 
 

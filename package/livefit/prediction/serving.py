@@ -11,6 +11,7 @@ from typing import NamedTuple
 import cloudpickle
 import torch
 
+from livefit.arrays.channels import sections_of
 from livefit.arrays.sections import Sections
 from livefit.caller import Caller
 from livefit.errors import ClusterError, DataError, LivefitError
@@ -75,7 +76,7 @@ def _open_input(order: Order) -> Sections:
             "the same path on every worker. Copy it there, pass it as an array in memory, or "
             "leave cluster out."
         ) from error
-    return Sections(array, dims)
+    return sections_of(array, dims)
 
 
 def _pickled(error: Exception, worker: str) -> bytes:

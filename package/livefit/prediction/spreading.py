@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from livefit.arrays.sections import Sections
+from livefit.arrays.tiling import Piece
 from livefit.caller import Caller
 from livefit.cluster.cluster import Cluster
 from livefit.cluster.placement import place_everywhere
@@ -17,7 +18,6 @@ from livefit.errors import ClusterError, OptionError
 from livefit.launch.job_pickling import job_pickler
 from livefit.prediction.predictor import Predictor, Values, read_window
 from livefit.prediction.serving import Order
-from livefit.prediction.tiling import Piece
 from livefit.prediction.worker_process import WorkerProcess, close_all
 from livefit.runs.attempt_records import Placement
 

@@ -15,6 +15,7 @@ import numpy as np
 import psutil
 from torch import nn
 
+from livefit.arrays.channels import Channels, open_input
 from livefit.arrays.destination import Destination
 from livefit.arrays.image_writing import ImageDestination, destination_for
 from livefit.arrays.lazy import Box, LazyArray
@@ -22,6 +23,7 @@ from livefit.arrays.opening import open_array
 from livefit.arrays.result import Result
 from livefit.arrays.sections import Sections
 from livefit.arrays.summary import size_text
+from livefit.arrays.tiling import Piece
 from livefit.errors import DataError, OptionError
 from livefit.files import PathLike, absolute
 from livefit.hooks import call_hook
@@ -30,7 +32,6 @@ from livefit.models.model_file import load_model
 from livefit.prediction.class_files import write_each_class
 from livefit.prediction.planning import Wishes, plan
 from livefit.prediction.predictor import Predictor, Values, read_window
-from livefit.prediction.tiling import Piece
 from livefit.progress_bar import progress_bar
 from livefit.rank.spinning import yielding_to_other_processes
 
@@ -54,7 +55,7 @@ def predict(
 
     Args:
         model: A torch module, the path of a model file, or a run, whose best weights are used.
-        array: The input, as an array or a path.
+        array: The input, as an array or a path, or a list of paths for its channels.
         out: A file to stream the result to: `.npy`, `.zarr`, `.h5` or `.sgy`, which gets the
             input's headers. For images, a name without a suffix is a folder, with a PNG of classes
             or a TIFF of other values for each. For one image, it may be that file.
@@ -82,13 +83,15 @@ def predict(
         >>> lf.predict(lf.UNet(width=2, depth=1), original).shape
         (10, 16, 32)
     """
-    network, source = _network(model), open_array(array)
+    network, source = _network(model), open_input(array)
     if source.size == 0:
         raise DataError(f"There is nothing to predict: the array has shape {source.shape}.")
     if not isinstance(out, str | os.PathLike | None):
         raise OptionError(f"out must be a path, or None for an array, not a {type(out).__name__}.")
     destination = (
-        None if out is None else destination_for(out, source, overwrite, _files(model, array))
+        None
+        if out is None
+        else destination_for(out, source, overwrite, _files(model, array, source))
     )
     for doubt in call_hook(network, "doubts", source, default=()):
         warnings.warn(doubt, stacklevel=2)
@@ -163,9 +166,10 @@ def _network(model: Any) -> nn.Module:
     )
 
 
-def _files(model: Any, array: Any) -> list[Path]:
+def _files(model: Any, array: Any, source: LazyArray) -> list[Path]:
     """Return input files that the array does not name: a model's, a memmap's, an xarray's."""
     names = [model, getattr(array, "filename", None)]
+    names += [each.path for each in source.given] if isinstance(source, Channels) else []
     if isinstance(encoding := getattr(array, "encoding", None), dict):
         names.append(encoding.get("source"))
     return [absolute(name) for name in names if isinstance(name, str | os.PathLike)]

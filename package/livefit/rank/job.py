@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import Any
 
 from livefit.pickling.picklers import Definitions
+from livefit.runs.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class Job:
     """The method of Lightning's trainer to call."""
     arguments: dict[str, Any] = field(default_factory=dict)
     """Its other arguments, such as `ckpt_path`."""
+    plan: Plan | None = None
+    """In a new job, what its model has chosen. The manifest stores it."""
     torch_settings: dict[str, Any] = field(default_factory=dict)
     """The caller's global settings of torch, such as the default dtype."""
     start: dict[str, Any] | None = None

@@ -7,6 +7,7 @@ from pydantic import Field
 from livefit.caller import Caller
 from livefit.lightning_packages import LIGHTNING
 from livefit.records import Record
+from livefit.runs.plan import Plan
 from livefit.runs.settings import Settings
 
 Front = Literal["LightningTrainer", "Trainer", "Watch"]
@@ -85,5 +86,6 @@ class Manifest(Record):
     """Which of Lightning's two packages the job's classes come from."""
     front: Front = "LightningTrainer"
     """The class that made the run."""
+    plan: Plan | None = None
     trial: TrialOrigin | None = None
     """What a sweep chose for this run."""

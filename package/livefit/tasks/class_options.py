@@ -20,13 +20,18 @@ class ClassOptions:
     class_weights: str | list[float] | None
     dice: float | None
     """The weight of the Dice loss. None is 1 in segmentation, and 0 for whole samples."""
+    lovasz: float | None = None
 
 
-def class_options(classes: Any, ignore: Any, weights: Any, dice: Any) -> ClassOptions | None:
-    ignore, weights, dice = plain([ignore, weights, dice])
+def class_options(
+    classes: Any, ignore: Any, weights: Any, dice: Any, lovasz: Any = None
+) -> ClassOptions | None:
+    ignore, weights, dice, lovasz = plain([ignore, weights, dice, lovasz])
     if classes is None:
-        if (ignore, weights, dice) != (None, None, None):
-            raise OptionError("ignore, class_weights and dice need classes=, a count or names.")
+        if (ignore, weights, dice, lovasz) != (None,) * 4:
+            raise OptionError(
+                "ignore, class_weights, dice and lovasz need classes=, a count or names."
+            )
         return None
     names = class_names(classes)
     if not 2 <= len(names) <= 100 * MOST_CLASSES:
@@ -40,6 +45,11 @@ def class_options(classes: Any, ignore: Any, weights: Any, dice: Any) -> ClassOp
         )
     if not (dice is None or _is_weight(dice)):
         raise OptionError(f"dice is the weight of the Dice loss, 0 or more, but is {dice!r}.")
+    if not (lovasz is None or _is_weight(lovasz)) or (lovasz and len(names) > 2):
+        raise OptionError(
+            f"lovasz is the weight of a loss for two classes, 0 or more, but is {lovasz!r} with "
+            f"{len(names)} classes."
+        )
     weights = weights.tolist() if hasattr(weights, "tolist") else weights
     is_listed = isinstance(weights, list | tuple) and len(weights) == len(names)
     if not (
@@ -50,7 +60,7 @@ def class_options(classes: Any, ignore: Any, weights: Any, dice: Any) -> ClassOp
             f"class_weights is 'balanced', or a number for each of the {len(names)} classes, but "
             f"is {weights!r:.60}."
         )
-    return ClassOptions(names, ignore, list(weights) if is_listed else weights, dice)
+    return ClassOptions(names, ignore, list(weights) if is_listed else weights, dice, lovasz)
 
 
 def _is_weight(value: Any) -> bool:

@@ -1,5 +1,6 @@
 """Segmentation and classification, which differ only in whether a sample has space."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from livefit.tasks.surveys import all_answers
 NO_LABEL = -100  # what torch's losses leave out
 _MOST_SCORED_APART = 32
 _SPARSE = 0.25
+_MOST_SORTED = 4096
 _REARRANGING = ("Alias", "Clone", "View", "Slice", "Select", "Permute", "Unsqueeze", "Upsample")
 
 
@@ -86,14 +88,17 @@ class ClassTask(nn.Module):
                     "`lambda x, y: loss(x[:, 1], y.float())` for binary ones."
                 )
                 raise
-        dice = float(logits.ndim > 2) if self.options.dice is None else self.options.dice
+        lovasz = self.options.lovasz if logits.ndim > 2 else None
+        overlap = lovasz * _lovasz_loss(logits, labels) if lovasz else 0
+        dice = self.options.dice
+        dice = float(logits.ndim > 2 and not lovasz) if dice is None else dice
         if logits.is_cpu and known.count_nonzero() < _SPARSE * known.numel():
             logits, labels, known = logits.movedim(1, -1)[known], labels[known], known[known]
         dtype = torch.promote_types(logits.dtype, torch.float32)
         logs, numbers = functional.log_softmax(logits, 1, dtype=dtype), labels.clamp(min=0)
         right = logs.gather(1, numbers[:, None])[:, 0]
         weights = self.weights[numbers] * known
-        loss = -(right * weights).sum() / weights.sum().clamp(min=1e-12)
+        loss = overlap - (right * weights).sum() / weights.sum().clamp(min=1e-12)
         return loss + dice * _dice_loss(logs, right, numbers, known) if dice else loss
 
     def balance(self, targets: Sequence[Tensor]) -> None:
@@ -158,6 +163,26 @@ def _dice_loss(logs: Tensor, right: Tensor, numbers: Tensor, known: Tensor) -> T
     labelled = logs.new_zeros(count).index_add(0, flat, known.flatten().to(logs.dtype))
     misses = (1 - 2 * shared / (predicted + labelled).clamp(min=1e-6)) * (labelled > 0)
     return misses.sum() / (labelled > 0).sum().clamp(min=1)
+
+
+def _lovasz_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """Berman, Triki and Blaschko's hinge, smoothed, for each sample's IoU of both classes.
+
+    Unlike Dice over a batch, it makes a speck in an empty sample cost as much as a large miss.
+    """
+    stride = math.ceil(labels[0].numel() / _MOST_SORTED) | 1  # sorting them all is slow
+    odds = (logits[:, 1] - logits[:, 0]).flatten(1)[:, ::stride]
+    odds, labels = odds.to(torch.promote_types(odds.dtype, torch.float32)), labels.flatten(1)
+    labels = labels[:, ::stride]
+    errors, order = (1 - odds.where(labels == 1, -odds)).sort(descending=True)
+    labels = labels.gather(1, order)
+    passed = torch.stack([labels == 0, labels == 1]).cumsum(2)
+    totals = passed[..., -1:]
+    unions = totals + passed.flip(0)
+    misses = (passed.sum(0) / unions.clamp(min=1)).mean(0)  # 1 - IoU, if all so far are wrong
+    weights = misses.diff(prepend=torch.zeros_like(misses[:, :1]))
+    scored = (labels != NO_LABEL).any(1).sum().clamp(min=1)
+    return ((functional.elu(errors) + 1) * weights).sum() / scored
 
 
 def _about_label(label: float, count: int) -> str:

@@ -31,6 +31,20 @@ def survey_numbers(dataset: Any) -> NDArray[np.intp] | None:
     return np.concatenate(parts)
 
 
+def parts_of(dataset: Any) -> list[tuple[Any, NDArray[np.intp] | None]]:
+    """Return each dataset that was joined or picked from, with its indices or None for all."""
+    indices = np.arange(len(dataset))
+    while _is_plain_selection(dataset) and (selection := selection_of(dataset)):
+        dataset, indices = selection[0], np.asarray(selection[1], np.intp)[indices]
+    if type(dataset) is not ConcatDataset:
+        return [(dataset, None if np.array_equal(indices, np.arange(len(dataset))) else indices)]
+    parts, ends = [], [0, *dataset.cumulative_sizes]
+    for part, (start, stop) in zip(dataset.datasets, pairwise(ends), strict=True):
+        if own := (indices[(start <= indices) & (indices < stop)] - start).tolist():
+            parts += parts_of(Subset(part, own))
+    return parts
+
+
 def all_answers(dataset: Any, hook: str) -> list[Any]:
     """Return what a hook says of the dataset, or of each that it is made of."""
     if (answer := call_hook(dataset, hook)) is not None:
@@ -39,3 +53,8 @@ def all_answers(dataset: Any, hook: str) -> list[Any]:
         return all_answers(selection[0], hook)
     parts = dataset.datasets if isinstance(dataset, ConcatDataset) else []
     return [answer for part in parts for answer in all_answers(part, hook)]
+
+
+def _is_plain_selection(dataset: Any) -> bool:
+    """A user's subclass may change the samples."""
+    return type(dataset) is Subset or type(dataset).__module__.startswith("livefit.")

@@ -11,6 +11,7 @@ from livefit.caller import Caller
 from livefit.cluster.choosing import backend_for
 from livefit.errors import OptionError, RunError, warn
 from livefit.files import link_or_copy
+from livefit.hooks import call_hook
 from livefit.launch.attempts import open_attempt
 from livefit.launch.job_file import ChangedOptions, check_job, read_runs_checkpoint
 from livefit.runs.changes import RATE, pending_values, value_changes
@@ -54,6 +55,8 @@ class _Changes:
             check_paths(directory, {path: e for path, e in self._values.items() if path != RATE})
         else:
             check_model(model)
+            if manifest.plan:
+                call_hook(model, "follow", manifest.plan)
             self._values = overruled_by(model, directory) | self._values
         if RATE in self._values:
             rate = self._values.pop(RATE)

@@ -85,6 +85,8 @@ class TrainerCore:
         name = run_name(self._name, job.model)
         changed = replace(settings, **changes)
         check_batch_size_change(loader, settings.batch_size, changed.batch_size)
+        if job.plan and changed.batch_size != settings.batch_size:
+            job = replace(job, plan=job.plan.without("batch_size"))
         self.run = self._launch(job, changed, name, {"loader": loader}, learning_rate)
         return self.run
 
@@ -261,6 +263,7 @@ class TrainerCore:
             caller=caller or Caller.here(),
             package=package,
             front=self._front,
+            plan=job.plan,
             **details,
         )
 

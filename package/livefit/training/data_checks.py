@@ -5,12 +5,13 @@ from collections.abc import Sized
 from typing import Any
 
 from lightning.pytorch.utilities.data import sized_len
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from livefit.arrays.lazy import LazyArray
 from livefit.arrays.masks import check_one_mapping
 from livefit.datasets.wrappers import load_parts
 from livefit.errors import DataError
+from livefit.hooks import call_hook
 from livefit.lightning_packages import is_a
 from livefit.loading.loaders import are_loaders, flattened
 from livefit.tasks.surveys import all_answers
@@ -29,6 +30,12 @@ def check_data(train_data: Any, val_data: Any) -> None:
     if val_data is not None:
         check_dataset(val_data, "val_data")
     check_one_mapping([*mappings_of(train_data), *mappings_of(val_data)])
+
+
+def as_scored(model: Any, data: Any) -> Any:
+    """Let the model cut a dataset to validate or test on. A loader is the user's own."""
+    is_dataset = isinstance(data, Dataset)
+    return call_hook(model, "scored_on", data, default=data) if is_dataset else data
 
 
 def mappings_of(data: Any) -> list[Any]:

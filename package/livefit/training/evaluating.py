@@ -4,7 +4,7 @@ import shutil
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from livefit.cluster.choosing import backend_for
 from livefit.cluster.cluster import Cluster
 from livefit.errors import OptionError, RunError
 from livefit.files import link_or_copy
-from livefit.launch.job_file import OTHER_CALL, ChangedOptions, check_job
+from livefit.launch.job_file import OTHER_CALL, ChangedOptions, check_job, load_job_model
 from livefit.lightning_packages import package_of
 from livefit.rank.hand_back import read_result
 from livefit.rank.session import TESTED_DATA, WEIGHTS
@@ -26,8 +26,9 @@ from livefit.runs.directory import RunDirectory
 from livefit.runs.state import State
 from livefit.runs.status import read_status
 from livefit.runs.test_results import TestedData, TestResult
+from livefit.tasks.surveys import all_answers
 from livefit.training.choosing import Chosen
-from livefit.training.data_checks import check_dataset, mappings_of
+from livefit.training.data_checks import as_scored, check_dataset, mappings_of
 from livefit.training.starting import Plan, new_directory
 from livefit.training.weights import has_outdated_files, later_code
 from livefit.watching.handle import RunHandle
@@ -80,6 +81,9 @@ def start_evaluation(
             f"{manifest.package}. Import them from the same package."
         )
     check_job(run.job)
+    if method == "test" and all_answers(data, "axes"):
+        with suppress(ImportError, AttributeError):  # only the ranks can import the model
+            data = as_scored(load_job_model(run.job), data)
     arguments = {"verbose": False} if method == "test" else {}
     call = {"method": method, "val_data": data, "arguments": arguments, "shared": None}
     has_ended = read_status(run).state.has_ended  # or its loggers are still in use

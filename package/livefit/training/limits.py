@@ -9,6 +9,7 @@ from livefit.rank.resume_state import Position
 from livefit.runs.state import Status
 
 ONE_UNLESS_LIMITED = Unset(1)
+ONE_UNLESS_PLANNED = Unset(1)
 ZERO_UNLESS_SEEDED = Unset(0)
 
 

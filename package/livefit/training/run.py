@@ -14,6 +14,7 @@ from livefit.runs.commands import FORCE, IN_PASSING, checked_rate
 from livefit.runs.directory import RunDirectory
 from livefit.runs.history import History
 from livefit.runs.manifest import WATCHED_ONLY
+from livefit.runs.plan import Plan
 from livefit.runs.rewinds import before_divergence
 from livefit.runs.state import Rank, State, Status
 from livefit.runs.status import read_status
@@ -106,7 +107,14 @@ class Run(InsideRun, Housekeeping):
         """What livefit assumed or noticed in this run, such as how it took the target."""
         directory = self._directory
         remarks = [*directory.facts.read().remarks.values(), directory.checkpoints.remark()]
+        if self.plan and self.plan.reasons:
+            remarks.insert(0, f"Planned from the data: {self.plan.summary()}. run.plan says why.")
         return list(filter(None, remarks))
+
+    @property
+    def plan(self) -> Plan | None:
+        """What the model chose from the data and the budget, with its reasons, or None."""
+        return self._directory.manifest.plan
 
     @property
     def best(self) -> Best | None:

@@ -23,11 +23,17 @@ from livefit.runs.manifest import UsersLoader
 from livefit.runs.settings import Settings
 from livefit.runs.tags import checked_tags
 from livefit.training.batch_sizes import with_loaders_size
+from livefit.training.budget import budget_of
 from livefit.training.core import TrainerCore, package_of_job
-from livefit.training.data_checks import check_data, check_dataset
+from livefit.training.data_checks import as_scored, check_data, check_dataset
 from livefit.training.evaluating import merged_scores
 from livefit.training.given_callbacks import as_given, noting_changes
-from livefit.training.limits import ONE_UNLESS_LIMITED, ZERO_UNLESS_SEEDED, epoch_limit
+from livefit.training.limits import (
+    ONE_UNLESS_LIMITED,
+    ONE_UNLESS_PLANNED,
+    ZERO_UNLESS_SEEDED,
+    epoch_limit,
+)
 from livefit.training.options import SETTINGS, check_model, check_options
 from livefit.training.results import RateSearch
 from livefit.training.run import Run
@@ -45,7 +51,8 @@ class LightningTrainer(TrainerCore):
     Args:
         model: A LightningModule. Wrap a plain torch network in `Supervised`.
         use_gpu: None uses GPUs if any works. True raises the diagnosis if none does.
-        batch_size: Samples in a batch of each rank. A DataLoader keeps its own.
+        batch_size: Samples in a batch of each rank. A DataLoader keeps its own. By default it is
+            1, unless the model plans it, as a `UNet` with classes does.
         max_epochs: -1 means no limit, which is the default with `max_steps` or `max_time`.
         limit_train_batches: A number or a fraction of each epoch's batches, as in Lightning.
         limit_val_batches: The same for validation.
@@ -88,7 +95,7 @@ class LightningTrainer(TrainerCore):
         self,
         model: LightningModule,
         use_gpu: bool | None = None,
-        batch_size: int = 1,
+        batch_size: int = ONE_UNLESS_PLANNED,
         max_epochs: int | None = ONE_UNLESS_LIMITED,
         limit_train_batches: int | float | None = None,
         limit_val_batches: int | float | None = None,
@@ -208,6 +215,7 @@ class LightningTrainer(TrainerCore):
                 "now. To evaluate those, use LightningTrainer(run.model()).evaluate(data).",
                 stacklevel=2,
             )
+        data = as_scored(self.model, data)
         job = Job(self.model, None, data, self._options, "validate", {"verbose": False})
         job = replace(job, shared=self._shared())
         return merged_scores(self._evaluate_on_cluster(job, self._settings))
@@ -256,7 +264,15 @@ class LightningTrainer(TrainerCore):
         if (geometry := call_hook(self.model, "geometry")) and geometry.spans_traces:
             train, val = with_whole_traces(train), with_whole_traces(val)
         check_data(train, val)
-        return Job(self.model, train, val, self._options), *with_loaders_size(self._settings, train)
+        settings, loader = with_loaders_size(self._settings, train)
+        plan = None
+        if loader is None and hasattr(self.model, "livefit_plan"):
+            budget = budget_of(settings, self._options, self.cluster)
+            plan, train = call_hook(self.model, "plan", train, budget) or (None, train)
+        if plan and plan.batch_size:
+            settings = replace(settings, batch_size=plan.batch_size)
+        job = Job(self.model, train, as_scored(self.model, val), self._options, plan=plan)
+        return job, settings, loader
 
     def _start(self, train: Any, val: Any, **changes: Any) -> Run:
         return self._start_fit(*self._prepare(train, val), **changes)

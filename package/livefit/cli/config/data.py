@@ -53,7 +53,7 @@ class _Paired(Schema):
     patch: Annotated[list[PositiveInt | None], Field(min_length=1, max_length=3)] | None = None
     augment: bool = False
     ignore: int | None = None
-    rare: bool = False
+    rare: bool | None = None
 
 
 class _Images(Schema):
@@ -63,7 +63,7 @@ class _Images(Schema):
     mapping: dict[int | str, NonNegativeInt | None] | None = None
     time_axis: Literal[-1, -2] | None = -2
     augment: bool = False
-    rare: bool = False
+    rare: bool | None = None
 
 
 class _Sequences(Schema):
@@ -90,7 +90,7 @@ class _Fields(Schema):
 
 class _Split(Schema):
     val: float = Field(0.1, ge=0, lt=1)
-    gap: NonNegativeInt = 0
+    gap: NonNegativeInt | None = None
     shuffle: bool = False
     folds: Annotated[int, Field(ge=2)] | None = None
     fold: NonNegativeInt | None = None

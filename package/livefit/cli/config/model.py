@@ -32,6 +32,7 @@ class _UNet(Schema):
     ignore: int | None = None
     class_weights: ClassWeights = None
     dice: float | None = None
+    lovasz: float | None = None
     position: bool = False
     warp: bool = True
 
@@ -76,7 +77,7 @@ _OPTIMIZERS = {
     "adamax": _ADAM,
     "adamw": _ADAM | _options(flags="amsgrad", others="fused"),
     "asgd": _MOST | _options("lambd alpha t0 weight_decay"),
-    "muon": _options("momentum"),
+    "muon": _options("momentum weight_decay"),
     "nadam": _ADAM | _options("momentum_decay", "decoupled_weight_decay"),
     "radam": _ADAM | _options(flags="decoupled_weight_decay"),
     "rmsprop": _MOST | _options("alpha eps weight_decay momentum", "centered"),
@@ -131,5 +132,9 @@ def check_model(checker: Checker, given: Values, kind: str, sizes: dict[str, int
         shape |= {name: per_axis(values[name], values["dims"]) for name in ("kernel", "stride")}
         with checker.trying("model"):
             UNetConfig(**shape)
-            class_options(*(values[e] for e in ("classes", "ignore", "class_weights", "dice")))
+            class_options(
+                *(values[e] for e in ("classes", "ignore", "class_weights", "dice", "lovasz"))
+            )
+    if usual:  # these are left to the plan
+        values = {n: e for n, e in values.items() if n in given or n not in ("width", "depth")}
     return {"kind": kind, **values}

@@ -78,7 +78,10 @@ def check_config(given: Values, folder: Path, source: str) -> Plan:
     if model_kind:
         config["model"] = model.check_model(checker, config["model"], kind, sizes)
 
+    is_planned = chosen["classes"] and "batch_size" not in config["trainer"]
     config["trainer"] = check_trainer(checker, config["trainer"])
+    if is_planned:
+        del config["trainer"]["batch_size"]
     config["cluster"] = check_cluster(checker, config["cluster"])
     checker.raise_mistakes(source)
     assert found is not None  # or a mistake would have been raised

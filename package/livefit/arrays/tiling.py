@@ -9,6 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livefit.arrays.lazy import Box
+from livefit.hooks import Geometry
+
+WHOLE_UP_TO = 2**22
+"""The size of a section that is not cut, unless its tiles would join without seams."""
+_TILE_VALUES = 2**20
 
 
 @dataclass(frozen=True)
@@ -105,6 +110,28 @@ class Tiling:
             for core in product(*cores):
                 window = (axis.window(side) for axis, side in zip(self.axes, core, strict=True))
                 yield Piece(sections, core, tuple(window))
+
+
+def with_halo(
+    geometry: Geometry, space: Sequence[int], tile: Sequence[int] | None, values: int
+) -> list[Axis]:
+    """Cut axes on the deepest level's cells, so that pooling matches that of a whole section."""
+    cells, axes = geometry.alignment or [1] * len(space), list[Axis]()
+    halo = [math.ceil(n / cell) * cell for n, cell in zip(geometry.halo or (), cells, strict=True)]
+    tile = tile or tile_within(space, halo, values)
+    for size, length, reach, cell in zip(space, tile, halo, cells, strict=True):
+        axes.append(HaloAxis(size, math.ceil(length / cell) * cell, reach))
+    return axes
+
+
+def as_predicted(geometry: Geometry, space: Sequence[int], time_axis: int | None) -> list[Axis]:
+    """Cut a section without blending, in the same way on any device."""
+    if math.prod(space) <= (_TILE_VALUES if geometry.halo else WHOLE_UP_TO):
+        return [HaloAxis(size, size) for size in space]
+    halo = list(geometry.halo or geometry.context or [0] * len(space))
+    if geometry.spans_traces and time_axis is not None:
+        halo[time_axis] = _TILE_VALUES * space[time_axis]  # so that it is never cut
+    return with_halo(geometry._replace(halo=halo), space, None, _TILE_VALUES)
 
 
 def tile_within(space: Sequence[int], halo: Sequence[int], values: int) -> list[int]:
