@@ -8,14 +8,17 @@ from pathlib import Path
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--gpu", action="store_true", help="measure the GPU path instead")
 parser.add_argument("--cap", default="600", help="seconds that a peer gets to learn the envelope")
-parser.add_argument("--salt", nargs=2, metavar=("FOLDER", "FOLDS"), help="see segmentation.py")
+for name in (FOLDERS := ("vessels", "salt", "hippocampus")):
+    parser.add_argument(f"--{name}", metavar="FOLDER", help="see segmentation_data.py")
 parser.add_argument("surveys", nargs="*", help="real surveys, to score the envelope on")
 given = parser.parse_args()
 
 here = Path(__file__).parent
 surveys = given.surveys or sorted(here.parents[1].glob("shared/data/surveys/*.sgy"), reverse=True)
 facies = here.parents[1] / "shared/data/facies/f3_sections.npz"
-labelled = ["--facies", facies] * facies.exists() + (["--salt", *given.salt] if given.salt else [])
+labelled = [f"--{name}={folder}" for name in FOLDERS if (folder := getattr(given, name))]
+shared = {"facies": facies, "faults": here.parents[1] / "shared/data/faults/gsb_inlines.npz"}
+labelled += [f"--{name}={file}" for name, file in shared.items() if file.exists()]
 programs = [["segmentation", *labelled]] + [["painting", facies]] * facies.exists()
 if surveys:
     programs += [["accuracy", *surveys], ["learning", f"--cap={given.cap}", *surveys]]

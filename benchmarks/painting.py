@@ -16,7 +16,7 @@ import numpy as np
 import psutil
 import torch
 from measuring import show, spread
-from segmentation import mean_iou
+from segmentation_data import mean_iou
 
 import livefit as lf
 

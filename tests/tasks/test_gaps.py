@@ -96,5 +96,7 @@ def test_a_black_background_that_has_a_class_keeps_it():
     for number, image in enumerate(images):
         image[number // 2 : number // 2 + 6, 4:10] = 1
     data = lf.PairedDataset(images, images > 0)
-    model = fit_here(lf.UNet(classes=2, width=8, depth=1), data, batch_size=4, max_steps=250).model()
+    model = fit_here(
+        lf.UNet(classes=2, width=8, depth=1), data, batch_size=4, max_steps=250
+    ).model()
     assert (lf.predict(model, images) == images).mean() > 0.99

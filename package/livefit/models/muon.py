@@ -77,9 +77,9 @@ def _orthogonalised(matrices: list[Tensor]) -> list[Tensor]:
     linear, cubic, quintic = _COEFFICIENTS
     wide = [each.T if len(each) > each.shape[1] else each for each in matrices]
     # A Gram matrix squares the range of values, which is too much for a GPU's TF32 products.
-    wide = [each.double() for each in wide]
+    wide = [each if each.is_cpu and each.dtype == torch.float32 else each.double() for each in wide]
     grams = torch.stack([each @ each.T for each in wide])
-    squares = grams.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + 1e-40
+    squares = grams.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + 1e-36
     identity = torch.eye(grams.shape[1], dtype=grams.dtype, device=grams.device)
     grams, products = grams / squares, identity * squares.rsqrt()
     for _ in range(_ITERATIONS):

@@ -21,7 +21,8 @@ _THIN = 6  # samples
 _SIDE = {2: 96, 3: 48}  # of a patch, for thin structures
 _WIDE_VIEW = {2: 2, 3: 4 / 3}  # how much longer that side is for thick ones
 _TRACES = 32  # in a patch of whole traces
-_CPU_BATCH, _GPU_BATCH = 2**17, 2**20  # values
+_CPU_BATCH, _GPU_BATCH = 75_000, 2**20  # values
+_FEW_PER_SAMPLE = 4  # a sample holds few thick structures, so a batch needs this many times more
 _BYTES_PER_VALUE = 1000  # in a step of the widest network, with room to spare
 _LEAST_BATCH, _MOST_BATCH, _LEAST_STEPS = 2, 32, 400
 _CORE_SECONDS_FOR_WIDTH = {32: 1000, 24: 200, 16: 0}
@@ -73,7 +74,9 @@ def make_plan(model: Any, train: Any, budget: Budget) -> tuple[Plan, Any] | None
     if budget.batch_size is None:
         shapes = {tuple(each.inputs.shape[1:]) for each in samples}
         shapes |= {each.shape for each in cuttings if each and not is_open}
-        chosen["batch_size"] = _batch_size(shapes, len(train), budget)
+        chosen["batch_size"] = _batch_size(
+            shapes, len(train), budget, is_thin or model._has_position
+        )
     if model.config.scaling == "auto" and not model.input_scaling.is_settled:
         chosen["scaling"] = choose_scaling(train, samples)
     if "depth" in model._left_open:
@@ -84,7 +87,7 @@ def make_plan(model: Any, train: Any, budget: Budget) -> tuple[Plan, Any] | None
         is_suited = classes == 2 and not is_thin
         chosen["lovasz"] = float(is_suited), structures if classes == 2 else "it is for two classes"
     if "weight_decay" in model._left_open:
-        chosen["weight_decay"] = _WEIGHT_DECAY * (not is_thin), structures
+        chosen["weight_decay"] = _WEIGHT_DECAY, "it keeps a long run from learning samples by heart"
     values = {name: value for name, (value, _) in chosen.items()}
     return Plan(**values, reasons={name: why for name, (_, why) in chosen.items()}), train
 
@@ -104,11 +107,14 @@ def _patch(cuttings: Sequence[Cutting], has_position: bool, *, is_thin: bool) ->
     return tuple(np.minimum(fitting, side).tolist()), ""
 
 
-def _batch_size(shapes: set[tuple[int, ...]], samples: int, budget: Budget) -> Choice:
+def _batch_size(
+    shapes: set[tuple[int, ...]], samples: int, budget: Budget, is_varied: bool
+) -> Choice:
     if len(shapes) > 1:
         return 1, "the samples differ in size"
     values = math.prod(shapes.pop())
-    usual = round((_GPU_BATCH if budget.gpu else _CPU_BATCH) / values)
+    on_cpu = _CPU_BATCH * (1 if is_varied else _FEW_PER_SAMPLE)
+    usual = round((_GPU_BATCH if budget.gpu else on_cpu) / values)
     limits = [
         (min(max(usual, 2 * _LEAST_BATCH), _MOST_BATCH), "that keeps the device busy"),
         (max(1, budget.memory // (values * _BYTES_PER_VALUE)), "no more fits in memory"),

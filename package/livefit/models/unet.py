@@ -359,6 +359,8 @@ def _network(config: UNetConfig, has_classes: bool, has_position: bool) -> nn.Mo
     network = kind(config, config.n_channels + has_position)
     if config.dims == 2:  # a step is 1.5 times as fast on a CPU
         network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if config.dims == 3 and has_classes:
+        network.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
     return network
 
 
