@@ -19,6 +19,8 @@ SHORTER = {
     "max_epochs=30": "max_epochs=2",
     "max_epochs=10)": "max_epochs=1)",
     "(100, 96, 256)": "(10, 16, 32)",
+    "max_time=120": "max_time=2",
+    "range(128)": "range(2)",
     "trials=12": "trials=2",
     "range(1000)": "range(60)",
 }

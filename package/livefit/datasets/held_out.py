@@ -60,7 +60,7 @@ def held_out(
     grid, (_, *sides) = pairs._grid, pairs.region
     starts, space = [start for start, _ in sides], [stop - start for start, stop in sides]
     sections = pairs._whole_sections(indices)
-    if geometry is None or sections is None or pairs.transform is not None:
+    if geometry is None or sections is None:
         cells = map(_cells, starts, space, grid.shape)
         tiles = [tuple(zip(*each, strict=True)) for each in product(*cells)]
         everything = HeldOut(pairs, range(*pairs.region[0]), tiles, False)

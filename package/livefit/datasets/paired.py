@@ -190,8 +190,8 @@ class PairedDataset(IndexedDataset[Pair]):
     def livefit_held_out(
         self, indices: Sequence[int] | None, geometry: Geometry | None, marks_gaps: bool
     ) -> Any:
-        if not math.isnan(self.fill):
-            return None
+        if self.transform or not math.isnan(self.fill):
+            return None  # a transform may need the patch's size, and all of its targets
         data = self._in_dimensions(geometry and geometry.dims).positioned(random=False)
         return held_out(data, indices, geometry, marks_gaps)
 

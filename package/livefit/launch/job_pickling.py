@@ -32,6 +32,13 @@ _SMALL_BYTES = 512  # a reference to less would take as much room in the pickle
 _MAPPED_AT_MOST = 256  # each map holds a descriptor, and a process may have only 1,024
 # The private classes that our public ones hold. Stored runs use these names, so never drop one.
 _PARTS = {
+    "Channels": "livefit.arrays.channels",
+    "HeldOut": "livefit.datasets.held_out",
+    "Sight": "livefit.models.sight",
+    "Zeros": "livefit.models.gaps",
+    "read_record_of": "livefit.models.sight",
+    "take_planned_shape": "livefit.models.unet",
+    "upgrade_weights": "livefit.models.upgrade",
     "ClassNetwork": "livefit.models.class_network",
     "ClassOptions": "livefit.tasks.class_options",
     "ClassScaling": "livefit.models.class_inputs",

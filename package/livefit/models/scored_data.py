@@ -22,6 +22,8 @@ def as_held_out(model: Any, data: Any, geometry: Geometry | None, *, marks_gaps:
         sizes = {each.space for each in cuttings} - {each.shape for each in cuttings}
         if all(_keeps_size(model, len(sample), size) for size in sorted(sizes)[:2]):
             geometry = Geometry(sample.ndim - 1, len(sample))
+        elif not (model.classes or model._is_distance):
+            return data  # its loss may not take the NaN that keeps a sample from counting twice
     cut = [call_hook(part, "held_out", indices, geometry, marks_gaps) for part, indices in parts]
     if not all(cut):
         return data

@@ -19,7 +19,7 @@ class Sight(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.register_buffer("record", torch.zeros(_AXES + len(Zeros._fields), dtype=torch.int32))
-        self.register_load_state_dict_post_hook(_read_record)
+        self.register_load_state_dict_post_hook(read_record_of)
         # The record again as plain values, since reading a buffer makes a GPU wait.
         self.window: tuple[int, ...] = ()
         """The size of a training sample."""
@@ -35,7 +35,7 @@ class Sight(nn.Module):
         return self.window if is_needed else ()
 
 
-def _read_record(sight: Sight, misfits: Any) -> None:
+def read_record_of(sight: Sight, misfits: Any) -> None:
     numbers = sight.record.tolist()
     sight.window = tuple(size for size in numbers[:_AXES] if size)
     sight.zeros = Zeros(*map(bool, numbers[_AXES:]))

@@ -170,7 +170,7 @@ class UNet(Supervised):
         }
         self._left_open = {name for name, each in is_open.items() if each and count}
         self._first_weights = _checksum(network) if {"width", "depth"} & self._left_open else None
-        self.register_load_state_dict_pre_hook(_take_shape)
+        self.register_load_state_dict_pre_hook(take_planned_shape)
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -369,7 +369,7 @@ def _checksum(network: nn.Module) -> int | None:
     return None if weights.is_meta else zlib.crc32(weights.float().cpu().numpy().tobytes())
 
 
-def _take_shape(model: UNet, weights: dict[str, Tensor], prefix: str, *others: Any) -> None:
+def take_planned_shape(model: UNet, weights: dict[str, Tensor], prefix: str, *others: Any) -> None:
     """A model whose size was left open takes that of the planned weights which it is given."""
     first = weights.get(f"{prefix}network.encoders.0.0.0.weight")
     if first is not None and {"width", "depth"} & model._left_open and model._is_as_built:
