@@ -15,7 +15,7 @@ from measuring import in_turns, show
 
 import livefit as lf
 from livefit.cli.demo_job import SYNTHETIC_SHAPE, demo_data, demo_trainer
-from livefit.rank.cores import usable_cores
+from livefit.rank.setup.cores import usable_cores
 
 SECONDS, ROUNDS = 8, 5
 
@@ -24,7 +24,7 @@ class AlwaysSpinning(Callback):
     """A rank as torch would have it."""
 
     def __setstate__(self, state: object) -> None:
-        from livefit.rank import spinning
+        from livefit.rank.setup import threads as spinning
 
         spinning._CROWDED = float("inf")
 

@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 from workloads import workload
 
 import livefit as lf
-from livefit.rank.layer_norms import LayerNorms
+from livefit.rank.recording.layer_norms import LayerNorms
 
 PROJECT = Path(__file__).parents[1]
 sys.path.insert(0, str(PROJECT / "tests"))

@@ -14,7 +14,7 @@ import torch
 from torch.utils.data import DataLoader
 from workloads import WARM_UP, workload
 
-from livefit.rank.allocator import keep_freed_memory
+from livefit.rank.setup.allocator import keep_freed_memory
 
 
 class Timing(lightning.Callback):

@@ -19,7 +19,7 @@ from torch import nn
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
 import livefit as lf
-from livefit.runs.disk_use import disk_use
+from livefit.files import disk_use
 from livefit.widgets.dashboard import Dashboard
 
 MEGABYTE = 2**20

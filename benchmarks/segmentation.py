@@ -16,7 +16,7 @@ from segmentation_data import TASKS, Predict, Task, standardised
 from torch.utils.data import DataLoader
 
 import livefit as lf
-from livefit.rank.allocator import keep_freed_memory
+from livefit.rank.setup.allocator import keep_freed_memory
 
 PEERS = {  # the channels of each level, and the batch size
     "vessels": ((32, 48, 64, 128), 8),

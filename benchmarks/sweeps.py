@@ -22,7 +22,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from tuning import EPOCHS, SEARCHES, Search, Stopwatch
 
 import livefit as lf
-from livefit.rank.cores import usable_cores
+from livefit.rank.setup.cores import usable_cores
 from livefit.widgets.sweep_view import SweepView
 
 CORES, SHORT_TRIALS = usable_cores(), 8

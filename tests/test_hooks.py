@@ -9,7 +9,7 @@ from torch import nn
 
 import livefit as lf
 from livefit.hooks import Geometry, call_hook
-from livefit.rank.trainer_setup import _default_precision
+from livefit.rank.setup.trainer import _default_precision
 from support.here import fit_here, train_here, write_run
 from support.toys import Regressor, StopAt, assert_same_weights, points
 

@@ -69,5 +69,5 @@ def test_an_unknown_name_is_refused():
 def test_importing_and_looking_at_runs_needs_no_torch():
     program = "import sys, livefit.cli.app, livefit; livefit.list_runs(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert "livefit.training.run" in loaded
+    assert "livefit.run.run" in loaded
     assert not {"torch", "distributed", "ipywidgets", "segyio"} & set(loaded)

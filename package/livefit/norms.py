@@ -17,104 +17,32 @@ _DISPLACEMENT_TODAY = 6.0  # Mpc/h, the typical size of one component
 
 
 def identity(field: Tensor, undo: bool = False) -> Tensor:
-    """Leave a field's values as they are.
-
-    Args:
-        field: Any values.
-        undo: Has no effect.
-
-    Returns:
-        A new tensor of the same shape.
-
-    Example:
-        >>> lf.norms.identity(torch.tensor([2.0]))
-        tensor([2.])
-    """
+    """Leave a field's values as they are."""
     return field.clone()
 
 
 def log(field: Tensor, undo: bool = False) -> Tensor:
-    """Take the natural logarithm.
-
-    Args:
-        field: Values above 0.
-        undo: Whether to apply `exp` instead.
-
-    Returns:
-        A new tensor of the same shape.
-
-    Example:
-        >>> lf.norms.log(torch.tensor([1.0]))
-        tensor([0.])
-    """
+    """Take the natural logarithm, or to `undo` it the exponential."""
     return torch.exp(field) if undo else torch.log(_checked_above(0, field, "log"))
 
 
 def log1p(field: Tensor, undo: bool = False) -> Tensor:
-    """Take `log(1 + field)`, which suits density contrasts.
-
-    Args:
-        field: Values above -1.
-        undo: Whether to apply `expm1` instead.
-
-    Returns:
-        A new tensor of the same shape.
-
-    Example:
-        >>> lf.norms.log1p(torch.tensor([0.0]))
-        tensor([0.])
-    """
+    """Take `log(1 + field)`, which suits density contrasts, or to `undo` it `expm1`."""
     return torch.expm1(field) if undo else torch.log1p(_checked_above(-1, field, "log1p"))
 
 
 def exp(field: Tensor, undo: bool = False) -> Tensor:
-    """Take the exponential.
-
-    Args:
-        field: Any values.
-        undo: Whether to apply `log` instead.
-
-    Returns:
-        A new tensor of the same shape.
-
-    Example:
-        >>> lf.norms.exp(torch.tensor([0.0]))
-        tensor([1.])
-    """
+    """Take the exponential, or to `undo` it the logarithm."""
     return log(field, not undo)
 
 
 def expm1(field: Tensor, undo: bool = False) -> Tensor:
-    """Take `exp(field) - 1`.
-
-    Args:
-        field: Any values.
-        undo: Whether to apply `log1p` instead.
-
-    Returns:
-        A new tensor of the same shape.
-
-    Example:
-        >>> lf.norms.expm1(torch.tensor([0.0]))
-        tensor([0.])
-    """
+    """Take `exp(field) - 1`, or to `undo` it `log1p`."""
     return log1p(field, not undo)
 
 
 def asinh(field: Tensor, undo: bool = False) -> Tensor:
-    """Take the inverse hyperbolic sine, which compresses large values of either sign.
-
-    Args:
-        field: Any values.
-        undo: Whether to apply `sinh` instead.
-
-    Returns:
-        A new tensor of the same shape.
-
-    Example:
-        >>> lf.norms.asinh(torch.tensor([0.0]))
-        tensor([0.])
-    """
+    """Take the inverse hyperbolic sine, which compresses large values of either sign."""
     return torch.sinh(field) if undo else torch.asinh(field)
 
 

@@ -4,7 +4,7 @@ from hypothesis import given, seed
 from hypothesis import strategies as st
 
 import livefit as lf
-from livefit.arrays.ibm import to_float
+from livefit.arrays.segy.traces import to_float
 from support.segy import patch_bytes, write_segy
 
 EDGES = [0, 1, 2, 3, 0xFFFFF, 0x100000, 0x7FFFFF, 0x800000, 0x800001, 0xC00000, 0xFFFFFF]

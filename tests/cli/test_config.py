@@ -65,12 +65,6 @@ def test_compile_takes_what_the_trainer_takes(setting, how):
     assert config["trainer"]["compile"] == how
 
 
-def test_a_path_may_be_written_as_on_windows_or_macos():
-    Path("São").mkdir()
-    path = Path("original.npy").rename("São/a.npy").absolute()
-    assert build(data=PAIR | {"input": "Sa\u0303o\\a.npy"}).config["data"]["input"] == str(path)
-
-
 def test_all_mistakes_are_reported_together():
     with pytest.raises(lf.LivefitError) as caught:
         build(

@@ -1,7 +1,6 @@
 """What the config restates so as not to import torch, compared with the originals."""
 
 import inspect
-from typing import Any
 
 import pytest
 import torch
@@ -9,10 +8,9 @@ from lightning.pytorch import Trainer
 
 import livefit as lf
 from livefit import norms
-from livefit.cli.config import checking, data, model, trainer
-from livefit.datasets.field_norms import find_norm
-from livefit.models.optimizers import OPTIMIZERS
-from livefit.training.options import OTHER_WORDS, TUNING
+from livefit.cli.config import data, model, trainer
+from livefit.datasets.periodic.norms import find_norm
+from livefit.run.options import TUNING
 
 OTHER_SECTIONS = {"loss_fn", "learning_rate", "optimizer", "encoder", "decoder"}
 ONLY_AS_TEXT = {"in_patterns", "tgt_patterns", "in_norms", "tgt_norms"}
@@ -29,20 +27,6 @@ def parameters(build):
         (model._UNet, "UNet", OTHER_SECTIONS),
         (model._Autoencoder, "Autoencoder", OTHER_SECTIONS),
         (data._Fields, "FieldDataset", {"rank", "world_size"}),
-        (
-            trainer._Trainer,
-            "LightningTrainer",
-            {
-                "model",
-                "cluster",
-                "seed",
-                "root",
-                "name",
-                "callbacks",
-                "unsqueeze_dim",
-                *trainer._LABELS,
-            },
-        ),
     ],
 )
 def test_a_schema_has_the_names_types_and_defaults_of_its_class(schema, name, left_out):
@@ -59,19 +43,9 @@ def test_the_usual_learning_rates_are_the_models_own():
         assert model._USUAL_RATE[kind] == parameters(getattr(lf, name))["learning_rate"].default
 
 
-def test_the_optimizers_have_torchs_options():
-    def kind_of(option):
-        plain = {float: float, int: float, bool: bool}.get(type(option.default), Any)
-        return int if option.annotation is int else plain
-
-    assert model._OPTIMIZERS.keys() == OPTIMIZERS.keys()
-    for kind, build in OPTIMIZERS.items():
-        real = {name: kind_of(each) for name, each in parameters(build).items()}
-        del real["params"], real["lr"]
-        stated = model._OPTIMIZERS[kind]
-        if torch.__version__ < "2.13":  # it may lack an option, which the start then refuses
-            stated = {name: each for name, each in stated.items() if name in real}
-        assert stated == real, kind
+def test_the_trainers_settings_have_its_defaults():
+    real = parameters(lf.LightningTrainer)
+    assert all(real[name].default == default for name, (_, default) in trainer._SETTINGS.items())
 
 
 def test_the_losses_have_torchs_defaults():
@@ -83,7 +57,6 @@ def test_the_losses_have_torchs_defaults():
 def test_the_trainers_other_options_exist():
     assert trainer._LIGHTNING.keys() <= parameters(Trainer).keys()
     assert trainer._TUNING == TUNING
-    assert OTHER_WORDS.items() <= checking._OTHER_WORDS.items()
 
 
 def test_the_built_in_norms_are_livefits():

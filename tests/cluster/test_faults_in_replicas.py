@@ -7,7 +7,7 @@ import pytest
 
 import livefit as lf
 from livefit.cluster.queues import queued_attempts
-from livefit.runs import logs
+from livefit.runs.recorded import logs
 from support.chatter import Chatter
 from support.hanging import HangsIn
 from support.toys import Paced, Regressor, points

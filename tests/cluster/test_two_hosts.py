@@ -9,7 +9,7 @@ import torch
 from lightning.pytorch import Callback
 
 import livefit as lf
-from livefit.cluster.home import private_folder
+from livefit.cluster.host_records import private_folder
 from support.here import fit_here
 from support.painted import agreement, tiny, two_layers
 from support.toys import Paced, Regressor, assert_same_weights, points

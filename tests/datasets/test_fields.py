@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 import livefit as lf
-from livefit.arrays.mapped import MappedArray
+from livefit.arrays.formats.mapped import MappedArray
 from support.fields import noise, save_fields
 
 with_files = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])

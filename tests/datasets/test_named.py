@@ -6,7 +6,7 @@ import pytest
 import zarr
 
 import livefit as lf
-from livefit.training.data_checks import check_data
+from livefit.run.data_checks import check_data
 from support.dasf import Labelled
 
 VALUES = np.arange(60, dtype=np.float32).reshape(5, 3, 4)

@@ -15,7 +15,7 @@ import pytorch_lightning as pl
 import torch
 
 import livefit as lf
-from livefit.runs.events import EventWriter
+from livefit.runs.recorded.events import EventWriter
 from livefit.watching.actions import valid_actions
 from livefit.watching.watched_run import WatchedRun
 from support.programs import Noisy, assert_same, shuffled

@@ -7,7 +7,7 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import livefit as lf
-from livefit.runs.series import Series
+from livefit.runs.recorded.series import Series
 from livefit.watching.hints import find_hints
 from support.here import fit_here
 from support.steered import At, Tunable, command

@@ -19,8 +19,8 @@ from typer.testing import CliRunner
 
 import livefit as lf
 from livefit.cli.app import app
-from livefit.rank import layer_norms
-from livefit.training.results import RateSearch
+from livefit.rank.recording import layer_norms
+from livefit.run.results import RateSearch
 from livefit.widgets.dashboard import Dashboard
 from support.here import fit_here
 from support.logged import Logged

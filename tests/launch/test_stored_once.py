@@ -12,9 +12,9 @@ from torch import nn
 from torch.utils.data import DataLoader, Subset
 
 import livefit as lf
+from livefit.files import disk_use
 from livefit.launch.job_file import load_job, save_job
 from livefit.rank.job import Job
-from livefit.runs.disk_use import disk_use
 from support.programs import AskAt, Noisy, assert_same, shuffled
 from support.toys import points
 

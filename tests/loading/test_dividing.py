@@ -10,8 +10,8 @@ from lightning.pytorch import Callback, LightningDataModule
 from torch.utils.data import DataLoader
 
 import livefit as lf
-from livefit.loading.file_shares import divide
 from livefit.loading.loaders import DividedBatches
+from livefit.loading.samplers import divide
 from support.fields import noise, save_fields
 from support.toys import StopAt, assert_same_weights
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import livefit as lf
-from livefit.models.unet_bands import BandedUNet
+from livefit.models.networks.bands import BandedUNet
 
 
 @settings(max_examples=80)
@@ -24,7 +24,7 @@ def test_bands_give_what_the_whole_gives(data, dims, depth, bilinear, bias):
     shape = {"width": 3, "depth": depth, "kernel": kernel, "stride": stride, "dims": dims}
     model = lf.UNet(2, bilinear, out_channels=2, bias=bias, norm="batch", **shape).eval()
     inputs, bands = torch.randn(2, 2, *space), []
-    with torch.no_grad(), patch("livefit.models.unet_bands._BAND_VALUES", 50):
+    with torch.no_grad(), patch("livefit.models.networks.bands._BAND_VALUES", 50):
         whole = model(inputs)
         model.network.encoders[0].register_forward_hook(lambda *_: bands.append(1))
         torch.testing.assert_close(BandedUNet(model)(inputs), whole, rtol=0, atol=1e-5)

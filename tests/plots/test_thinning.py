@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from livefit.plots.thinning import bin_width, smoothed, summarise
-from livefit.runs.series import Series
+from livefit.runs.recorded.series import Series
 
 
 def binned(values, count=50):

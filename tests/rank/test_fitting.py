@@ -199,7 +199,7 @@ def test_large_arrays_are_written_once_and_mapped():
     run = write_run(lf.UNet(width=4), *lf.split(lf.PairedDataset(values, lf.envelope(values))))
     job = run._directory.job
     assert sum(each.stat().st_size for each in job.iterdir()) < 1.1 * values.nbytes
-    loaded = load_job(job).val_data.inputs
+    loaded = load_job(job).val_data.pairs.inputs
     assert isinstance(loaded.values.base, np.memmap)
     np.testing.assert_array_equal(loaded, values)
 

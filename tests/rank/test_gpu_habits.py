@@ -17,12 +17,12 @@ import livefit as lf
 from livefit.launch.failures import explain_error, may_follow_from_a_peer
 from livefit.launch.job_file import load_job, load_job_model, save_job
 from livefit.loading.loaders import make_loader
-from livefit.rank.checkpoint_file import read_checkpoint, write_checkpoint
-from livefit.rank.compiling import compile_training
-from livefit.rank.data_wait import DataWait
 from livefit.rank.job import Job
-from livefit.rank.strategy import RankStrategy
-from livefit.rank.trainer_setup import _default_precision
+from livefit.rank.recording.step_metrics import DataWait
+from livefit.rank.resuming.checkpoint_file import read_checkpoint, write_checkpoint
+from livefit.rank.setup.compiling import compile_training
+from livefit.rank.setup.strategy import RankStrategy
+from livefit.rank.setup.trainer import _default_precision
 from support.here import fit_here
 from support.toys import Regressor, assert_same_weights, points
 
@@ -152,7 +152,7 @@ def test_every_way_to_accumulate_is_known_to_the_compiler(monkeypatch):
 
     told = []
     monkeypatch.setattr(
-        "livefit.rank.trainer_setup.compile_training",
+        "livefit.rank.setup.trainer.compile_training",
         lambda *_, gpu, keeps_gradients: told.append(keeps_gradients) or "",
     )
     scheduled = {"callbacks": [GradientAccumulationScheduler({1: 2})]}

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from livefit.rank import poll_schedule
+from livefit.rank.steering import command_loop as poll_schedule
 
 
 @pytest.mark.parametrize(("seconds", "gap"), [(5, 1), (0.15, 1), (0.045, 4), (1e-3, 16)])

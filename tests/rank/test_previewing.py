@@ -11,8 +11,8 @@ from torch import nn
 import livefit as lf
 from livefit.loading.loaders import make_loader
 from livefit.plots.panels import preview_panels
-from livefit.rank.previews import PreviewWriter
-from livefit.runs.previews import LIMIT, Previews
+from livefit.rank.recording.previews import PreviewWriter
+from livefit.runs.recorded.previews import LIMIT, Previews
 from livefit.widgets.pictures import Pictures
 
 

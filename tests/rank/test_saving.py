@@ -10,7 +10,7 @@ import pytest
 from lightning.pytorch import Callback
 
 import livefit as lf
-from livefit.rank.checkpoint_file import write_checkpoint
+from livefit.rank.resuming.checkpoint_file import write_checkpoint
 from livefit.runs.checkpoints import UNSYNCED
 from support.here import fit_here
 from support.toys import Regressor, assert_same_weights, points
@@ -73,7 +73,7 @@ def test_a_disk_that_fails_late_fails_the_run(monkeypatch):
     def refuse(path):
         raise OSError(errno.EDQUOT, "Disk quota exceeded")
 
-    monkeypatch.setattr("livefit.rank.saver.sync_to_disk", refuse)
+    monkeypatch.setattr("livefit.rank.resuming.saver.sync_to_disk", refuse)
     with pytest.raises(OSError, match="quota"):
         fit_here(Regressor(), points(4))
 

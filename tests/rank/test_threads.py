@@ -10,8 +10,8 @@ import torch
 from torch.utils.data import TensorDataset
 
 import livefit as lf
-from livefit.rank.cores import usable_cores
-from livefit.rank.spinning import yielding_to_other_processes
+from livefit.rank.setup.cores import usable_cores
+from livefit.rank.setup.threads import yielding_to_other_processes
 from support.here import fit_here, train_here, write_run
 from support.toys import Regressor, StopAt, assert_same_weights, points
 from support.waiting import until
@@ -47,7 +47,7 @@ V1 = "sys/fs/cgroup/cpu,cpuacct"
     ],
 )
 def test_the_tightest_quota_above_a_process_counts(groups, files, cores, tmp_path, monkeypatch):
-    monkeypatch.setattr("livefit.rank.cores.cpu_count", lambda: 64)
+    monkeypatch.setattr("livefit.rank.setup.cores.cpu_count", lambda: 64)
     for name, content in {"proc/self/cgroup": groups, **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content + "\n")

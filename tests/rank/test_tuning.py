@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import livefit as lf
-from livefit.rank.compiling import compile_training
+from livefit.rank.setup.compiling import compile_training
 from support.here import fit_here
 from support.toys import Regressor, assert_same_weights, points
 

@@ -17,8 +17,8 @@ from livefit.runs import checkpoints
 from livefit.runs.attempt_records import Placement, RankClaim, Request
 from livefit.runs.best import Criterion
 from livefit.runs.directory import RunDirectory
-from livefit.runs.events import EventWriter
-from livefit.runs.history import History
+from livefit.runs.recorded.events import EventWriter
+from livefit.runs.recorded.history import History
 from livefit.runs.saved import Saved
 from support.here import HERE, write_run
 from support.logged import MANIFEST, Logged

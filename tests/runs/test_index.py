@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from livefit.runs import index
-from livefit.runs.digest import TIME, Digest
-from livefit.runs.events import EventWriter
-from livefit.runs.history import History
+from livefit.runs.recorded import events as index
+from livefit.runs.recorded.digest import TIME, Digest
+from livefit.runs.recorded.events import EventWriter
+from livefit.runs.recorded.history import History
 
 KINDS = st.sampled_from(["metrics"] * 6 + ["started", "command", "torn"])
 NAMES = st.sets(st.sampled_from(["a", "b", "long" * 100]))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import livefit as lf
 from livefit.cluster.mirror.copying import copy, list_files, read_pieces, write_pieces
-from livefit.runs import logs
+from livefit.runs.recorded import logs
 from support.chatter import Chatter
 from support.toys import Regressor, points
 

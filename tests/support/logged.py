@@ -9,9 +9,9 @@ import livefit as lf
 from livefit.runs.attempt_records import Placement, RankClaim, Request
 from livefit.runs.best import Criterion
 from livefit.runs.directory import RunDirectory
-from livefit.runs.events import EventWriter
-from livefit.runs.metric_names import is_validation
 from livefit.runs.processes import identify
+from livefit.runs.recorded.events import EventWriter
+from livefit.runs.recorded.metric_names import is_validation
 from livefit.runs.saved import Saved
 from livefit.runs.state import Status
 

@@ -6,8 +6,7 @@ import numpy as np
 import optuna
 import pytest
 
-from livefit.sweeps.pruning import BetterHalf
-from livefit.sweeps.sampling import CurveSampler
+from livefit.sweeps.sampling import BetterHalf, CurveSampler
 
 
 def searched(score, trials, sampler, direction="minimize"):

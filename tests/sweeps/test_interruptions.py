@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import livefit as lf
-from livefit.runs.history import History
+from livefit.runs.recorded.history import History
 from support.stock import StockCluster
 from support.toys import Paced, Regressor, assert_same_weights, points
 from support.trials import by_level, held, scored, states

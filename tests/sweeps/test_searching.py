@@ -11,8 +11,8 @@ from optuna_integration import PyTorchLightningPruningCallback
 from torch.utils.data import DataLoader, TensorDataset
 
 import livefit as lf
+from livefit.files import disk_use
 from livefit.plots.numbers import score
-from livefit.runs.disk_use import disk_use
 from livefit.widgets.sweep_view import SweepView
 from support.toys import Regressor, assert_same_weights, points
 from support.trials import Held, Scored, by_level, scored, states

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import livefit as lf
-from livefit.models.gaps import Zeros, bridged
+from livefit.models.networks.gaps import Zeros, bridged
 from support.here import fit_here
 
 TRACE = lf.synthetic_labelled_survey((16, 64, 64), seed=9).amplitudes[0, 5]

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import livefit as lf
 from livefit.cli.app import app
-from livefit.runs.metric_names import plain_mode
+from livefit.runs.recorded.metric_names import plain_mode
 from support.here import fit_here, train_here, write_run
 from support.toys import points
 from support.views import facts_of, notices_of

@@ -13,7 +13,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from torch.utils.data import DataLoader
 
 import livefit as lf
-from livefit.training.calling import describe_call
+from livefit.run.calling import describe_call
 from support.here import fit_here
 from support.steered import At, Tunable, command
 from support.toys import points

@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from livefit.runs.series import Series
+from livefit.runs.recorded.series import Series
 from livefit.runs.state import Status
-from livefit.watching.epochs import EpochScale
 from livefit.watching.feed import Feed
+from livefit.watching.watched_run import EpochScale
 
 
 def take(bins, news):

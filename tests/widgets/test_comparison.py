@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 import livefit as lf
 from livefit.cli.app import app
-from livefit.training.comparing import follow_folder
+from livefit.run.comparing import follow_folder
 from support.logged import Logged
 from support.views import MARKUP, answers, awaited, shown
 from support.waiting import until

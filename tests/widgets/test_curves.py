@@ -4,7 +4,7 @@ from io import StringIO
 
 import numpy as np
 
-from livefit.watching import export
+from livefit.watching import charts as export
 from livefit.widgets.dashboard import Dashboard
 from support.logged import Logged
 from support.views import MARKUP, answers, card_of, facts_of

@@ -8,14 +8,14 @@ from torch import nn
 
 from livefit.annotation.follower import Follower
 from livefit.annotation.learner import Learner
+from livefit.annotation.overlay import Place, suggest
 from livefit.annotation.slices import Slices
-from livefit.annotation.suggestions import Place, suggest
 from livefit.annotation.view import PaintingView
-from livefit.arrays.image_writing import destination_for
-from livefit.arrays.images import in_order_of
+from livefit.arrays.images.files import in_order_of
 from livefit.arrays.lazy import LazyArray
 from livefit.arrays.numbers import is_whole
 from livefit.arrays.opening import open_array
+from livefit.arrays.writing.images import destination_for
 from livefit.errors import OptionError, RunError
 from livefit.files import PathLike
 from livefit.hooks import call_hook
@@ -23,7 +23,7 @@ from livefit.labels.placing import check_same_grid
 from livefit.labels.volume import Labels
 from livefit.prediction.streaming import write_classes
 from livefit.progress_bar import progress_bar
-from livefit.training.run import Run
+from livefit.run.run import Run
 from livefit.widgets.card import Card, Message, Part
 from livefit.widgets.live import LiveWidget
 from livefit.widgets.still import Still
@@ -107,13 +107,7 @@ class Annotator(LiveWidget):
     def start(self) -> Run:
         """Train on the labels, from the weights that the run has. It does not wait.
 
-        Returns:
-            The run.
-
-        Example:
-            >>> annotator = lf.annotate(original, "painted.zarr")
-            >>> annotator.labels[0] = original[0] > 0
-            >>> annotator.start().stop(timeout=60)
+        It returns the run.
         """
         with self._follower.lock:
             run = self._learner.start()
@@ -121,13 +115,9 @@ class Annotator(LiveWidget):
         return run
 
     def suggest(self, count: int = 1) -> list[tuple[Any, ...]]:
-        """Find unlabelled places in which the model is least sure.
+        """Find `count` unlabelled places in which the model is least sure, the most doubtful first.
 
-        Args:
-            count: How many to find.
-
-        Returns:
-            For each place an index into the labels, the most doubtful first.
+        Each is an index into the labels.
 
         Example:
             >>> places = trained_annotator.suggest(3)

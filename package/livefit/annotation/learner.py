@@ -22,17 +22,17 @@ from livefit.errors import DataError, LivefitError, OptionError
 from livefit.files import absolute
 from livefit.hooks import call_hook
 from livefit.labels.volume import Labels
-from livefit.models.inference import evaluating
 from livefit.models.model_file import load_model
+from livefit.models.modes import evaluating
 from livefit.models.rebuilding import build_blank
 from livefit.models.supervised import Supervised
 from livefit.models.unet import UNet
-from livefit.rank.cores import usable_cores
-from livefit.rank.trainer_setup import listed
+from livefit.rank.setup.cores import usable_cores
+from livefit.rank.setup.trainer import listed
 from livefit.records import read_record
+from livefit.run.run import Run
 from livefit.runs.directory import INBOX, RunDirectory
 from livefit.runs.state import State
-from livefit.training.run import Run
 from livefit.training.trainer import LightningTrainer
 
 _TRACES, _SQUARE = 32, 96

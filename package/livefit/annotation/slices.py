@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from livefit.arrays.images import ImageFiles
+from livefit.arrays.images.files import ImageFiles
 from livefit.arrays.lazy import Box, LazyArray
 from livefit.arrays.sections import Sections
 from livefit.errors import DataError

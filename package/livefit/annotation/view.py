@@ -12,14 +12,13 @@ import numpy as np
 from livefit.annotation.follower import Follower
 from livefit.annotation.label_map import held_range, hold_out
 from livefit.annotation.learner import Learner
-from livefit.annotation.overlay import DOUBT_LEVELS, Guess
+from livefit.annotation.overlay import DOUBT_LEVELS, Guess, Place
 from livefit.annotation.pictures import Shading, slice_still
 from livefit.annotation.scores import Foresight
 from livefit.annotation.slices import Slice, Slices
 from livefit.annotation.strokes import Stroke, Strokes, as_runs
-from livefit.annotation.suggestions import Place
 from livefit.annotation.wording import facts, run_notices
-from livefit.arrays.segy_writing import segy_behind
+from livefit.arrays.writing.segy import segy_behind
 from livefit.errors import LivefitError, warnings_wanted_in
 from livefit.labels.placing import label_axes
 from livefit.plots.axes import axes_of

@@ -10,12 +10,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from livefit.arrays import foreign, hdf5, images, masks, npy, zarr_store, zgy
+from livefit.arrays.formats import foreign, hdf5, npy, zarr_store, zgy
+from livefit.arrays.formats.mapped import open_raw
+from livefit.arrays.images import files as images
+from livefit.arrays.images import masks
 from livefit.arrays.lazy import LazyArray, MemoryArray, StoredArray
-from livefit.arrays.mapped import open_raw
 from livefit.arrays.numbers import plain
-from livefit.arrays.segy import open_segy
-from livefit.arrays.segy_headers import is_segy
+from livefit.arrays.segy.file import open_segy
+from livefit.arrays.segy.headers import is_segy
 from livefit.errors import DataError, MissingFileError, OptionError
 from livefit.files import absolute
 

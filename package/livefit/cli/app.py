@@ -1,14 +1,26 @@
 """The `livefit` command. Each subcommand imports what it needs only when it runs."""
 
 import gc
-import pkgutil
 import sys
-from importlib import import_module
+from inspect import isfunction
 from io import TextIOWrapper
 
 import typer
 
-from livefit.cli import commands
+from livefit.cli.commands import (
+    cluster,
+    demo,
+    doctor,
+    examples,
+    export,
+    housekeeping,
+    info,
+    predict,
+    steering,
+    sweep,
+    train,
+    ui,
+)
 from livefit.errors import LivefitError
 
 app = typer.Typer(
@@ -18,12 +30,23 @@ app = typer.Typer(
     rich_markup_mode=None,  # importing Rich would double the time that --help takes
     pretty_exceptions_enable=False,
 )
-for name in (module.name for module in pkgutil.iter_modules(commands.__path__)):
-    command = getattr(import_module(f"{commands.__name__}.{name}"), name)
-    if isinstance(command, typer.Typer):
-        app.add_typer(command, name=name)
-    else:
-        app.command()(command)
+for module in (
+    train,
+    sweep,
+    steering,
+    housekeeping,
+    predict,
+    info,
+    export,
+    ui,
+    demo,
+    examples,
+    doctor,
+):
+    for name, item in vars(module).items():
+        if isfunction(item) and item.__module__ == module.__name__ and not name.startswith("_"):
+            app.command()(item)
+app.add_typer(cluster.cluster, name="cluster")
 
 
 def main() -> None:

@@ -1,9 +1,12 @@
-"""The files in a local cluster's folder. Defaults fill in what an older livefit did not write."""
+"""The user's private folder, and a local cluster's files in it. Defaults fill in old ones."""
 
+import os
+from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
+from livefit.files import absolute
 from livefit.records import Record
 from livefit.runs.processes import ProcessId
 
@@ -41,3 +44,13 @@ class HostRecord(Record):
     key: str
     remark: str = ""
     dashboard: str | None = None
+
+
+def private_folder(*names: str) -> Path:
+    cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    folder = absolute(os.environ.get("LIVEFIT_HOME") or f"{cache}/livefit")
+    for name in names:
+        folder /= name
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.chmod(0o700)  # it holds keys
+    return folder

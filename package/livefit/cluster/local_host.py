@@ -19,8 +19,7 @@ from filelock import FileLock
 from livefit.cluster.allocation import container, cpu_mask, current_job, visible_gpus
 from livefit.cluster.compat import QuietClient
 from livefit.cluster.gpu_search import Search, is_due, no_gpu_error, plan_workers
-from livefit.cluster.home import private_folder
-from livefit.cluster.host_records import HostPlan, HostRecord
+from livefit.cluster.host_records import HostPlan, HostRecord, private_folder
 from livefit.errors import ClusterError, FormatError
 from livefit.gpus.machine import installed_versions
 from livefit.imports import environment

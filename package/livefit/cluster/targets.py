@@ -12,7 +12,7 @@ from typing import Any
 
 from distributed import Security
 
-from livefit.cluster.home import private_folder
+from livefit.cluster.host_records import private_folder
 from livefit.errors import ClusterError, MissingFileError, OptionError
 from livefit.files import absolute, read_json, write_json
 

@@ -26,26 +26,11 @@ class IndexedDataset(Dataset[Sample], ABC):
         return (self[index] for index in range(len(self)))
 
     def get_subset(self, indices: Iterable[int] | slice) -> "Subset[Sample]":
-        """Select some samples, without copying them.
-
-        Args:
-            indices: The samples' indices in the order wanted, a slice, or a boolean mask.
-
-        Returns:
-            A dataset of those samples.
-        """
+        """Select samples without copying them, by a list of indices, a slice or a mask."""
         return Subset(self, indices)
 
     def positioned(self, *, random: bool) -> Self:
-        """Prepare the same data for training or for validation.
-
-        Args:
-            random: True for training. False for validation, which turns off random patch positions
-                and augmentation.
-
-        Returns:
-            A dataset in that mode. A dataset with no randomness returns itself.
-        """
+        """Return the same data for training or, with nothing drawn at `random`, for validation."""
         return self
 
     def livefit_positioned(self, random: bool) -> Self:

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from livefit.arrays.classes import UNLABELLED
-from livefit.arrays.masks import describe_mapping
+from livefit.arrays.images.masks import describe_mapping
 from livefit.datasets.augmentation import Transform
-from livefit.datasets.image_pairs import open_pairs
 from livefit.datasets.paired import PairedDataset
+from livefit.datasets.pairing import open_pairs
 from livefit.files import PathLike
 
 

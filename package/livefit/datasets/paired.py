@@ -117,38 +117,16 @@ class PairedDataset(IndexedDataset[Pair]):
         return time_axis_of(self.inputs, self.targets, len(self.patch_shape))
 
     def within(self, region: Region) -> Self:
-        """Restrict the dataset to a region of its arrays.
-
-        Args:
-            region: A (start, stop) pair for the sections, then one for each spatial axis.
-
-        Returns:
-            A dataset whose patches all lie in that region.
-        """
+        """Restrict the patches to a (start, stop) for the sections and each spatial axis."""
         return self._changed(region=plain(region))
 
     def positioned(self, *, random: bool) -> Self:
-        """Choose between random patch positions and the grid.
-
-        Args:
-            random: True draws positions with torch's generator, for training. False keeps patches
-                on the grid and turns augmentation off, for validation.
-
-        Returns:
-            A dataset over the same arrays.
-        """
+        """Return the same data with random positions, or else on the grid and not augmented."""
         is_random = random and not self._stays_on_grid
         return self._changed(random_positions=is_random, augment=random and self.augment)
 
     def get_subset(self, indices: Iterable[int] | slice) -> Subset[Pair]:
-        """Select some patches of the grid. They keep their positions, even in training.
-
-        Args:
-            indices: The patches' indices in the order wanted, a slice, or a boolean mask.
-
-        Returns:
-            A dataset of those patches.
-        """
+        """Select patches by indices, a slice or a mask. They stay on the grid in training."""
         return Subset(self._changed(random_positions=False, _stays_on_grid=True), indices)
 
     def __len__(self) -> int:

@@ -91,11 +91,7 @@ class GpuReport:
         return "\n".join([self._verdict()[0], "", *lines, "", *map(str, self.findings)]).rstrip()
 
     def as_json(self) -> dict[str, Any]:
-        """Convert the report to plain values, as `livefit doctor --json` prints them.
-
-        Returns:
-            A dict with the keys "ok", "findings" and "places".
-        """
+        """Return "ok", "findings" and "places" as plain values, as `livefit doctor --json` does."""
         places = {place: asdict(facts) for place, facts in self.places.items()}
         return {"ok": self.ok, "findings": list(map(asdict, self.findings)), "places": places}
 

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livefit.arrays.classes import MOST_CLASSES, UNLABELLED
-from livefit.arrays.destination import check_replaceable, explaining_failures
 from livefit.arrays.lazy import LazyArray
 from livefit.arrays.map_plane import points_of
 from livefit.arrays.opening import open_array
+from livefit.arrays.writing.destination import check_replaceable, explaining_failures
 from livefit.errors import DataError, ExistingFileError
 from livefit.files import PathLike, absolute, appearing_whole
 from livefit.labels.horizons import grid_numbers

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from livefit.arrays.images import in_order_of
+from livefit.arrays.images.files import in_order_of
 from livefit.arrays.lazy import LazyArray
 from livefit.arrays.placing import Placed, placed_on, rearranged, span_text
 from livefit.errors import DataError

@@ -12,13 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livefit.arrays.classes import MOST_CLASSES, UNLABELLED, class_names
-from livefit.arrays.images import ImageFiles, images_in, in_order_of
+from livefit.arrays.images.files import ImageFiles, images_in, in_order_of
+from livefit.arrays.images.masks import describe_mapping, open_masks
 from livefit.arrays.lazy import IMAGES, Box, LazyArray
-from livefit.arrays.masks import describe_mapping, open_masks
 from livefit.arrays.opening import open_array
 from livefit.arrays.placing import Placed
-from livefit.arrays.result import Result
 from livefit.arrays.summary import checksum_of
+from livefit.arrays.writing.result import Result
 from livefit.colours import class_colours
 from livefit.errors import DataError, MissingFileError, OptionError, warn
 from livefit.files import PathLike, absolute
@@ -76,19 +76,7 @@ class Labels(Layer):
         return self._folder.description.colours
 
     def add_class(self, name: str, colour: str | None = None) -> int:
-        """Add a class after the others.
-
-        Args:
-            name: Its name.
-            colour: Its colour, as in "#2f7fe0".
-
-        Returns:
-            Its number.
-
-        Example:
-            >>> lf.Labels("salt.zarr", like=original, classes=["rock"]).add_class("salt")
-            1
-        """
+        """Add a class after the others, with a colour such as "#2f7fe0", and return its number."""
         with self._folder.changing() as changes:
             names = _checked([*self.classes, name])
             chosen = _checked_colour(colour or class_colours(len(names))[-1])
@@ -98,16 +86,7 @@ class Labels(Layer):
     def change_class(
         self, which: int | str, name: str | None = None, colour: str | None = None
     ) -> None:
-        """Rename a class, or give it another colour. Its labels stay.
-
-        Args:
-            which: Its number or its name.
-            name: The new name.
-            colour: The new colour, as in "#2f7fe0".
-
-        Example:
-            >>> lf.Labels("two.zarr", like=original, classes=2).change_class(1, "salt")
-        """
+        """Give a class, by its number or its name, another name or colour. Its labels stay."""
         with self._folder.changing() as changes:
             names, colours = self.classes, self.colours
             if which not in (*names, *range(len(names))):

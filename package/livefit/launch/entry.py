@@ -3,6 +3,7 @@
 import faulthandler
 import os
 import socket
+import sys
 import time
 import traceback
 from contextlib import suppress
@@ -11,12 +12,16 @@ from pathlib import Path
 from typing import Any
 
 from livefit import imports
-from livefit.launch.failures import explain_error, from_users_code, may_follow_from_a_peer
+from livefit.launch.failures import (
+    conclude_failed,
+    may_follow_from_a_peer,
+)
 from livefit.lightning_packages import PYTORCH_LIGHTNING, merge_packages
-from livefit.rank.allocator import keep_freed_memory
-from livefit.rank.folder_guard import exit_if_folder_moves
+from livefit.rank.setup.allocator import keep_freed_memory
+from livefit.runs.attempt import Attempt
 from livefit.runs.directory import RunDirectory
-from livefit.runs.state import State
+
+_CHANGES = frozenset(("open", "os.mkdir", "os.rename", "os.link", "os.remove"))
 
 
 def run_rank(path: str, number: int, rank: int) -> None:
@@ -36,10 +41,9 @@ def run_rank(path: str, number: int, rank: int) -> None:
         load = partial(_load_as_caller, directory, rank, gpu=attempt.request.gpu)
         work_to_the_end(directory, attempt, rank, load, work_on_a_copy)
     except BaseException as error:
-        cause = f"Rank {rank}: {explain_error(error)}"
         if may_follow_from_a_peer(error):
             time.sleep(2)  # the peer's own cause should be recorded first
-        attempt.conclude(State.FAILED, cause, from_users_code(error), attempt.failed_step)
+        conclude_failed(attempt, error, rank)
         with suppress(OSError):
             traceback.print_exception(error)
 
@@ -85,3 +89,21 @@ def _become_caller(directory: RunDirectory) -> None:
     directory.manifest.caller.adopt()
     if directory.manifest.package == PYTORCH_LIGHTNING:
         merge_packages()
+
+
+def exit_if_folder_moves(folder: Path, attempt: Attempt) -> None:
+    """The supervisor ends this rank a moment later. Until then, callbacks would make the folder
+    again, or write checkpoints into a new run that has taken its name.
+    """
+    inside = f"{folder}{os.sep}"
+
+    def check(event: str, arguments: tuple[Any, ...]) -> None:
+        if event not in _CHANGES or (event == "open" and not arguments[2] & os.O_ACCMODE):
+            return
+        paths = arguments[: 2 if event in ("os.rename", "os.link") else 1]
+        if any(f"{path}{os.sep}".startswith(inside) for path in paths) and attempt.is_gone:
+            os.write(2, f"The folder {folder} was renamed or deleted.\n".encode())
+            os._exit(1)
+
+    if attempt.find_request():  # read now, to tell this attempt from a later one in its place
+        sys.addaudithook(check)

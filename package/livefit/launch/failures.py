@@ -4,7 +4,9 @@ import errno
 import signal
 import traceback
 
-from livefit.errors import LivefitError
+from livefit.errors import DivergedError, LivefitError
+from livefit.runs.attempt import Attempt
+from livefit.runs.state import Reason, State
 
 _PLUMBING = ("livefit", "lightning", "torch")
 _PEER_FAILURES = ("gloo", "nccl", "connection closed", "connection reset", "failed to recv")
@@ -69,3 +71,9 @@ def _gist(error: BaseException) -> str:
     if _NCCL_CAUSE in lines[:-1]:  # its first line only says "unhandled system error"
         return f"NCCL: {' '.join(lines[lines.index(_NCCL_CAUSE) + 1 :])}"
     return f"{type(error).__name__}: {lines[0]}"
+
+
+def conclude_failed(attempt: Attempt, error: BaseException, rank: int | None = None) -> None:
+    cause = explain_error(error) if rank is None else f"Rank {rank}: {explain_error(error)}"
+    reason: Reason = "diverged" if isinstance(error, DivergedError) else None
+    attempt.conclude(State.FAILED, cause, from_users_code(error), attempt.failed_step, reason, rank)

@@ -15,6 +15,7 @@ from lightning.pytorch import LightningDataModule
 from livefit.errors import FormatError, LivefitError, OptionError, RunError
 from livefit.files import appearing_whole
 from livefit.launch.array_store import ArrayStore
+from livefit.launch.job_code import install_sources, redefine, save_sources, take_place_of
 from livefit.launch.job_pickling import (
     References,
     code_of,
@@ -23,20 +24,18 @@ from livefit.launch.job_pickling import (
     job_unpickler,
     name_culprit,
 )
-from livefit.launch.new_code import redefine, take_place_of
-from livefit.launch.sources import install_sources, save_sources
 from livefit.launch.surroundings.carrying import describe_surroundings
 from livefit.launch.surroundings.logging_setup import refuse_lost_handlers
 from livefit.models.modes import eval_layers
 from livefit.pickling.compat import compiled_parts, live_classes
 from livefit.pickling.picklers import Pickler, Unpickler
-from livefit.rank.checkpoint_file import read_checkpoint
 from livefit.rank.compat.torch_internals import gradient_hooks
-from livefit.rank.frozen_weights import note_frozen
 from livefit.rank.job import Job
-from livefit.rank.stop_reason import RunTrainer
+from livefit.rank.resuming.checkpoint_file import read_checkpoint
+from livefit.rank.resuming.frozen_weights import note_frozen
+from livefit.rank.setup.stop_reason import RunTrainer
+from livefit.rank.setup.trainer import listed
 from livefit.rank.surroundings import torch_settings
-from livefit.rank.trainer_setup import listed
 from livefit.runs.code import NEW_CODE, code_changes, save_code
 from livefit.runs.data_files import note_data_files
 

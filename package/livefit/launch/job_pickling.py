@@ -8,7 +8,7 @@ from itertools import chain, count, filterfalse
 from mmap import mmap
 from pathlib import Path
 from pkgutil import resolve_name
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import IO, Any
 
 import numpy as np
@@ -24,7 +24,7 @@ from livefit.pickling.compat import bytes_of_storage, is_being_imported, memory_
 from livefit.pickling.culprit import find_culprit
 from livefit.pickling.picklers import Pickler, Unpickler
 from livefit.rank.compat.logger_internals import without_connection
-from livefit.rank.frozen_weights import Stored, is_dense
+from livefit.rank.resuming.frozen_weights import Stored, is_dense
 from livefit.runs import data_files
 from livefit.runs.code import CodeRecord, describe_code, module_of
 
@@ -34,25 +34,25 @@ _MAPPED_AT_MOST = 256  # each map holds a descriptor, and a process may have onl
 _PARTS = {
     "Channels": "livefit.arrays.channels",
     "HeldOut": "livefit.datasets.held_out",
-    "Sight": "livefit.models.sight",
-    "Zeros": "livefit.models.gaps",
-    "read_record_of": "livefit.models.sight",
+    "Sight": "livefit.models.networks.sight",
+    "Zeros": "livefit.models.networks.gaps",
+    "read_record_of": "livefit.models.networks.sight",
     "take_planned_shape": "livefit.models.unet",
     "upgrade_weights": "livefit.models.upgrade",
-    "ClassNetwork": "livefit.models.class_network",
+    "ClassNetwork": "livefit.models.networks.classes",
     "ClassOptions": "livefit.tasks.class_options",
-    "ClassScaling": "livefit.models.class_inputs",
+    "ClassScaling": "livefit.models.classes.inputs",
     "ClassTask": "livefit.tasks.classes",
     "PaintedPatches": "livefit.annotation.patches",
     "WeightPublisher": "livefit.annotation.publishing",
-    "ResidualBlock": "livefit.models.class_network",
-    "TimeAxis": "livefit.models.class_inputs",
+    "ResidualBlock": "livefit.models.networks.classes",
+    "TimeAxis": "livefit.models.classes.inputs",
     "RegressionScores": "livefit.tasks.regression",
     "Scaling": "livefit.models.scaling",
     "Subset": "livefit.datasets.base",
-    "UNetConfig": "livefit.models.unet_config",
-    "UNetNetwork": "livefit.models.unet_network",
-    "WindowReader": "livefit.datasets.field_windows",
+    "UNetConfig": "livefit.models.networks.config",
+    "UNetNetwork": "livefit.models.networks.unet",
+    "WindowReader": "livefit.datasets.periodic.windows",
     "make_from_config": "livefit.cli.config.sweep_trials",
 }
 
@@ -92,8 +92,8 @@ class References:
             return "gpu", str(item)
         if isinstance(item, self._trainers):  # a data module or a callback may still hold one
             return "trainer", ""
-        is_ours = callable(item) and str(getattr(item, "__module__", "")).startswith("livefit.")
-        name = getattr(item, "__qualname__", None) if is_ours else None
+        is_ours = isinstance(item, type | FunctionType) and _is_livefits(item)
+        name = item.__qualname__ if is_ours else None
         return ("livefit", name) if name in _PARTS or name in livefit.__all__ else None
 
     def note_trained(self, model: torch.nn.Module) -> None:
@@ -148,6 +148,10 @@ class References:
         key = "storage", *place, content.nbytes, storage.dtype, content.is_cuda
         self._written[memory] = storage, key
         return key
+
+
+def _is_livefits(definition: Any) -> bool:
+    return str(definition.__module__).startswith("livefit.")
 
 
 def _is_whole_map(item: Any) -> bool:

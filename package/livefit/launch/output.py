@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from livefit.runs.attempt import Attempt
-from livefit.runs.logs import LogWriter
+from livefit.runs.recorded.logs import LogWriter
 
 _PIPE_BYTES = 2**16
 _GATHER_SECONDS = 0.005  # waking for each print would take the worker's time

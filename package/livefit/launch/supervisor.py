@@ -19,7 +19,6 @@ from livefit.launch.failures import SIGNAL_ADVICE
 from livefit.launch.output import Output
 from livefit.runs.attempt import Attempt
 from livefit.runs.attempt_records import RankClaim
-from livefit.runs.commands import FORCE
 from livefit.runs.directory import RunDirectory
 from livefit.runs.processes import identify, identify_thread
 from livefit.runs.state import State
@@ -136,7 +135,7 @@ class _Supervisor:
             self._commands_read += 1
             if command.name == "stop":
                 self._stop_is_asked = True
-                if command.value == FORCE:
+                if command.is_forced:
                     self._forced_since = self._forced_since or time.monotonic()
         has_peers = len(self.request.ranks) > 1
         if has_peers and (loss := find_loss(attempt)) and attempt.outcome is None:

@@ -11,8 +11,7 @@ from torch.utils.data import DataLoader, RandomSampler, SequentialSampler, Subse
 
 from livefit.hooks import Source, call_hook
 from livefit.lightning_packages import is_a
-from livefit.loading.file_shares import divide
-from livefit.loading.samplers import DividedBatches, Ranks, TrainingBatches
+from livefit.loading.samplers import DividedBatches, Ranks, TrainingBatches, divide
 from livefit.loading.samples import Batches, Samples
 from livefit.loading.seeding import derive_seed
 from livefit.runs.settings import Settings

@@ -8,13 +8,17 @@ from torch import Tensor, nn
 
 from livefit.arrays.numbers import is_whole, plain
 from livefit.errors import DataError, OptionError
-from livefit.models.autoencoder_network import default_pair
 from livefit.models.compat import trainer_of
-from livefit.models.optimizers import OptimizerChoice, checked_optimizer, make_optimizer
+from livefit.models.networks.autoencoder import default_pair
+from livefit.models.optimizers import (
+    OptimizerChoice,
+    WarmUpAndDecay,
+    checked_optimizer,
+    make_optimizer,
+)
 from livefit.models.rebuilding import recipe_from_arguments, recipe_from_networks
-from livefit.models.schedule import WarmUpAndDecay
 from livefit.models.stored_loss import take_stored_loss
-from livefit.models.targets import Loss, is_one_hot
+from livefit.models.values.targets import Loss, is_one_hot
 
 
 class Autoencoder(LightningModule):
@@ -81,14 +85,7 @@ class Autoencoder(LightningModule):
         return {**self._sizes, **settings} if self._sizes else None
 
     def encode(self, inputs: Tensor) -> Tensor:
-        """Run the encoder.
-
-        Args:
-            inputs: A batch of samples.
-
-        Returns:
-            Their latents.
-        """
+        """Return the latents of a batch of samples."""
         if self._sizes:
             channels, side = self._sizes["n_channels"], self._sizes["side"]
             if inputs.shape[1:] != (channels, side, side):
@@ -101,29 +98,14 @@ class Autoencoder(LightningModule):
         return self.encoder(inputs)
 
     def decode(self, latents: Tensor) -> Tensor:
-        """Run the decoder.
-
-        Args:
-            latents: A batch of latents, as `encode` returns it.
-
-        Returns:
-            The logits of the reconstructed samples.
-        """
+        """Return the logits of the samples that a batch of latents stands for."""
         return self.decoder(latents)
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.decode(self.encode(inputs))
 
     def loss(self, prediction: Tensor, target: Tensor) -> Tensor:
-        """Compute `loss_fn`, or by default binary cross entropy with logits.
-
-        Args:
-            prediction: The decoder's output for a batch.
-            target: The batch that it should reconstruct.
-
-        Returns:
-            The loss.
-        """
+        """Compute `loss_fn`, or by default binary cross entropy with logits."""
         if self.loss_fn is not None:
             return self.loss_fn(prediction, target)
         if prediction.shape != target.shape:

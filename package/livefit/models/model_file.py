@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from livefit.arrays.classes import class_names
-from livefit.arrays.masks import mapping_from
+from livefit.arrays.images.masks import mapping_from
 from livefit.arrays.numbers import plain
 from livefit.errors import FormatError, OptionError
 from livefit.files import PathLike, absolute, appearing_whole

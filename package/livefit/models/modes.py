@@ -1,8 +1,10 @@
-"""Keeping the layers that the user put in eval mode, and only those, in it during training."""
+"""Which layers are in eval mode: in training, in a loaded model, and for a moment."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
+import torch
 from torch import nn
 
 RESTING = "_is_in_eval_for_predicting"
@@ -40,3 +42,16 @@ def _layers_to_train_again(model: nn.Module) -> Iterator[nn.Module]:
             is_frozen = weights and not any(weight.requires_grad for weight in weights)
             if getattr(layer, RESTING, False) and not is_frozen:
                 yield layer
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Switch to eval mode without gradients, and restore each layer's mode afterwards."""
+    modes = [(module, module.training) for module in model.modules()]
+    model.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for module, training in modes:
+            module.training = training

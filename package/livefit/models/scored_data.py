@@ -7,7 +7,7 @@ import torch
 from torch.utils.data import ConcatDataset
 
 from livefit.hooks import Geometry, call_hook
-from livefit.models.inference import evaluating
+from livefit.models.modes import evaluating
 from livefit.tasks.surveys import parts_of
 
 

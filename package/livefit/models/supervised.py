@@ -12,23 +12,32 @@ from torch.optim import Optimizer
 from livefit.arrays.numbers import plain
 from livefit.errors import DataError, OptionError
 from livefit.hooks import Geometry, Source, call_hook
-from livefit.models.class_inputs import ClassScaling, TimeAxis, find_multiple
-from livefit.models.class_steps import ClassSteps
+from livefit.models.classes.inputs import (
+    ClassScaling,
+    TimeAxis,
+    about_amplitudes,
+    about_times,
+    find_multiple,
+)
+from livefit.models.classes.steps import ClassSteps
 from livefit.models.compat import trainer_of
-from livefit.models.optimizers import OptimizerChoice, checked_optimizer, make_optimizer
+from livefit.models.networks.sight import Sight, extended
+from livefit.models.networks.unet import cropped_to, padded_to
+from livefit.models.optimizers import (
+    OptimizerChoice,
+    WarmUpAndDecay,
+    checked_optimizer,
+    make_optimizer,
+)
 from livefit.models.rebuilding import recipe_from_networks
 from livefit.models.scaling import Scaling
-from livefit.models.schedule import WarmUpAndDecay
 from livefit.models.scored_data import as_held_out
-from livefit.models.sight import Sight, extended
 from livefit.models.skipping import skip_empty_step
 from livefit.models.stored_loss import take_stored_loss
-from livefit.models.target_finding import Finding, TargetKind
-from livefit.models.targets import Loss, is_distance
-from livefit.models.unet_network import cropped_to, padded_to
-from livefit.models.unfamiliar import about_amplitudes, about_times
 from livefit.models.upgrade import add_sight, upgrade_weights
-from livefit.models.value_steps import ValueSteps
+from livefit.models.values.setup import Finding, TargetKind
+from livefit.models.values.steps import ValueSteps
+from livefit.models.values.targets import Loss, is_distance
 from livefit.tasks.class_options import Classes, ClassWeights, class_options
 from livefit.tasks.classes import ClassTask
 from livefit.tasks.regression import RegressionScores
@@ -140,15 +149,7 @@ class Supervised(LightningModule):
         return cropped_to(self._logits(scaled), inputs)
 
     def loss(self, prediction: Tensor, target: Tensor) -> Tensor:
-        """Compute `loss_fn`, or by default the mean squared error, leaving out NaN targets.
-
-        Args:
-            prediction: The model's output for a batch.
-            target: The batch's targets.
-
-        Returns:
-            The loss.
-        """
+        """Compute `loss_fn`, or by default the mean squared error, leaving out NaN targets."""
         return self._steps.loss(prediction, target)
 
     def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:

@@ -12,21 +12,22 @@ from torch import Tensor, nn
 from livefit.arrays.numbers import Unset, UnsetFloat, UnsetText, plain
 from livefit.errors import DataError, OptionError
 from livefit.hooks import Geometry
-from livefit.models.class_inputs import ClassScaling, TimeAxis
-from livefit.models.class_network import ClassNetwork
-from livefit.models.class_setup import fit_inputs
+from livefit.models.classes.inputs import ClassScaling, TimeAxis
+from livefit.models.classes.planning import make_plan
+from livefit.models.classes.setup import fit_inputs
 from livefit.models.compat import has_hooks, is_compiled
+from livefit.models.networks.bands import BandedUNet
+from livefit.models.networks.classes import ClassNetwork
+from livefit.models.networks.config import FOR_CLASSES, RATE_FOR_CLASSES, UNetConfig, per_axis
+from livefit.models.networks.sight import extended
+from livefit.models.networks.unet import UNetNetwork, cropped_to
 from livefit.models.optimizers import OptimizerChoice, make_optimizer
-from livefit.models.planning import make_plan
 from livefit.models.rebuilding import has_built_layers, is_untouched, recipe_from_arguments
+from livefit.models.samples import sample_pairs
 from livefit.models.scaling import Scaling
-from livefit.models.sight import extended
 from livefit.models.supervised import Supervised
-from livefit.models.target_finding import TargetKind, find_kind, sample_pairs
-from livefit.models.targets import Loss, is_classifier, is_distance, is_torchs
-from livefit.models.unet_bands import BandedUNet
-from livefit.models.unet_config import FOR_CLASSES, RATE_FOR_CLASSES, UNetConfig, per_axis
-from livefit.models.unet_network import UNetNetwork, cropped_to
+from livefit.models.values.setup import TargetKind, find_kind
+from livefit.models.values.targets import Loss, is_classifier, is_distance, is_torchs
 from livefit.runs.plan import Budget, Plan
 from livefit.tasks.class_options import Classes, ClassWeights, class_options
 
@@ -197,11 +198,7 @@ class UNet(Supervised):
     def freeze_encoder(self) -> Self:
         """Keep the downward half of the network as it is, to fine-tune the rest on few labels.
 
-        Returns:
-            This model.
-
-        Example:
-            >>> model = lf.UNet(classes=2).freeze_encoder()
+        It returns this model.
         """
         self.network.get_submodule("encoders").requires_grad_(False).eval()
         return self
@@ -209,12 +206,7 @@ class UNet(Supervised):
     def loss(self, prediction: Tensor, target: Tensor) -> Tensor:
         """Compute the loss in scaled units, where gradients have the same size for any survey.
 
-        Args:
-            prediction: The model's output for a batch, in the target's raw units.
-            target: The batch's targets. Labels are not scaled, and NaN is left out.
-
-        Returns:
-            The loss.
+        Both arguments are in the target's raw units. Labels are not scaled, and NaN is left out.
         """
         if self.classes or prediction.shape != target.shape:
             return super().loss(prediction, target)
@@ -225,10 +217,8 @@ class UNet(Supervised):
     def fit_scaling(self, dataset: Any) -> None:
         """Fit the input and target scaling to a dataset. Later runs keep that scaling.
 
-        A run does this itself for a model that was never fitted or trained.
-
-        Args:
-            dataset: A dataset of (input, target) pairs. An evenly spread sample of it is read.
+        A run does this itself for a model that was never fitted or trained. It reads an evenly
+        spread sample of the (input, target) pairs.
         """
         if self.config.scaling is None:
             return

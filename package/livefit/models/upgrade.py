@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from livefit.models.sight import Sight
+from livefit.models.networks.sight import Sight
 
 
 def upgrade_weights(model: Any, weights: dict[str, Tensor], prefix: str, *others: Any) -> None:

@@ -128,11 +128,7 @@ class DaskPipelineExecutor:
         )
 
     def register_plugin(self, plugin: Any) -> None:
-        """Install a Dask plugin on the cluster.
-
-        Args:
-            plugin: A Dask worker, nanny or scheduler plugin.
-        """
+        """Install a Dask worker, nanny or scheduler plugin on the cluster."""
         self.client.register_plugin(plugin)
 
     def close(self) -> None:

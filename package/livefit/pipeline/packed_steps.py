@@ -18,7 +18,7 @@ from livefit.imports import is_findable
 from livefit.pickling.picklers import Pickler, loads
 from livefit.pipeline.steps import Step
 from livefit.pipeline.worker import Reply, perform
-from livefit.training.run import Run
+from livefit.run.run import Run
 from livefit.training.trainer import LightningTrainer
 
 

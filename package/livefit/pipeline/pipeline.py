@@ -107,11 +107,7 @@ class Pipeline:
         raise RunError(f"{name_of(call)} has no result: the pipeline {reason}. Call run().")
 
     def register_plugin(self, plugin: Any) -> None:
-        """Add a plugin to the pipeline, or to the executor's cluster.
-
-        Args:
-            plugin: An object with some of `PipelinePlugin`'s hooks, or a Dask plugin.
-        """
+        """Add an object with some of `PipelinePlugin`'s hooks, or a Dask plugin."""
         if any(hasattr(plugin, hook) for hook in HOOKS) and not isinstance(plugin, type):
             self._plugins.append(plugin)
         elif self._executor and isinstance(plugin, WorkerPlugin | NannyPlugin | SchedulerPlugin):

@@ -23,11 +23,7 @@ class PipelinePlugin:
     """
 
     def on_pipeline_start(self, fn_keys: list[str]) -> None:
-        """Called before the first step starts.
-
-        Args:
-            fn_keys: The names of the steps, each after its inputs.
-        """
+        """Called before the first step starts, with the steps' names, each after its inputs."""
 
     def on_pipeline_end(self) -> None:
         """Called when the pipeline ends, also after a failure or an interrupt."""

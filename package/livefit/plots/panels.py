@@ -1,4 +1,4 @@
-"""Input, target, prediction and error, each with its colour scale."""
+"""Input, target, prediction and error, with the colour scales that the dashboard shares."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livefit.colours import class_colours
-from livefit.plots import classes, colours
+from livefit.plots import classes
 
+AMPLITUDE, MAGNITUDE, ERROR = "RdGy_r", "magma", "RdBu_r"
+CLASSES, WRONG = "turbo", "coolwarm"
 Scale = tuple[str, float, float]
 """A colour map, with the values at its two ends."""
 
@@ -17,26 +19,45 @@ _WRONG = "#ef2020"
 _NARROW = 2  # samples this many times as high as wide are shown side by side
 
 
+def colour_limit(values: NDArray[Any]) -> float:
+    """Return a high percentile of the magnitudes, so that one spike does not wash out the rest."""
+    magnitudes = np.abs(values[np.isfinite(values)].astype(np.float64))
+    if magnitudes.size == 0:
+        return 1.0
+    return float(np.percentile(magnitudes, 99.5) or magnitudes.max() or 1)
+
+
+def target_colours(values: NDArray[Any]) -> tuple[str, float, float]:
+    """Return a colour map and its limits: from zero for magnitudes, symmetric for signed values."""
+    limit = colour_limit(values)
+    is_signed = np.any(values < -0.25 * limit)
+    if is_signed:
+        return AMPLITUDE, -limit, limit
+    lowest = float(np.min(values, initial=limit, where=np.isfinite(values)))
+    # Start from zero, unless all the values are far from it.
+    return MAGNITUDE, lowest if limit / 2 < lowest < limit else 0.0, limit
+
+
 @dataclass(frozen=True)
 class Panel:
     values: NDArray[Any]
     """Numbers for the scale, or a finished RGBA picture."""
-    scale: Scale = (colours.CLASSES, 0, 1)
+    scale: Scale = (CLASSES, 0, 1)
     caption: tuple[str, str] | None = None
     """For a sample that is classified whole, its true and its predicted class."""
 
 
 def steady_scales(given: NDArray[Any], wanted: NDArray[Any]) -> dict[str, Scale]:
     """Choose colour scales from the input and the target only, so they stay fixed in training."""
-    target = colours.target_colours(wanted)
+    target = target_colours(wanted)
     limit = float(f"{(target[2] - max(target[1], 0)) / 8:.1g}")
-    source = colours.target_colours(given)
+    source = target_colours(given)
     is_alike = source[0] == target[0] and source[1] <= 0 and 0.5 < source[2] / target[2] < 2
     return {
         "input": target if is_alike and target[1] <= 0 else source,
         "target": target,
         "prediction": target,
-        "error": (colours.ERROR, -limit, limit),
+        "error": (ERROR, -limit, limit),
     }
 
 
@@ -49,10 +70,10 @@ def preview_panels(preview: Mapping[str, NDArray[Any]]) -> dict[str, Panel]:
     with np.errstate(invalid="ignore", over="ignore"):
         values["error"] = values["prediction"] - values["target"]
     if "classes" in preview:
-        scales["target"] = scales["prediction"] = (colours.CLASSES, 0, int(preview["classes"]) - 1)
+        scales["target"] = scales["prediction"] = (CLASSES, 0, int(preview["classes"]) - 1)
         if np.array_equal(values["input"], values["target"], equal_nan=True):
             scales["input"] = scales["target"]
-        values["error"], scales["error"] = np.sign(np.abs(values["error"])), (colours.WRONG, 0, 1)
+        values["error"], scales["error"] = np.sign(np.abs(values["error"])), (WRONG, 0, 1)
     if values["target"].ndim == 3:
         shape = values["target"].shape
         values = {name: _mosaic(samples, *shape[1:]) for name, samples in values.items()}

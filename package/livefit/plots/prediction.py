@@ -16,9 +16,9 @@ from livefit.arrays.placing import placed_on, rearranged
 from livefit.arrays.scores import r_squared
 from livefit.colours import TRAINING, VALIDATION
 from livefit.errors import DataError, OptionError
-from livefit.plots import colours
 from livefit.plots.axes import Axis, axes_of
 from livefit.plots.figures import InlineFigure
+from livefit.plots.panels import AMPLITUDE, ERROR, colour_limit, target_colours
 from livefit.plots.slices import positions_with_traces
 
 _TRACE_SAMPLES = 300
@@ -68,15 +68,15 @@ def plot_prediction(
     figure = InlineFigure(figsize=(12, 7), dpi=100, layout="constrained")
     upper, lower = figure.subfigures(2, 1, squeeze=False, height_ratios=(2.7, 1)).flat
     axes = upper.subplots(1, 2 if target is None else 4, sharex=True, sharey=True)
-    limit = colours.colour_limit(panels["Original"])
-    image = _draw(axes[0], "Original", panels["Original"], across, colours.AMPLITUDE, -limit, limit)
+    limit = colour_limit(panels["Original"])
+    image = _draw(axes[0], "Original", panels["Original"], across, AMPLITUDE, -limit, limit)
     bar: dict[str, Any] = {"location": "bottom", "pad": 0.02}
     upper.colorbar(image, ax=axes[0], ticks=MaxNLocator(3, symmetric=True), **bar)
     number_axis(axes[0].yaxis, time, 8)
     axes[0].axvline(trace, color=VALIDATION, linewidth=0.9, linestyle="--")
 
     names = list(panels)[1:]
-    scale = colours.target_colours(panels[names[0]])
+    scale = target_colours(panels[names[0]])
     for axis, name in zip(axes[1:], names, strict=False):
         image = _draw(axis, name, panels[name], across, *scale)
     upper.colorbar(image, ax=list(axes[1:3]), aspect=20 * len(names), **bar)
@@ -84,10 +84,8 @@ def plot_prediction(
     title = described[0].place(section) if source.ndim > 2 else ""
     if target is not None:
         error = panels["Prediction"] - panels["Target"]
-        limit = colours.colour_limit(error)
-        image = _draw(
-            axes[3], "Error (prediction − target)", error, across, colours.ERROR, -limit, limit
-        )
+        limit = colour_limit(error)
+        image = _draw(axes[3], "Error (prediction − target)", error, across, ERROR, -limit, limit)
         upper.colorbar(image, ax=axes[3], ticks=MaxNLocator(3, symmetric=True), **bar)
         is_large = arrays["Target"].size > _SCORED_SAMPLES
         fit = r_squared(arrays["Prediction"], arrays["Target"], spread_over=_SCORED_SAMPLES)

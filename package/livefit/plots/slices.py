@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from livefit.arrays.classes import UNLABELLED
 from livefit.arrays.lazy import LazyArray
-from livefit.plots.colours import CLASSES
-from livefit.plots.panels import Scale, steady_scales
+from livefit.plots.panels import CLASSES, Scale, steady_scales
 
 _MAX_SIDE = 640  # a slice is thinned to about a screen's resolution
 _VALUES_AT_ONCE = 2**22

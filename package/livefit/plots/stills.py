@@ -15,7 +15,7 @@ from livefit.plots.numbers import short
 from livefit.plots.panels import Panel
 from livefit.plots.prediction import number_axis
 from livefit.plots.thinning import bin_width, smoothed, summarise
-from livefit.runs.series import Series
+from livefit.runs.recorded.series import Series
 
 _INK, _WIDTH, _DPI, _POINTS = "#444444", 6.2, 120, 9
 _BINS, _SMOOTHING, _IN_LEGEND, _DOTTED, _BLOWN_UP = 256, 0.6, 10, 40, 20

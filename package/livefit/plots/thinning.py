@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from livefit.runs.series import Series
+from livefit.runs.recorded.series import Series
 
 
 class Bins(NamedTuple):

@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from livefit.arrays.destination import Destination
 from livefit.arrays.lazy import LazyArray
-from livefit.arrays.result import Result
 from livefit.arrays.slabs import slabs
+from livefit.arrays.writing.destination import Destination
+from livefit.arrays.writing.result import Result
 
 _SLAB_VALUES = 2**20
 

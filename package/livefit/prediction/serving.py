@@ -17,8 +17,8 @@ from livefit.caller import Caller
 from livefit.errors import ClusterError, DataError, LivefitError
 from livefit.launch.job_pickling import job_unpickler
 from livefit.prediction.predictor import Predictor, read_window
-from livefit.rank.cores import usable_cores
-from livefit.rank.spinning import yielding_to_other_processes
+from livefit.rank.setup.cores import usable_cores
+from livefit.rank.setup.threads import yielding_to_other_processes
 from livefit.runs.attempt_records import Placement
 
 

@@ -16,24 +16,24 @@ import psutil
 from torch import nn
 
 from livefit.arrays.channels import Channels, open_input
-from livefit.arrays.destination import Destination
-from livefit.arrays.image_writing import ImageDestination, destination_for
 from livefit.arrays.lazy import Box, LazyArray
 from livefit.arrays.opening import open_array
-from livefit.arrays.result import Result
 from livefit.arrays.sections import Sections
 from livefit.arrays.summary import size_text
 from livefit.arrays.tiling import Piece
+from livefit.arrays.writing.destination import Destination
+from livefit.arrays.writing.images import ImageDestination, destination_for
+from livefit.arrays.writing.result import Result
 from livefit.errors import DataError, OptionError
 from livefit.files import PathLike, absolute
 from livefit.hooks import call_hook
-from livefit.models.inference import evaluating
 from livefit.models.model_file import load_model
+from livefit.models.modes import evaluating
 from livefit.prediction.class_files import write_each_class
 from livefit.prediction.planning import Wishes, plan
 from livefit.prediction.predictor import Predictor, Values, read_window
 from livefit.progress_bar import progress_bar
-from livefit.rank.spinning import yielding_to_other_processes
+from livefit.rank.setup.threads import yielding_to_other_processes
 
 Cores = Generator[tuple[Piece, Values], None, None]
 

@@ -1,13 +1,13 @@
-"""Putting livefit's callbacks on a Lightning trainer for one fit, and taking them off again."""
+"""Putting livefit's callbacks on a trainer for one fit, and telling them from the user's."""
 
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from lightning.pytorch import Callback
+from lightning.pytorch import Callback, Trainer
 
-from livefit.lightning_packages import is_a
+from livefit.lightning_packages import in_lightning, is_a
 from livefit.rank.compat.lightning_internals import metrics_receiver, replacing
 from livefit.rank.recorder import Recording
 
@@ -18,6 +18,16 @@ _STEP_HOOKS = (
     "on_after_backward",
     "on_before_optimizer_step",
     "on_train_batch_end",
+)
+# The hooks that are defined here change no weight and no state that a checkpoint holds.
+_IDLE = (
+    "livefit.",
+    "lightning.pytorch.core.",
+    *(f"lightning.pytorch.callbacks.{name}" for name in ("callback", "progress", "timer")),
+    *(f"lightning.pytorch.callbacks.{name}" for name in ("model_checkpoint", "device_stats")),
+)
+_ONLY_LOOKING = tuple(
+    f"lightning.pytorch.callbacks.{name}" for name in ("early_stopping", "lr_monitor")
 )
 
 
@@ -68,3 +78,21 @@ def _numbers(metrics: Mapping[str, Any]) -> dict[str, float]:
         if hasattr(value, "__float__") and math.prod(getattr(value, "shape", ())) == 1
         if not (name == "hp_metric" and value == -1)  # TensorBoard's placeholder
     }
+
+
+def has_users_hook(trainer: Trainer, *names: str) -> bool:
+    return not all(each.startswith(_IDLE) for each in _homes(trainer, names))
+
+
+def may_change_model(trainer: Trainer, *names: str) -> bool:
+    return not all(each.startswith(_IDLE + _ONLY_LOOKING) for each in _homes(trainer, names))
+
+
+def has_own_state(callback: Callback) -> bool:
+    return in_lightning(str(callback.state_dict.__module__)) != Callback.state_dict.__module__
+
+
+def _homes(trainer: Trainer, names: tuple[str, ...]) -> list[str]:
+    owners = [trainer.lightning_module, *trainer.callbacks]  # type: ignore[attr-defined]
+    hooks = filter(None, (getattr(owner, name, None) for owner in owners for name in names))
+    return [in_lightning(str(getattr(each, "__module__", ""))) for each in hooks]

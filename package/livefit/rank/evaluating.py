@@ -1,30 +1,36 @@
-"""One rank's part of a validation, a test or a prediction."""
+"""One rank's part of a validation, a test, a prediction, or a range test of the rate."""
 
 from contextlib import nullcontext
 from types import SimpleNamespace
 from typing import Any
 
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import LearningRateFinder
+from lightning.pytorch.tuner import Tuner
 
 from livefit.loading.identity import identify_data
 from livefit.models.knobs import put_into
 from livefit.pickling.compat import named_as_in
 from livefit.rank.attaching import attached
-from livefit.rank.checkpoint_file import attributes_in, read_checkpoint
 from livefit.rank.compat.epoch_loop import count_from
 from livefit.rank.compat.logged_results import combining_by_name
 from livefit.rank.hand_back import write_result
-from livefit.rank.loggers import LoggerKeeper
-from livefit.rank.model_setup import ModelSetup
+from livefit.rank.recording.step_metrics import StepMetrics
 from livefit.rank.resume_state import ResumeState
+from livefit.rank.resuming.checkpoint_file import read_checkpoint
+from livefit.rank.resuming.loggers import LoggerKeeper
 from livefit.rank.session import TESTED_DATA, WEIGHTS, Ending, Session
+from livefit.rank.setup.model import ModelSetup
+from livefit.rank.setup.strategy import RankStrategy
+from livefit.rank.setup.threads import yielding_to_other_processes
+from livefit.rank.setup.trainer import listed
 from livefit.rank.sharing import NeedsOneRank, SharingChecks, SharingStrategy
-from livefit.rank.spinning import yielding_to_other_processes
-from livefit.rank.step_metrics import StepMetrics
-from livefit.rank.strategy import RankStrategy
 from livefit.runs.state import State
+from livefit.runs.upgrade import attributes_in
 
 _ALL_BATCHES: Any = SimpleNamespace(rank=0, size=1)
+_DIVERGED = 100
+"""Times the lowest loss. With Lightning's 4, one hard batch among the first would end the test."""
 
 
 def evaluate(session: Session) -> Ending:
@@ -78,3 +84,40 @@ def _load_instead(trainer: Trainer, content: dict[str, Any]) -> None:
         return content | {"state_dict": named_as_in(module, content["state_dict"])}
 
     trainer.strategy.load_checkpoint = load  # type: ignore[method-assign]
+
+
+def search_rate(session: Session) -> Ending:
+    job = session.job
+    theirs = listed(job.options.get("callbacks"))
+    job.options["callbacks"] = [each for each in theirs if not isinstance(each, LearningRateFinder)]
+    session.choose_threads(None)
+    setup = ModelSetup(session.recorder, session.settings.seed, False)
+    trainer = session.trainer()
+    data = session.loader(job.train_data, lambda: (trainer.current_epoch, 0))
+    own_start = job.model.on_train_start
+
+    def on_train_start() -> None:  # the test takes all callbacks away
+        trainer.fit_loop.max_epochs = -1  # however short the epochs are, it takes its steps
+        setup.on_train_start(trainer, job.model)
+        own_start()
+
+    job.model.on_train_start = on_train_start
+    _keep_checkpoint_in_memory(trainer)
+    session.take_callers_place(trainer, resumes=False)
+    options: Any = job.arguments | {"update_attr": False, "early_stop_threshold": _DIVERGED}
+    with attached(trainer, [setup], session.recorder):
+        found: Any = Tuner(trainer).lr_find(job.model, data, **options)
+    if session.group.rank == 0:
+        rates, losses = (list(map(float, found.results[key])) for key in ("lr", "loss"))
+        write_result(session.attempt.path, (rates, losses, found.suggestion()))
+    return Ending(State.FINISHED)
+
+
+def _keep_checkpoint_in_memory(trainer: Trainer) -> None:
+    """The test saves the model to restore it, which would need a disk that all ranks share."""
+    kept: list[dict[str, Any]] = []
+    vars(trainer.strategy).update(
+        save_checkpoint=lambda content, *args, **options: kept.append(content),
+        load_checkpoint=lambda *args, **options: kept.pop(),
+        remove_checkpoint=lambda *args: None,
+    )

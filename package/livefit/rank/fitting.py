@@ -8,27 +8,27 @@ from lightning.pytorch import Callback, Trainer
 
 from livefit.errors import DataError
 from livefit.rank.attaching import attached
-from livefit.rank.best_metric import BestTracker
-from livefit.rank.commands import RunCommands
 from livefit.rank.compat.epoch_loop import Hooks, resuming
 from livefit.rank.compat.logged_results import combining_by_name
-from livefit.rank.failed_step import FailedStepKeeper
-from livefit.rank.failure_checkpoint import FailureCheckpoint
-from livefit.rank.gathered import Gathered
+from livefit.rank.debugging.failed_step import FailedStepKeeper
 from livefit.rank.held import Held
-from livefit.rank.layer_norms import LayerNorms
-from livefit.rank.loggers import LoggerKeeper
-from livefit.rank.model_setup import ModelSetup
-from livefit.rank.previews import PreviewWriter
-from livefit.rank.remarks import StartRemarks
-from livefit.rank.restorer import Restorer
+from livefit.rank.recording.best_metric import BestTracker
+from livefit.rank.recording.layer_norms import LayerNorms
+from livefit.rank.recording.previews import PreviewWriter
+from livefit.rank.recording.remarks import StartRemarks
+from livefit.rank.recording.step_metrics import StepMetrics
+from livefit.rank.recording.tensorboard import TensorBoard
+from livefit.rank.resuming.failure_checkpoint import FailureCheckpoint
+from livefit.rank.resuming.gathered import Gathered
+from livefit.rank.resuming.loggers import LoggerKeeper
+from livefit.rank.resuming.restorer import Restorer
+from livefit.rank.resuming.saver import CheckpointSaver
 from livefit.rank.rewinding import Rewound, Stopped, describe_rescues, rescues
-from livefit.rank.saver import CheckpointSaver
 from livefit.rank.session import Ending, Session
-from livefit.rank.spinning import yielding_to_other_processes
-from livefit.rank.step_metrics import StepMetrics
-from livefit.rank.tensorboard import TensorBoard
-from livefit.rank.wishes import HeldAtStart, Wishes, read_wishes
+from livefit.rank.setup.model import ModelSetup
+from livefit.rank.setup.threads import yielding_to_other_processes
+from livefit.rank.steering.commands import RunCommands
+from livefit.rank.steering.wishes import HeldAtStart, Wishes, read_wishes
 from livefit.runs.state import State
 
 
@@ -71,7 +71,7 @@ class Fit:
             self._callbacks.append(StartRemarks(directory, recorder))
         if is_leader and not debugger:  # previews would stop at the user's breakpoints
             self._previews = PreviewWriter(
-                directory.previews, metrics.discount, is_quiet=job.is_like_lightning
+                directory.previews, metrics.discount, is_quiet=job.manner.adds_nothing
             )
             norms = LayerNorms(directory.layers, held.values, metrics.discount)
             self._callbacks += [self._previews, norms]
@@ -79,7 +79,7 @@ class Fit:
         if debugger:
             self._callbacks += debugger.callbacks(held)
         else:
-            folder, keeps_random = session.attempt.path, job.is_like_lightning
+            folder, keeps_random = session.attempt.path, not job.manner.seeds_each_batch
             self._callbacks += [
                 FailedStepKeeper(folder, recorder, keeps_random=keeps_random, gpu=gpu),
                 failure,
@@ -98,7 +98,7 @@ class Fit:
             self._after_batches,
             self._failure.mark,
         )
-        replays = session.job.is_like_lightning
+        replays = not session.job.manner.seeds_each_batch
         with ExitStack() as undo:
             session.recorder.trainer = trainer
             if session.settings.tensorboard:
@@ -112,9 +112,9 @@ class Fit:
                 loop = trainer.fit_loop.epoch_loop.val_loop
                 undo.enter_context(combining_by_name(trainer, loop, session.group.gather))
             undo.callback(self._held.rate.release_optimizers)
-            state, cause = self._train(trainer, call)
-            session.recorder.report(now=True, finished=state == State.FINISHED)
-        return Ending(state, cause)
+            ending = self._train(trainer, call)
+            session.recorder.report(now=True, finished=ending.state == State.FINISHED)
+        return ending
 
     def _undo_epoch_start(self, trainer: Trainer) -> None:
         self._restorer.undo_epoch_start(trainer)
@@ -146,8 +146,8 @@ class Fit:
         except Stopped as stop:
             if self._previews:
                 self._previews.take(trainer)
-            return Ending(State.STOPPED, str(stop))
-        if not (trainer.num_training_batches or job.is_like_lightning):
+            return Ending(State.STOPPED, *stop.args)
+        if job.manner.makes_loaders and not trainer.num_training_batches:
             raise DataError(
                 "The training loader gives no batch. Check that its dataset is not empty and, with "
                 "drop_last=True, that it holds at least one whole batch for each rank."

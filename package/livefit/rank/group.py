@@ -2,7 +2,9 @@
 
 import os
 import socket
+import threading
 import time
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any, Protocol
 
@@ -11,13 +13,16 @@ import torch
 import torch.distributed as dist
 from lightning.pytorch.plugins.environments import ClusterEnvironment
 
-from livefit.rank.link_monitor import watch_link
+from livefit.errors import RunError
 from livefit.runs.attempt import Attempt
 from livefit.runs.attempt_records import Ports
+from livefit.runs.state import State
+from livefit.runs.status import SILENT_SECONDS
 
 # Supervisors notice a dead peer, so a slow or frozen one can be waited for.
 _TIMEOUT = timedelta(days=1)
 _FAILURE_SECONDS = 2
+_CONNECT_SECONDS = 30
 
 
 class Peers(Protocol):
@@ -156,3 +161,33 @@ class Group(ClusterEnvironment):
 def _interface_of(ip: str) -> str | None:
     interfaces = psutil.net_if_addrs().items()
     return next((name for name, own in interfaces if any(a.address == ip for a in own)), None)
+
+
+def watch_link(attempt: Attempt, rank: int, ip: str, port: int) -> None:
+    """End the attempt if TCP keep-alive probes to rank 0 fail.
+
+    The operating system answers those, so a slow or frozen rank is not mistaken for a cut link.
+    """
+    try:
+        link = socket.create_connection((ip, port), _CONNECT_SECONDS)
+    except OSError as error:
+        raise RunError(
+            f"Rank 0 cannot be reached at {ip}, port {port} ({error}). Open the firewall between "
+            "the workers, or start them with --interface set to a network that joins them."
+        ) from error
+    link.settimeout(None)
+    link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in (("KEEPIDLE", 1), ("KEEPINTVL", 1), ("KEEPCNT", SILENT_SECONDS - 2)):
+        if option := getattr(socket, f"TCP_{name}", None):
+            link.setsockopt(socket.IPPROTO_TCP, option, value)
+
+    def wait() -> None:
+        try:
+            with suppress(ConnectionError):  # rank 0 has ended, and its own cause counts
+                link.recv(1)
+        except OSError:
+            attempt.conclude(
+                State.LOST, f"The link between rank {rank} and rank 0 at {ip} was cut."
+            )
+
+    threading.Thread(target=wait, name="livefit-link", daemon=True).start()

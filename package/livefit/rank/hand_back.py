@@ -25,11 +25,10 @@ from livefit.files import appearing_whole
 from livefit.lightning_packages import PYTORCH_LIGHTNING, classes, in_pytorch_lightning
 from livefit.loading.seeding import RandomState
 from livefit.pickling.picklers import Pickler, Unpickler, dumps, loads
-from livefit.rank.attributes import Changes, Snapshot, references
+from livefit.rank.attributes import Changes, LeftBehind, Snapshot, references
 from livefit.rank.compat.lightning_internals import progress_of, set_metrics, set_progress
 from livefit.rank.compat.torch_internals import hooks_of
 from livefit.rank.job import Job, is_stand_in
-from livefit.rank.left_behind import LeftBehind
 
 RESULT = "result.pkl"
 """What the trainer's method returned or raised."""
@@ -111,7 +110,7 @@ class HandBack:
         """Return a remark on what had to stay behind, or ""."""
         objects = list(map(self._describe, self._shared))
         # `LightningTrainer.evaluate` leaves the caller's objects as they are.
-        goes_back = self._job.is_like_lightning or self._job.method == "fit"
+        goes_back = self._job.manner.hands_back_trainer or self._job.method == "fit"
         names = self._left_behind.names()
         for owner, changed in zip(self._shared, objects, strict=True):
             if isinstance(changed, _Changed):
@@ -120,7 +119,7 @@ class HandBack:
         said = f"{', '.join(names)} changed on the cluster, and not in your process." * bool(names)
         if said and goes_back:
             said += f" {_WHAT_RETURNS}"
-        trainer = self._describe_trainer() if self._job.is_like_lightning else None
+        trainer = self._describe_trainer() if self._job.manner.hands_back_trainer else None
         returned = Returned(objects if goes_back else [None] * len(objects), trainer, said)
         with appearing_whole(folder / CHANGES, sync=False) as draft, draft.open("wb") as file:
             Pickler(file, **self._pickling).dump(returned)

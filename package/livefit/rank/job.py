@@ -3,10 +3,34 @@
 import sys
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from livefit.pickling.picklers import Definitions
 from livefit.runs.plan import Plan
+
+
+class Manner(NamedTuple):
+    """All that a rank does differently for `LightningTrainer` and for `Trainer`."""
+
+    seeds_each_batch: bool
+    """Otherwise the job draws Lightning's one stream of numbers, which a resume replays."""
+    makes_loaders: bool
+    keeps_callers_threads: bool
+    """Another number of threads would round differently from Lightning."""
+    hands_back_trainer: bool
+    """Whether the caller gets the trainer's state and rank 0's exception."""
+    adds_nothing: bool
+    """Whether its output, its loggers and its checkpoints must be just those of Lightning."""
+
+
+_OUR_OWN = Manner(
+    seeds_each_batch=True,
+    makes_loaders=True,
+    keeps_callers_threads=False,
+    hands_back_trainer=False,
+    adds_nothing=False,
+)
+_LIGHTNINGS = Manner(*(not each for each in _OUR_OWN))
 
 
 @dataclass(frozen=True)
@@ -46,8 +70,8 @@ class Job:
         return self.eval_layers is None
 
     @property
-    def is_like_lightning(self) -> bool:
-        return self.start is not None
+    def manner(self) -> Manner:
+        return _OUR_OWN if self.start is None else _LIGHTNINGS
 
     def install_definitions(self) -> None:
         """Make the definitions importable by name, since Lightning drops what it cannot pickle."""

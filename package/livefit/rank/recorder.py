@@ -2,9 +2,11 @@
 
 import math
 import sys
+import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
+from dataclasses import replace
 from typing import Any, Protocol
 
 from lightning.pytorch import Trainer
@@ -12,11 +14,10 @@ from lightning.pytorch import Trainer
 from livefit.errors import DivergedError, RunError
 from livefit.rank.clock import Clock
 from livefit.rank.compat.epoch_loop import batches_done
-from livefit.rank.progress import ProgressWriter
 from livefit.runs.attempt import Attempt
 from livefit.runs.commands import Command
 from livefit.runs.directory import RunDirectory
-from livefit.runs.events import EventWriter
+from livefit.runs.recorded.events import EventWriter
 from livefit.runs.state import State, Status
 
 _REPORT_SECONDS, _METER_SECONDS = 0.2, 1
@@ -27,6 +28,7 @@ STEP_LOSS = " loss"
 
 It stands in for `train_loss`, which many modules log per epoch only.
 """
+_SECONDS = 1
 
 
 class Recording(Protocol):
@@ -212,3 +214,46 @@ class Recorder:
             shares.append(seconds / max(seconds + left, 1e-9))
             waits.append(left)
         return min(1.0, max(shares)) if shares else None, max(0.0, min(waits)) if waits else None
+
+
+class ProgressWriter:
+    """The thread also keeps the step up to date during a hang, when no new report comes."""
+
+    def __init__(self, attempt: Attempt, current_step: Callable[[], int]) -> None:
+        self._attempt, self._current_step = attempt, current_step
+        self._lock, self._is_due = threading.Lock(), threading.Event()
+        self._thread = threading.Thread(target=self._follow, name="livefit-progress", daemon=True)
+        self._is_closed = False
+        self._latest = self._written = Status(State.STARTING)
+
+    def write(self, progress: Status, *, wait: bool) -> None:
+        self._latest = progress
+        if wait or self._is_closed:
+            self._store()
+        self._is_due.set()
+        if self._thread.ident is None:
+            self._thread.start()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._is_due.set()
+        if self._thread.ident is not None:
+            self._thread.join()
+
+    def _follow(self) -> None:
+        is_last = False
+        while not is_last:
+            is_stale = not self._is_due.wait(_SECONDS)
+            self._is_due.clear()
+            is_last = self._is_closed
+            with suppress(OSError):  # the rank's own writes report a full disk
+                self._store(catch_up=is_stale or is_last)
+
+    def _store(self, *, catch_up: bool = False) -> None:
+        with self._lock:
+            progress = (
+                replace(self._latest, step=self._current_step()) if catch_up else self._latest
+            )
+            if progress != self._written:
+                self._attempt.report(progress)
+                self._written = progress

@@ -12,21 +12,21 @@ from livefit.loading.loaders import Reading, are_loaders, make_loader
 from livefit.loading.samplers import Ranks
 from livefit.rank.clock import Clock
 from livefit.rank.compat.lightning_internals import set_progress
-from livefit.rank.debuggers import Debugger
+from livefit.rank.debugging.debuggers import Debugger
 from livefit.rank.group import Group
 from livefit.rank.hand_back import HandBack
 from livefit.rank.job import Job
 from livefit.rank.recorder import Recorder
 from livefit.rank.rewinding import Carried
-from livefit.rank.stop_reason import RunTrainer
-from livefit.rank.strategy import RankStrategy
+from livefit.rank.setup.stop_reason import RunTrainer
+from livefit.rank.setup.strategy import RankStrategy
+from livefit.rank.setup.threads import choose_threads
+from livefit.rank.setup.trainer import assemble_trainer
 from livefit.rank.surroundings import TrainerState
-from livefit.rank.threads import choose_threads
-from livefit.rank.trainer_setup import assemble_trainer
 from livefit.runs.attempt import Attempt
 from livefit.runs.directory import RunDirectory
 from livefit.runs.settings import Settings
-from livefit.runs.state import State
+from livefit.runs.state import Reason, State
 
 WEIGHTS = "weights.ckpt"
 """In a job's folder, the checkpoint of a stored run that is to be evaluated."""
@@ -37,6 +37,7 @@ TESTED_DATA = "tested.json"
 class Ending(NamedTuple):
     state: State
     cause: str = ""
+    reason: Reason = None
 
 
 @dataclass
@@ -57,7 +58,7 @@ class Session:
     @property
     def seed(self) -> int | None:
         """What seeds each batch, or None if the job draws Lightning's one stream of numbers."""
-        return None if self.job.is_like_lightning else self.settings.seed
+        return self.settings.seed if self.job.manner.seeds_each_batch else None
 
     def choose_threads(self, kept: list[int] | None) -> list[int]:
         callers, asked = self.directory.manifest.caller.threads, self.settings.threads
@@ -65,8 +66,8 @@ class Session:
         if request.in_caller and not (asked or kept):
             return [callers]
         is_callers_machine = self.group.size == 1 and not request.ranks[0].threads
-        if self.job.is_like_lightning and is_callers_machine and not kept:
-            asked = asked or callers  # another number would round differently from Lightning
+        if self.job.manner.keeps_callers_threads and is_callers_machine and not kept:
+            asked = asked or callers
         threads = choose_threads(self.group, request, callers, asked, kept)
         self.recorder.remark("threads", threads.remark)
         return threads.counts
@@ -99,7 +100,7 @@ class Session:
             return data
         # `run.test` takes a bare dataset, whichever trainer made the run.
         is_bare = isinstance(data, Dataset) and (self.directory.job / WEIGHTS).exists()
-        if self.job.is_like_lightning and not is_bare:
+        if not (self.job.manner.makes_loaders or is_bare):
             return data
         if are_loaders(data):
             is_in_turn = place is None and isinstance(data, list | tuple)

@@ -17,9 +17,8 @@ from livefit.loading.loaders import KEPT_OPTIONS, Loader
 from livefit.rank.attributes import Snapshot, references
 from livefit.rank.compat.lightning_internals import takes_loaders_in_turn
 from livefit.rank.group import Group
-from livefit.rank.strategy import RankStrategy
+from livefit.rank.setup.strategy import RankStrategy
 
-NEEDS_ONE_RANK = "This needs a single rank, since"
 _STAGES = {"validate": "validation", "test": "test", "predict": "predict"}
 _HOOKS = ("batch_start", "batch_end", "epoch_end", "end")
 _KNOWN_CODE = ("livefit.", "lightning.")
@@ -28,7 +27,7 @@ _NOTHING = object()
 
 class NeedsOneRank(BaseException):
     def __str__(self) -> str:
-        return f"{NEEDS_ONE_RANK} {self.args[0]}."
+        return f"This needs a single rank, since {self.args[0]}."
 
 
 class SharingStrategy(RankStrategy):

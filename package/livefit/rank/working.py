@@ -5,25 +5,23 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
 
-from livefit.errors import DivergedError
 from livefit.hooks import call_hook
 from livefit.loading.seeding import seed_all
 from livefit.rank.clock import Clock
 from livefit.rank.compat.epoch_loop import batches_done, epoch_loop
-from livefit.rank.deadlock import watch_for_deadlock
-from livefit.rank.debuggers import Debugger
-from livefit.rank.evaluating import evaluate
+from livefit.rank.debugging.deadlock import watch_for_deadlock
+from livefit.rank.debugging.debuggers import Debugger
+from livefit.rank.evaluating import evaluate, search_rate
 from livefit.rank.fitting import Fit
 from livefit.rank.group import Group
 from livefit.rank.hand_back import write_result
 from livefit.rank.job import Job
-from livefit.rank.rate_search import search_rate
 from livefit.rank.recorder import Recorder
 from livefit.rank.rewinding import Carried, Rewound
 from livefit.rank.session import Ending, Session
+from livefit.rank.setup.trainer import DDP_OPTIONS
 from livefit.rank.sharing import NeedsOneRank
 from livefit.rank.surroundings import adopt_torch_settings
-from livefit.rank.trainer_setup import DDP_OPTIONS
 from livefit.runs.attempt import Attempt
 from livefit.runs.directory import RunDirectory
 from livefit.runs.state import State
@@ -52,23 +50,22 @@ def work_to_the_end(
     if group.size > 1:
         watch_for_deadlock(attempt, rank, group.store, place)
     while True:
-        clock = Clock(job.options.get("max_time"), is_lightnings=job.is_like_lightning)
+        clock = Clock(job.options.get("max_time"), is_lightnings=job.manner.adds_nothing)
         recorder = Recorder(directory, attempt, rank, clock)
         session = Session(
             directory, attempt, settings, job, group, clock, recorder, carried, debugger
         )
         try:
             with closing(recorder):
-                state, cause = work(session)
+                state, cause, reason = work(session)
             break
-        except NeedsOneRank as reason:
-            attempt.conclude(State.STOPPED, str(reason))
+        except NeedsOneRank as need:
+            attempt.conclude(State.STOPPED, str(need), reason="needs one rank")
             return
         except Rewound as rewound:
             rewound.carry_out(directory, group)
             carried = rewound.carried
-        except BaseException as error:
-            attempt.has_diverged = isinstance(error, DivergedError)
+        except BaseException:
             with suppress(AttributeError):  # there is no trainer yet
                 attempt.failed_step = recorder.diverged_at or recorder.trainer.global_step
             raise
@@ -76,7 +73,9 @@ def work_to_the_end(
         gc.collect()  # or a GPU would have to hold two models
         job = job_as_given()
     group.gather(None)  # every rank has closed its loggers
-    attempt.conclude(state, " ".join(filter(None, [cause, cause and recorder.notice])))
+    attempt.conclude(
+        state, " ".join(filter(None, [cause, cause and recorder.notice])), reason=reason
+    )
 
 
 def work_on_a_copy(session: Session) -> Ending:
@@ -89,7 +88,7 @@ def work_on_a_copy(session: Session) -> Ending:
     try:
         return {"fit": _fit, "find_lr": search_rate}.get(job.method, evaluate)(session)
     except Exception as error:
-        if job.shared and job.is_like_lightning and session.group.rank == 0:
+        if job.shared and job.manner.hands_back_trainer and session.group.rank == 0:
             with suppress(Exception):
                 write_result(session.attempt.path, error)
         raise

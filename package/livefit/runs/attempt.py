@@ -12,15 +12,12 @@ from livefit.errors import FormatError
 from livefit.files import write_json
 from livefit.records import Record, read_record
 from livefit.runs.attempt_records import Outcome, Placement, Ports, RankClaim, Request
-from livefit.runs.state import State, Status
+from livefit.runs.state import Reason, State, Status
 
 # Freed when the attempt ends, so that there is room to say that the disk is full.
 _RESERVE_BYTES = 128 * 1024
-_DERIVED = (
-    "stalled",
-    "traceback",
-    "stop_unanswered",
-)  # the fields of a status that no rank reports
+# The fields of a status that no rank reports.
+_DERIVED = ("stalled", "traceback", "stop_unanswered", "reason", "failed_rank")
 
 
 class Attempt:
@@ -30,8 +27,6 @@ class Attempt:
         self._request: Request | None = None
         self.failed_step: int | None = None
         """In the process that trains, the step at which an error was raised."""
-        self.has_diverged = False
-        """In that process, whether the error was of a loss or of weights that are not finite."""
 
     def open(self, request: Request) -> bool:
         """Create this attempt. Return False if another process created it first."""
@@ -162,7 +157,13 @@ class Attempt:
         return read_record(self.path / "progress.json", Status)
 
     def conclude(
-        self, state: State, cause: str = "", traceback: str = "", step: int | None = None
+        self,
+        state: State,
+        cause: str = "",
+        traceback: str = "",
+        step: int | None = None,
+        reason: Reason = None,
+        rank: int | None = None,
     ) -> None:
         """Record how the attempt ended.
 
@@ -174,7 +175,7 @@ class Attempt:
         (self.path / "reserve").unlink(missing_ok=True)
         tail, now = traceback[-30_000:], time.time()
         outcome = Outcome(state=state, cause=cause, traceback=tail, step=step, time=now)
-        self._write_once("outcome.json", outcome.changed(has_diverged=self.has_diverged))
+        self._write_once("outcome.json", outcome.changed(reason=reason, rank=rank))
 
     @property
     def outcome(self) -> Outcome | None:

@@ -2,11 +2,12 @@
 
 from typing import Literal
 
-from pydantic import AliasChoices, Field
+from pydantic import AliasChoices, Field, model_validator
 
 from livefit.records import Record
 from livefit.runs.processes import ProcessId
-from livefit.runs.state import State
+from livefit.runs.state import Reason, State, Status
+from livefit.runs.upgrade import upgraded_outcome
 
 
 class Environment(Record):
@@ -89,4 +90,24 @@ class Outcome(Record):
     traceback: str = ""
     step: int | None = None
     time: float = 0
-    has_diverged: bool = False
+    reason: Reason = None
+    rank: int | None = None
+    """The rank whose error it was."""
+
+    _upgraded = model_validator(mode="before")(upgraded_outcome)
+
+
+class MirrorLink(Record):
+    target: str
+    host: str
+    ip: str
+    path: str
+    status: Status
+    contact: float
+    """When the last fetch succeeded."""
+    trouble: str = ""
+    """Why the last fetch failed."""
+    trouble_since: float | None = None
+    is_gone: bool = False
+    """Whether the scheduler answered, but had no worker left on that machine."""
+    lost: bool = False

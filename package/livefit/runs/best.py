@@ -1,20 +1,18 @@
 """What "best" means in a run, and which checkpoint it is."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from livefit.records import validated
-from livefit.runs import metric_names as metrics
+from livefit.runs.recorded import metric_names as metrics
 from livefit.runs.saved import Saved
+from livefit.runs.upgrade import was_negated
 
 Mode = Literal["min", "max"]
 Basis = Literal[
     "monitor", "ModelCheckpoint", "EarlyStopping", "model", "loss", "torchmetrics", "name"
 ]
 _TOLD = ("monitor", "ModelCheckpoint", "EarlyStopping")
-# Format 1 stored no mode, and negated the scores of names like these.
-_NEGATED_IN_FORMAT_1 = re.compile(r"r2|acc|f1|iou|auc|auroc|dice|psnr|ssim|precision|recall|score")
 
 
 @dataclass(frozen=True)
@@ -137,5 +135,5 @@ class Scores:
             return cls(None, {}, [], {})
         if (criterion := Criterion.from_names([name])) is None:
             return cls(None, {}, [name], {})
-        was_negated = "loss" not in name.lower() and _NEGATED_IN_FORMAT_1.search(name.lower())
-        return cls(criterion, {n: -s if was_negated else s for n, s in scores.items()}, [], {})
+        sign = -1 if was_negated(name) else 1
+        return cls(criterion, {saved: sign * score for saved, score in scores.items()}, [], {})

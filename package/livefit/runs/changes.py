@@ -1,13 +1,13 @@
 """Which settings were changed in mid-run, and from which step on."""
 
 import json
+from bisect import bisect_left
 from typing import Any, NamedTuple
 
 from livefit.runs.commands import Command
-from livefit.runs.digest import ControlEvent
 from livefit.runs.directory import RunDirectory
-from livefit.runs.held_rates import rate_changes
-from livefit.runs.manifest import Manifest
+from livefit.runs.manifest import Manifest, RateChange
+from livefit.runs.recorded.digest import ControlEvent
 from livefit.runs.status import read_status
 
 RATE, RATE_SCALE = "optimizer.lr", "optimizer.lr_scale"
@@ -66,3 +66,24 @@ def pending_values(directory: RunDirectory) -> dict[str, Any]:
         elif command.name == "set_lr" and number >= obeyed:
             values[RATE] = command.rate
     return values
+
+
+def rate_changes(
+    manifest: Manifest, events: list[ControlEvent], commands: list[Command]
+) -> list[tuple[int, RateChange]]:
+    """Each change comes with the number of its event, or with -1 if it was made before a fork."""
+    changes = [(-1, change) for change in manifest.earlier_rates]
+    given = [each for each in commands if each.name == "set_lr"]
+    times = [each.time for each in given]
+    for number, event in enumerate(events):
+        if event.name == "set_lr":
+            rate = None if event.value is None else float(event.value)
+        elif event.tells_rate:
+            rate = event.rate
+        elif event.kind == "started" and (earlier := bisect_left(times, event.time)):
+            rate = given[earlier - 1].rate
+        else:
+            continue
+        if rate != (changes[-1][1][1] if changes else None):
+            changes.append((number, (event.step, rate)))
+    return changes

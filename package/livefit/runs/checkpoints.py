@@ -11,8 +11,7 @@ from pathlib import Path
 from livefit.errors import FormatError
 from livefit.files import read_json, write_json
 from livefit.runs.best import Best, Scores
-from livefit.runs.saved import Saved
-from livefit.runs.step_files import thinned
+from livefit.runs.saved import Saved, thinned
 
 LIMIT = 6
 """How many checkpoints are kept by default, besides those that the user asked for."""

@@ -13,14 +13,12 @@ from livefit.errors import FormatError, MissingFileError
 from livefit.files import read_json
 from livefit.records import read_record, validated
 from livefit.runs.attempt import Attempt
+from livefit.runs.attempt_records import MirrorLink
 from livefit.runs.checkpoints import Checkpoints
-from livefit.runs.commands import Commands
-from livefit.runs.facts import FactsFile
+from livefit.runs.commands import Commands, Replies
+from livefit.runs.facts import FactsFile, Tags
 from livefit.runs.manifest import Manifest
-from livefit.runs.mirror_link import MirrorLink
-from livefit.runs.previews import Previews
-from livefit.runs.replies import Replies
-from livefit.runs.tags import Tags
+from livefit.runs.recorded.previews import Previews
 from livefit.runs.test_results import TestResults
 
 FORMAT_VERSION = 3

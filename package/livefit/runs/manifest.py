@@ -89,3 +89,8 @@ class Manifest(Record):
     plan: Plan | None = None
     trial: TrialOrigin | None = None
     """What a sweep chose for this run."""
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether a plain Lightning trainer made it, so that it has no job and no checkpoints."""
+        return self.front == "Watch"

@@ -1,20 +1,20 @@
-"""Going back to a checkpoint in place, and what is kept of the steps that are given up."""
+"""Going back to a checkpoint in place, and to which one after the loss has diverged."""
 
 import math
 import time
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from livefit.records import Record, read_record
 from livefit.runs.directory import RunDirectory
-from livefit.runs.divergence import find_divergence
-from livefit.runs.history import History
+from livefit.runs.recorded.history import History
+from livefit.runs.recorded.series import Series
 from livefit.runs.saved import Saved
-from livefit.runs.series import Series
 
 _POINTS = 128
+_WINDOW, _MOST_WINDOWS = 9, 200
 
 
 class Rewind(Record):
@@ -40,8 +40,7 @@ def read_rewinds(directory: RunDirectory) -> list[Rewind]:
 
 def last_good_checkpoint(directory: RunDirectory) -> Saved:
     """Return the last one from before the loss began to climb, or step 0 for the beginning."""
-    history = History(directory.events)
-    history.refresh()
+    history = History.read(directory.events)
     loss = history.series.get("train_loss", Series())
     for saved in reversed(directory.checkpoints.whole()):
         loss.forget_after(saved.step)
@@ -55,7 +54,9 @@ def last_good_checkpoint(directory: RunDirectory) -> Saved:
 def before_divergence(directory: RunDirectory) -> Saved | None:
     """Return where to go on from, if the run has diverged and its last checkpoint had begun to."""
     outcome = next((each.outcome for each in directory.attempts()[-1:]), None)
-    if not (outcome and outcome.has_diverged and (newest := directory.checkpoints.newest())):
+    if not (
+        outcome and outcome.reason == "diverged" and (newest := directory.checkpoints.newest())
+    ):
         return None
     good = last_good_checkpoint(directory)
     if (best := directory.checkpoints.best()) and best._saved != directory.checkpoints.all()[0]:
@@ -96,3 +97,43 @@ def _after(step: int, series: Series) -> list[tuple[int, float | None]]:
     with np.errstate(all="ignore"):
         means = [(int(steps[each[-1]]), float(values[each].mean())) for each in stretches]
     return [(at, mean if math.isfinite(mean) else None) for at, mean in means]
+
+
+class Divergence(NamedTuple):
+    since: int
+    """The last step at which the loss was still near its lowest."""
+    lowest: float
+    now: float
+
+
+def levels(series: Series) -> tuple[list[int], list[float]]:
+    """Return the last steps and the medians of evenly spread windows, at a bounded cost."""
+    stride = _WINDOW << (len(series) // (_WINDOW * _MOST_WINDOWS)).bit_length()  # it seldom changes
+    ends = [*range(_WINDOW, len(series) - _WINDOW + 1, stride), len(series)] * (
+        len(series) >= _WINDOW
+    )
+    windows = np.array([series.values[end - _WINDOW : end] for end in ends]).reshape(-1, _WINDOW)
+    medians = np.sort(np.where(np.isfinite(windows), windows, np.inf))[:, _WINDOW // 2]
+    return [series.steps[end - 1] for end in ends], medians.tolist()
+
+
+def find_divergence(loss: Series) -> Divergence | None:
+    """A loss has diverged if it is far above its start, or has lost all of a large gain."""
+    steps, medians = levels(loss)
+    if not medians:
+        return None
+    first = np.array(loss.values[:_WINDOW])
+    has_blown_up = np.nanmax([0, *loss.values[: 5 * _WINDOW]]) > 100 * first[0] > 0
+    if (medians[0] == math.inf == medians[-1]) or (has_blown_up and medians[-1] > first[0]):
+        return Divergence(loss.steps[0], min(first[0], *medians), medians[-1])
+    start, lowest, now = medians[0], min(medians), medians[-1]
+    if lowest > 0:
+        settled = float(np.median(sorted(medians)[:5]))  # one lucky window is no gain
+        has_diverged = now > 10 * start or (now > 0.8 * start and settled < start / 5)
+    else:  # ratios mean nothing for a loss that may be negative
+        has_diverged = now - start > 10 * max(start - lowest, first.max() - first.min()) > 0
+    if not (has_diverged or (now == math.inf and lowest < now)):
+        return None
+    near = lowest + min(abs(lowest), (now - lowest) / 10)
+    since = max(step for step, level in zip(steps, medians, strict=True) if level <= near)
+    return Divergence(since, lowest, now)

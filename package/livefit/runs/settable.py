@@ -1,10 +1,14 @@
 """Whether a path names one of a run's settings, and a value is of its type."""
 
+import json
 from collections.abc import Mapping
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any
 
+from livefit.arrays.numbers import plain
 from livefit.errors import OptionError
+from livefit.files import read_json
 
 RATE_NAMES = ("learning_rate", "lr")
 KINDS = {bool: "True or False", int: "a whole number", float: "a number", str: "a text"}
@@ -32,3 +36,28 @@ def _is_like(old: Any, new: Any) -> bool:
     # People write 0 and 1 for factors too, so those alone do not make a setting a count.
     takes_fractions = type(old) is float or (type(old) is int and old in (0, 1))
     return old is None or type(old) is type(new) or (takes_fractions and type(new) in (int, float))
+
+
+def checked_values(values: Any) -> dict[str, Any]:
+    if not (isinstance(values, Mapping) and all(isinstance(path, str) for path in values)):
+        raise OptionError(
+            f"Give the values as a dict by their paths, such as {{'dropout.p': 0.2}}, and not as "
+            f"{values!r:.60}."
+        )
+    checked = {}
+    for path, value in plain(dict(values)).items():
+        try:
+            checked[path] = json.loads(json.dumps(value, allow_nan=False))
+        except (TypeError, ValueError):
+            raise OptionError(
+                f"{path} cannot be {value!r:.60}. A setting takes a finite number, a text, True, "
+                "False or None. For anything else, use run.call()."
+            ) from None
+    return checked
+
+
+def check_paths(settable: Path, values: dict[str, Any]) -> None:
+    """Check them against what the run last listed, while no rank is there to answer."""
+    if known := read_json(settable):
+        for path, value in values.items():
+            check_path_and_type(known, path, value)

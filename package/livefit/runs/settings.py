@@ -7,26 +7,32 @@ from livefit.arrays.numbers import plain
 from livefit.runs.best import Mode
 
 STRATEGIES = ("ddp", "auto", "ddp_find_unused_parameters_true", "ddp_find_unused_parameters_false")
+# What other tools call our options, where the spelling alone would not lead there.
+OTHER_WORDS = {
+    **dict.fromkeys(("epochs", "n_epochs", "num_epochs"), "max_epochs"),
+    "gpus": "devices",
+    "amp": "precision",
+}
 
 
 @dataclass(frozen=True)
 class Settings:
-    use_gpu: bool | None
-    batch_size: int
-    max_epochs: int | None
-    limit_train_batches: int | float | None
-    limit_val_batches: int | float | None
-    devices: int | str | list[int]
-    num_nodes: int
-    shuffle: bool
-    strategy: str
-    unsqueeze_dim: int | None
-    seed: int
-    num_workers: int
-    tensorboard: Any
-    max_restarts: int
-    checkpoint_seconds: int | float
-    max_pause_seconds: int | float
+    use_gpu: bool | None = None
+    batch_size: int = 1
+    max_epochs: int | None = 1
+    limit_train_batches: int | float | None = None
+    limit_val_batches: int | float | None = None
+    devices: int | str | list[int] = "auto"
+    num_nodes: int = 1
+    shuffle: bool = True
+    strategy: str = "ddp"
+    unsqueeze_dim: int | None = None
+    seed: int = 0
+    num_workers: int = 0
+    tensorboard: Any = False
+    max_restarts: int = 0
+    checkpoint_seconds: int | float = 300
+    max_pause_seconds: int | float = 1800
     monitor: str | None = None
     mode: Mode | None = None
     threads: int | None = None

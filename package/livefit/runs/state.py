@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Literal
+
+Reason = Literal["diverged", "pruned", "needs one rank"] | None
 
 
 class State(StrEnum):
@@ -41,6 +44,9 @@ class Status:
     """A stop has waited for 5 s or more. `stop(force=True)` would end the run."""
     epochs_done: float = 0
     """The epochs trained, with the fraction of the current one if its length is known."""
+    reason: Reason = None
+    """The kind of the `cause`, where a program may want to act on it."""
+    failed_rank: int | None = None
 
 
 @dataclass(frozen=True)

@@ -15,22 +15,22 @@ from optuna.trial import TrialState
 
 from livefit import imports
 from livefit.errors import ClusterError
-from livefit.launch.failures import explain_error, from_users_code
+from livefit.launch.failures import conclude_failed
 from livefit.runs.attempt import Attempt
-from livefit.runs.commands import FORCE
+from livefit.runs.commands import Name
 from livefit.runs.directory import MANIFEST
 from livefit.runs.state import State, Status
 from livefit.runs.status import is_occupied
 from livefit.runs.sweep_directory import SweepDirectory
 from livefit.sweeps.choices import InOrder
 from livefit.sweeps.journal import Journal
+from livefit.sweeps.ledger import Pace
 from livefit.sweeps.making import Made, Maker
-from livefit.sweeps.pace import Pace
 from livefit.sweeps.placing import KeeperGoneError, Placer
 from livefit.sweeps.recipe import load_recipe
 from livefit.sweeps.scoring import Scorer
 from livefit.sweeps.slots import Need, Slot
-from livefit.sweeps.trial_run import BY_THE_SWEEP, INTERRUPTED, Ending, TrialRun
+from livefit.sweeps.trial_run import Ending, TrialRun
 from livefit.watching.wording import duration
 
 _POLL_SECONDS, _REPORT_SECONDS = 0.025, 0.5
@@ -53,8 +53,8 @@ def drive(path: str, number: int) -> None:
         traceback.print_exception(error)
         for trial in driver.live if driver else ():
             with suppress(OSError):
-                trial.stop(INTERRUPTED)
-        attempt.conclude(State.FAILED, explain_error(error), from_users_code(error))
+                trial.stop()
+        conclude_failed(attempt, error)
 
 
 class Driver:
@@ -134,18 +134,18 @@ class Driver:
                 self._budget = self._directory.budget()
             elif command.name == "stop":
                 self._wind_down(State.STOPPED, "")
-                if command.value == FORCE:
-                    self._tell_all("stop", FORCE)
+                for trial in self.live if command.is_forced else ():
+                    trial.directory.commands.stop(force=True)
             elif command.name == "pause" and not (is_paused or self._end):
                 self._paused_since = time.monotonic()
-                self._tell_all("pause", BY_THE_SWEEP)
+                self._tell_all("pause")
             elif command.name == "resume" and is_paused:
                 self._paused_since = None
-                self._tell_all("resume", None)
+                self._tell_all("resume")
 
-    def _tell_all(self, name: str, value: int | str | None) -> None:
+    def _tell_all(self, name: Name) -> None:
         for trial in self.live:
-            trial.directory.commands.add(name, value)
+            trial.directory.commands.add(name, sender="sweep")
 
     def _follow_trials(self) -> None:
         for trial in list(self.live):
@@ -156,7 +156,7 @@ class Driver:
                 self.live.remove(trial)
                 self._after(trial, ending)
             elif trial.status.state == State.QUEUED and trial.status.cause:
-                trial.stop(INTERRUPTED)  # another run took the worker first, so it is placed anew
+                trial.stop()  # another run took the worker first, so it is placed anew
         if self._leaving:
             before, self._leaving = self._leaving, [e for e in self._leaving if is_occupied(e[0])]
             self._has_room |= bool(self._ready) and len(before) > len(self._leaving)
@@ -196,7 +196,7 @@ class Driver:
     def _wind_down(self, state: State, cause: str, details: str = "") -> None:
         self._end = self._end or (state, cause, details)
         for trial in self.live:
-            trial.stop(INTERRUPTED)
+            trial.stop()
         while self._makers:
             number, maker = self._makers.popitem()
             maker.end()

@@ -1,10 +1,9 @@
-"""Reading a sweep's trials from its study and its runs, at little cost for those that have ended.
-
-A run has the last word on its trial, since it can be resumed after the study has closed that.
-"""
+"""Reading a sweep's trials from its study and its runs at little cost, and its pace from them."""
 
 import math
 import threading
+import time
+from collections import deque
 from contextlib import suppress
 from typing import Any
 
@@ -14,16 +13,16 @@ from optuna.trial import FrozenTrial, TrialState
 from livefit.errors import LivefitError
 from livefit.runs.best import Criterion
 from livefit.runs.directory import MANIFEST, RunDirectory
+from livefit.runs.recorded.validations import Validations
 from livefit.runs.state import State, Status
 from livefit.runs.status import read_status
-from livefit.runs.sweep_directory import SweepDirectory
-from livefit.runs.validations import Validations
+from livefit.runs.sweep_directory import Budget, SweepDirectory
 from livefit.sweeps.journal import CAUSE, criterion_of, read_study
-from livefit.sweeps.trial_run import PRUNED
 from livefit.watching.trials import ENDED, Standing, Trial
 
 _STATES = {TrialState.COMPLETE: "finished", TrialState.PRUNED: "pruned", TrialState.FAIL: "failed"}
 _PENDING = {"pause": "pausing", "resume": "resuming", "stop": "stopping"}
+_RECENT_TRIALS = 20  # a pruner lets the first trials run longer than the later ones
 
 
 class Ledger:
@@ -121,7 +120,7 @@ def _from_run(told: Trial, run: RunDirectory, criterion: Criterion | None) -> Tr
     is_alike = best and criterion and (best.name, best.mode) == (criterion.name, criterion.mode)
     value = best.value if best and is_alike else None
     state, cause = str(status.state), status.cause
-    if status.state == State.STOPPED and cause.startswith(PRUNED):
+    if status.reason == "pruned":
         state = "pruned"
     elif (
         told.state == "failed"
@@ -139,3 +138,31 @@ def _from_run(told: Trial, run: RunDirectory, criterion: Criterion | None) -> Tr
         "is_altered": is_altered,
     }
     return told._replace(state=state, cause=cause, folder=run.path, **found)
+
+
+class Pace:
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._read_at = seconds, time.monotonic()
+        self._marks: deque[tuple[float, float]] = deque(maxlen=_RECENT_TRIALS)
+        self._ended = 0
+
+    def tick(self, *, counts: bool) -> float:
+        """Return the sweep's seconds so far, without those in which it was paused or queued."""
+        now = time.monotonic()
+        self._seconds, self._read_at = self._seconds + counts * (now - self._read_at), now
+        return self._seconds
+
+    def progress(self, budget: Budget, ended: int, under_way: float) -> tuple[float, float | None]:
+        """Return the fraction that is done and the seconds left, by whichever budget ends first."""
+        done, fraction, left = ended + under_way, 0.0, []
+        if not self._marks or ended > self._ended:
+            self._marks.append((self._seconds, done))
+        self._ended = ended
+        if budget.trials:
+            fraction, (since, before) = done / budget.trials, self._marks[0]
+            if done > before + 0.1:
+                left.append((budget.trials - done) * (self._seconds - since) / (done - before))
+        if budget.seconds:
+            fraction = max(fraction, self._seconds / budget.seconds)
+            left.append(budget.seconds - self._seconds)
+        return min(fraction, 1), max(0, min(left)) if left else None

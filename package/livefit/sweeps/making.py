@@ -21,7 +21,7 @@ from livefit.arrays.numbers import plain
 from livefit.errors import OptionError, RunError
 from livefit.launch.failures import SIGNAL_ADVICE, explain_error, from_users_code
 from livefit.lightning_packages import is_a
-from livefit.rank.trainer_setup import listed
+from livefit.rank.setup.trainer import listed
 from livefit.runs.checkpoints import BEST_AND_LAST
 from livefit.runs.manifest import TrialOrigin
 from livefit.runs.processes import kill_descendants
@@ -30,7 +30,7 @@ from livefit.sweeps.choices import SEED, labels_of
 from livefit.sweeps.recipe import Recipe
 from livefit.training.core import TrainerCore, seeded
 from livefit.training.drop_in import Trainer
-from livefit.training.pruning_callback import pruning_callbacks
+from livefit.training.given_callbacks import pruning_callbacks
 
 _PROPERTIES = ("params", "distributions", "user_attrs", "datetime_start")
 _METHODS = ("set_user_attr", "set_constraint", "report", "should_prune")

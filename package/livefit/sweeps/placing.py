@@ -10,7 +10,7 @@ from typing import Any
 from livefit.cluster.worker_info import LOOK_SECONDS
 from livefit.errors import ClusterError
 from livefit.launch.template import CHANNEL
-from livefit.rank.cores import usable_cores
+from livefit.rank.setup.cores import usable_cores
 from livefit.runs.sweep_directory import SweepManifest
 from livefit.sweeps.slots import Need, Slot, Slots
 from livefit.sweeps.trial_run import TrialRun

@@ -9,6 +9,7 @@ from livefit.cluster.cluster import Cluster
 from livefit.errors import FormatError, OptionError
 from livefit.files import appearing_whole
 from livefit.launch.array_store import ArrayStore
+from livefit.launch.job_code import install_sources, save_sources
 from livefit.launch.job_file import dump_surroundings, patches_of
 from livefit.launch.job_pickling import (
     References,
@@ -18,7 +19,6 @@ from livefit.launch.job_pickling import (
     job_unpickler,
     name_culprit,
 )
-from livefit.launch.sources import install_sources, save_sources
 from livefit.launch.surroundings.carrying import adopt_surroundings
 from livefit.rank.surroundings import adopt_torch_settings, torch_settings
 from livefit.runs.code import save_code

@@ -1,7 +1,4 @@
-"""The default sampler: a Gaussian process over the trials' scores, the pruned trials' too.
-
-TPE needs dozens of finished trials, and Optuna's own Gaussian process ignores the pruned ones.
-"""
+"""The default sampler, a Gaussian process over the trials' scores, and the default pruner."""
 
 import math
 from typing import Any
@@ -10,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from optuna import Study
 from optuna.distributions import CategoricalDistribution
+from optuna.pruners import BasePruner
 from optuna.samplers import TPESampler
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
@@ -20,6 +18,7 @@ Array = NDArray[np.float64]
 
 _AT_RANDOM, _MOST_TRIALS = 6, 64
 _NOISE, _NOISE_IF_CUT_SHORT, _OPTIMISM = 0.03, 0.1, 2.0
+_CHECKED_AFTER = frozenset(3**power for power in range(20))
 
 
 class CurveSampler(TPESampler):
@@ -151,3 +150,25 @@ def _value(distribution: Any, unit: float) -> Any:
     if step:
         value = low + round((value - low) / step) * step
     return min(max(value, low), high)
+
+
+class BetterHalf(BasePruner):
+    """Early scores tell poor trials from good ones, but hardly the good ones apart.
+
+    So it cuts less than successive halving, and goes by a trial's best score so far.
+    """
+
+    def prune(self, study: Study, trial: FrozenTrial) -> bool:
+        if (step := trial.last_step or 0) not in _CHECKED_AFTER:
+            return False
+        sign = -1 if study.direction == StudyDirection.MAXIMIZE else 1
+
+        def best(each: FrozenTrial) -> float:
+            values = (value for at, value in each.intermediate_values.items() if at <= step)
+            return min((sign * value for value in values if math.isfinite(value)), default=math.inf)
+
+        rivals = [
+            best(e) for e in study.get_trials(deepcopy=False) if step in e.intermediate_values
+        ]
+        own = best(trial)
+        return own == math.inf or own > sorted(rivals)[max(len(rivals) // 2 - 1, 0)]

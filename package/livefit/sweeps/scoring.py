@@ -7,7 +7,7 @@ from optuna.trial import TrialState
 from livefit.plots.numbers import score
 from livefit.runs.best import Criterion
 from livefit.sweeps.journal import Journal
-from livefit.sweeps.trial_run import PRUNED, Ending, TrialRun
+from livefit.sweeps.trial_run import Ending, TrialRun
 
 _FIRST_FEW = 5  # fewer would too often be a few unlucky learning rates
 _NO_SCORE = (
@@ -58,8 +58,9 @@ class Scorer:
             ):
                 assert self._journal.criterion
                 trial.stop(
-                    f"{PRUNED} after validation {step}, with {self._journal.criterion.name} "
-                    f"{score(value)}. resume() trains it further."
+                    f"Pruned after validation {step}, with {self._journal.criterion.name} "
+                    f"{score(value)}. resume() trains it further.",
+                    "pruner",
                 )
 
     def settle(self, trial: TrialRun, ending: Ending) -> None:

@@ -18,16 +18,15 @@ from livefit.cluster.cluster import Cluster
 from livefit.errors import OptionError
 from livefit.files import PathLike, absolute
 from livefit.imports import refuse_start_by_import
+from livefit.run.starting import naming_a_full_disk
 from livefit.runs.directory import reserve_folder
 from livefit.runs.sweep_directory import SWEEP_FORMAT, SweepDirectory, SweepManifest
 from livefit.sweeps.choices import SEED, as_python, labels_of
 from livefit.sweeps.keeper import start_driver
 from livefit.sweeps.limits import MOST_TRIALS, checked_count, checked_seconds
-from livefit.sweeps.pruning import BetterHalf
 from livefit.sweeps.recipe import Recipe, save_recipe
-from livefit.sweeps.sampling import CurveSampler
+from livefit.sweeps.sampling import BetterHalf, CurveSampler
 from livefit.sweeps.sweep import Sweep
-from livefit.training.starting import naming_a_full_disk
 
 _MOST_SEED = 2**32 - 1
 

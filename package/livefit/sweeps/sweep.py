@@ -1,7 +1,5 @@
 """`Sweep`: a handle on a sweep's folder. It keeps no state, so any number of them agree."""
 
-import math
-import time
 import warnings
 from collections.abc import Callable, Generator, Iterable
 from datetime import timedelta
@@ -9,10 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from livefit.errors import OptionError, RunError, WaitTimeoutError, warn
-from livefit.files import PathLike, absolute
+from livefit.files import PathLike, absolute, remove_folder
+from livefit.run.finding import RunList, find_runs
+from livefit.run.run import Run
+from livefit.run.steering import OBEY_SECONDS
 from livefit.runs.code import edited_files, listed_edits, read_code
-from livefit.runs.commands import FORCE
-from livefit.runs.disk_use import remove_folder
 from livefit.runs.state import State, Status
 from livefit.runs.sweep_directory import SweepDirectory
 from livefit.sweeps import analysis
@@ -20,19 +19,13 @@ from livefit.sweeps.journal import read_study
 from livefit.sweeps.ledger import Ledger
 from livefit.sweeps.limits import checked_count, checked_seconds
 from livefit.sweeps.trial_run import INTERRUPTED
-from livefit.training.finding import find_runs
-from livefit.training.inside_run import OBEY_SECONDS
-from livefit.training.listing import RunList
-from livefit.training.run import Run
-from livefit.watching.awaiting import wait_until
+from livefit.watching.handle import poll_until, raise_if_failed, wait_until
 from livefit.watching.trials import Standing, Trial
 
 if TYPE_CHECKING:
     import optuna
 
     from livefit.cluster.cluster import Cluster
-
-_POLL_SECONDS, _SLOW_POLL_SECONDS = 0.03, 0.25
 
 
 class _TrialRuns(RunList):
@@ -101,17 +94,7 @@ class Sweep:
         return study
 
     def trial(self, number: int) -> Run:
-        """Find the run of a trial.
-
-        Args:
-            number: The trial's number, as in `table()` and the study.
-
-        Returns:
-            Its `Run`.
-
-        Example:
-            >>> search.trial(0).best
-        """
+        """Return the run of a trial, by its number in `table()` and in the study."""
         found = next((each for each in self._standing().trials if each.number == number), None)
         if not (found and found.folder):
             why = f"it is {found.state}. {found.cause}" if found else "table() lists the numbers."
@@ -119,14 +102,10 @@ class Sweep:
         return self._run_of(found)
 
     def table(self) -> Any:
-        """Tabulate the trials.
+        """Return a DataFrame with a row for each trial.
 
-        Returns:
-            A DataFrame with a row for each trial: its state, its best score under the metric's
-            name, its parameters, its validations and seconds, and the cause of its end.
-
-        Example:
-            >>> search.table().query("state == 'finished'")
+        It has the state, the best score under the metric's name, the parameters, the validations
+        and seconds, and the cause of the end.
         """
         return analysis.trial_table(self._standing())
 
@@ -146,48 +125,32 @@ class Sweep:
         return analysis.summary_table(self._standing(), over)
 
     def importances(self) -> dict[str, float]:
-        """Estimate how much each parameter matters for a good score, with Optuna's evaluator.
+        """Estimate each parameter's share in a good score, by name, with Optuna's evaluator.
 
-        Returns:
-            Shares that add up to 1, by name. It is empty with fewer than 8 scored trials.
-
-        Example:
-            >>> shares = search.importances()
+        It is empty with fewer than 8 scored trials.
         """
         return self._importances(self._standing())
 
     def wait(self, timeout: float | None = None) -> Self:
-        """Wait for the sweep to end. An interrupt ends only the waiting.
+        """Wait for the sweep to end, and return it. A failed or lost one raises its cause.
 
-        Args:
-            timeout: Seconds after which to raise a TimeoutError. None waits for ever.
-
-        Returns:
-            This sweep, if it finished or was stopped. A failed or lost one raises its cause.
-
-        Example:
-            >>> search.wait(timeout=600).state
-            'finished'
+        After `timeout` seconds it raises a TimeoutError. An interrupt ends only the waiting.
         """
         if not self._wait_until(lambda status: status.state.has_ended, timeout):
             raise WaitTimeoutError(f"{self.name} is still {self.state} after {timeout:g} s.")
-        return self._raise_if_failed()
+        raise_if_failed(self.name, self.status)
+        return self
 
     def __await__(self) -> Generator[Any, None, Self]:
         yield from wait_until(lambda: self.state.has_ended, f"{self.path.name} goes on.")
-        return self._raise_if_failed()
+        raise_if_failed(self.name, self.status)
+        return self
 
     def pause(self, *, timeout: float = OBEY_SECONDS) -> None:
         """Pause the trials that train, and start no others. They keep their GPUs meanwhile.
 
-        A pause of more than 30 minutes becomes a stop.
-
-        Args:
-            timeout: Seconds to wait for the trials. After that, the command is obeyed later.
-
-        Example:
-            >>> live_search.pause()
-            >>> live_search.resume()
+        A pause of more than 30 minutes becomes a stop. It waits up to `timeout` seconds for the
+        trials, and after that they obey later.
         """
         if (state := self.state).has_ended:
             raise RunError(f"Cannot pause {self.name}: it is {state}.")
@@ -200,20 +163,13 @@ class Sweep:
     def stop(self, force: bool = False, *, timeout: float = OBEY_SECONDS) -> None:
         """End the sweep, and its live trials with a checkpoint. `resume()` continues them.
 
-        Args:
-            force: Also end trials that do not answer within seconds, without a checkpoint.
-            timeout: Seconds to wait. A stop that is unanswered by then gives a warning, and is
-                still obeyed later. 0 only sends it.
-
-        Example:
-            >>> live_search.stop(timeout=60)
-            >>> live_search.state
-            'stopped'
+        `force` also ends trials that do not answer within seconds, without a checkpoint. A stop
+        that is unanswered after `timeout` seconds gives a warning, and is still obeyed later.
         """
         if self.state == State.LOST:
             self._stop_orphans(force, timeout)
         elif not self.state.has_ended:
-            self._directory.commands.add("stop", FORCE if force else None)
+            self._directory.commands.stop(force=force)
             if not self._wait_until(lambda status: status.state.has_ended, timeout) and timeout:
                 warnings.warn(
                     f"{self.name} has not ended yet. Its trials stop once their steps end. If one "
@@ -230,19 +186,8 @@ class Sweep:
     ) -> Self:
         """Continue a paused, stopped, failed or lost sweep.
 
-        Trials that had ended stay as they are, and the others go on from their checkpoints.
-
-        Args:
-            cluster: For an ended sweep, another cluster to go on with.
-            parallel: For an ended sweep, another limit on the trials at once.
-            per_gpu: For an ended sweep, another number of trials on each GPU.
-
-        Returns:
-            This sweep, without waiting for its end.
-
-        Example:
-            >>> live_search.stop(timeout=60)
-            >>> live_search.resume()
+        Trials that had ended stay as they are, and the others go on from their checkpoints. An
+        ended sweep takes another `cluster`, `parallel` or `per_gpu`. It is returned at once.
         """
         counts = {"parallel": parallel, "per_gpu": per_gpu}
         changes = {name: checked_count(name, e) for name, e in counts.items() if e is not None}
@@ -263,12 +208,7 @@ class Sweep:
     def extend(self, trials: int = 0, max_time: float | timedelta | None = None) -> Self:
         """Raise the sweep's budgets, and go on if it had ended. The sampler keeps what it knows.
 
-        Args:
-            trials: How many trials to add.
-            max_time: How many seconds to add, for a sweep that has a `max_time`.
-
-        Returns:
-            This sweep, without waiting for its end.
+        It adds `trials`, or seconds to a `max_time`, and returns the sweep at once.
 
         Example:
             >>> search.extend(1).wait()
@@ -283,11 +223,7 @@ class Sweep:
         return self
 
     def delete(self) -> None:
-        """Delete the folder of an ended sweep, with all its trials. Their forks stay whole.
-
-        Example:
-            >>> lf.sweep(make, 1).wait().delete()
-        """
+        """Delete the folder of an ended sweep, with all its trials. Their forks stay whole."""
         _ = self._directory.manifest  # raises if the folder is no sweep
         for each in (self, *find_runs(self.path)):
             if not (state := each.state).has_ended:
@@ -373,24 +309,12 @@ class Sweep:
         """Trials go on without their driver."""
         orphans = [run for run in find_runs(self.path) if not run.state.has_ended]
         for run in orphans:
-            run._directory.commands.add("stop", INTERRUPTED)
+            run._directory.commands.stop(INTERRUPTED, sender="sweep")
         for run in orphans:
             run.stop(force, timeout=timeout)
 
     def _wait_until(self, condition: Callable[[Status], bool], timeout: float | None) -> bool:
-        start, limit = time.monotonic(), math.inf if timeout is None else timeout
-        while not condition(self.status):
-            if (waited := time.monotonic() - start) >= limit:
-                return False
-            time.sleep(min(max(_POLL_SECONDS, waited / 20), _SLOW_POLL_SECONDS, limit - waited))
-        return True
-
-    def _raise_if_failed(self) -> Self:
-        status = self.status
-        if status.state in (State.FAILED, State.LOST):
-            verb = "failed" if status.state == State.FAILED else "was lost"
-            raise RunError(f"{self.name} {verb}. {status.cause}\n\n{status.traceback}".strip())
-        return self
+        return condition(poll_until(self._directory.status, condition, timeout))
 
 
 def _has_obeyed(status: Status, count: int) -> bool:
@@ -398,13 +322,7 @@ def _has_obeyed(status: Status, count: int) -> bool:
 
 
 def open_sweep(path: PathLike) -> Sweep:
-    """Open a sweep, live or ended, from any process. Nothing is unpickled.
-
-    Args:
-        path: The sweep's folder, or the name of a folder in runs/.
-
-    Returns:
-        The `Sweep`.
+    """Open a sweep, live or ended, by its folder or its name in runs/. Nothing is unpickled.
 
     Example:
         >>> lf.open_sweep(search.path).state

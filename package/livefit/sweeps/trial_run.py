@@ -6,17 +6,14 @@ from typing import NamedTuple
 from optuna.trial import TrialState
 
 from livefit.runs.attempt import Attempt
+from livefit.runs.commands import Command, Name, Sender
 from livefit.runs.directory import MANIFEST, RunDirectory
+from livefit.runs.recorded.validations import Validations
 from livefit.runs.state import State, Status
 from livefit.runs.status import read_status
-from livefit.runs.validations import Validations
 from livefit.sweeps.slots import Need, Slot
 
-PRUNED = "Pruned"
-"""How the cause of a pruner's stop begins."""
 INTERRUPTED = "Its sweep ended first. If that goes on, so does this trial."
-BY_THE_SWEEP = "sweep"
-"""The value of a `pause` that the whole sweep gave."""
 _STATUS_SECONDS = 1.0
 
 
@@ -42,7 +39,7 @@ class TrialRun:
         """Find its newest attempt. Anyone may have made that."""
         self.attempt: Attempt | None = next(reversed(self.directory.attempts()), None)
         self.status, self._read_at = Status(State.QUEUED), -_STATUS_SECONDS
-        self.is_stopping = bool(self._values_of("stop"))
+        self.is_stopping = bool(self._commands("stop"))
 
     @property
     def slot(self) -> Slot:
@@ -56,12 +53,12 @@ class TrialRun:
 
     @property
     def is_paused_by_sweep(self) -> bool:
-        return BY_THE_SWEEP in self._values_of("pause")[-1:]
+        return any(each.sender == "sweep" for each in self._commands("pause")[-1:])
 
-    def stop(self, cause: str) -> None:
+    def stop(self, cause: str = INTERRUPTED, sender: Sender = "sweep") -> None:
         if not self.is_stopping:
             self.is_stopping = True
-            self.directory.commands.add("stop", cause)
+            self.directory.commands.stop(cause, sender=sender)
 
     def ending(self, *, at_once: bool = False) -> Ending | None:
         """An outcome is cheap to look for. Only a loss takes the whole status to notice."""
@@ -87,19 +84,18 @@ class TrialRun:
             return Ending(None, cause, is_lost=True)  # no worker took it, which is not its fault
         if state == State.FAILED:
             return Ending(TrialState.FAIL, cause, traceback)
-        stops = self._values_of("stop")
-        if stops and stops[0] != INTERRUPTED:
-            is_pruned = isinstance(stops[0], str)
-            return Ending(TrialState.PRUNED, str(stops[0]) if is_pruned else "Stopped by hand.")
+        stops = self._commands("stop")
+        if stops and stops[0].sender != "sweep":
+            return Ending(TrialState.PRUNED, stops[0].text or "Stopped by hand.")
         if state == State.LOST:
             return Ending(None, cause, is_lost=True)
         if stops or self.is_paused_by_sweep:
             return Ending(None)
-        is_by_pause = bool(self._values_of("pause"))
+        is_by_pause = bool(self._commands("pause"))
         return Ending(TrialState.PRUNED if is_by_pause else TrialState.FAIL, cause)
 
-    def _values_of(self, name: str) -> list[float | str | None]:
+    def _commands(self, name: Name) -> list[Command]:
         if not self.attempt:
             return []
         commands = self.directory.commands.since(self.attempt.request.first_command)
-        return [command.value for command in commands if command.name == name]
+        return [command for command in commands if command.name == name]

@@ -15,13 +15,13 @@ from livefit.loading.seeding import generators_of
 from livefit.rank.compat.logger_internals import wandb_run
 from livefit.rank.hand_back import read_result, shared_objects, take_changes
 from livefit.rank.job import Job
-from livefit.rank.stop_reason import RunTrainer
+from livefit.rank.setup.stop_reason import RunTrainer
+from livefit.run.evaluating import tested_data
+from livefit.run.run import Run
 from livefit.runs.manifest import UsersLoader
 from livefit.runs.settings import Settings
 from livefit.runs.test_results import TestedData
 from livefit.training.core import TrainerCore
-from livefit.training.evaluating import tested_data
-from livefit.training.run import Run
 
 
 def _loaders(stage: str, name: str) -> Any:
@@ -105,7 +105,7 @@ class ClusterCalls(TrainerCore, RunTrainer):
         except RunError as failure:
             original, run = None, self._launched
             with suppress(Exception):  # it may not have been pickled
-                if run and run.status.cause.startswith("Rank 0:"):
+                if run and run.status.failed_rank == 0:
                     directory = run._directory
                     original = read_result(
                         directory.attempts()[-1].path, directory.manifest.package

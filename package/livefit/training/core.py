@@ -25,28 +25,26 @@ from livefit.models.stored_loss import MissingLoss
 from livefit.rank.compat.logger_internals import close_wandb
 from livefit.rank.hand_back import CHANGES
 from livefit.rank.job import Job
-from livefit.rank.trainer_setup import listed
+from livefit.rank.setup.trainer import listed
+from livefit.run.data_checks import count_samples, mappings_of
+from livefit.run.debugging import scratch_run, take_few_steps
+from livefit.run.evaluating import evaluated
+from livefit.run.hyperparameters import describe_hyperparameters, with_rate
+from livefit.run.limits import ZERO_UNLESS_SEEDED
+from livefit.run.new_code import warn_of_stale_objects
+from livefit.run.options import check_batch_size_change, summarise
+from livefit.run.results import RateSearch
+from livefit.run.run import Run
+from livefit.run.starting import Plan, naming_a_full_disk, new_directory, run_name
 from livefit.runs.code import read_code
 from livefit.runs.directory import RunDirectory
+from livefit.runs.facts import Tags
 from livefit.runs.manifest import ClusterChoice, Front, UsersLoader
 from livefit.runs.settings import Settings
 from livefit.runs.state import State
-from livefit.runs.tags import Tags
-from livefit.training.batch_sizes import check_batch_size_change
-from livefit.training.data_checks import count_samples, mappings_of
-from livefit.training.debugging import scratch_run, take_few_steps
 from livefit.training.earlier_runs import Origin
-from livefit.training.evaluating import evaluated
-from livefit.training.given_callbacks import as_given
-from livefit.training.hyperparameters import describe_hyperparameters, with_rate
+from livefit.training.given_callbacks import as_given, refuse_pruning_callback
 from livefit.training.interrupts import Interrupts
-from livefit.training.limits import ZERO_UNLESS_SEEDED
-from livefit.training.new_code import warn_of_stale_objects
-from livefit.training.options import summarise
-from livefit.training.pruning_callback import refuse_pruning_callback
-from livefit.training.results import RateSearch
-from livefit.training.run import Run
-from livefit.training.starting import Plan, naming_a_full_disk, new_directory, run_name
 from livefit.watching.actions import Editable, describe_start
 from livefit.watching.terminal import follow
 from livefit.widgets.kernel import in_notebook

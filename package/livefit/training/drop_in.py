@@ -21,19 +21,31 @@ from livefit.loading.identity import identify_data
 from livefit.loading.seeding import RandomState
 from livefit.pickling.compat import compiled_whole
 from livefit.rank.compat.lightning_internals import is_only_tuning, progress_of
-from livefit.rank.compiling import Compiling
 from livefit.rank.job import Job
+from livefit.rank.setup.compiling import Compiling
+from livefit.rank.setup.trainer import DDP_OPTIONS, USERS_COMPILE, listed
 from livefit.rank.surroundings import TrainerState
-from livefit.rank.trainer_setup import DDP_OPTIONS, USERS_COMPILE, listed
+from livefit.run.evaluating import keep_test_scores
+from livefit.run.limits import ZERO_UNLESS_SEEDED
+from livefit.run.options import (
+    ENVIRONMENT,
+    LEFT_TO_LIGHTNING,
+    check_model,
+    check_options,
+    quietly,
+    with_loaders_size,
+)
+from livefit.run.own_attempt import open_own_attempt, this_process
+from livefit.run.results import RateSearch
+from livefit.run.run import Run
+from livefit.run.starting import Plan, new_directory, run_name
+from livefit.runs.facts import checked_tags
 from livefit.runs.manifest import UsersLoader
 from livefit.runs.settings import Settings
 from livefit.runs.state import State
-from livefit.runs.tags import checked_tags
-from livefit.training.batch_sizes import with_loaders_size
 from livefit.training.cluster_calls import ClusterCalls
 from livefit.training.core import check_loss, package_of_job, seeded
 from livefit.training.either_package import move_to_package
-from livefit.training.evaluating import keep_test_scores
 from livefit.training.in_caller import fit_in_caller
 from livefit.training.lightning_arguments import (
     chosen_ddp,
@@ -41,18 +53,6 @@ from livefit.training.lightning_arguments import (
     suits_the_caller,
     uses_gpu,
 )
-from livefit.training.limits import ZERO_UNLESS_SEEDED
-from livefit.training.options import (
-    ENVIRONMENT,
-    LEFT_TO_LIGHTNING,
-    check_model,
-    check_options,
-    quietly,
-)
-from livefit.training.own_attempt import open_own_attempt, this_process
-from livefit.training.results import RateSearch
-from livefit.training.run import Run
-from livefit.training.starting import Plan, new_directory, run_name
 from livefit.training.tested_step import EndOfFit
 from livefit.widgets.kernel import in_notebook
 
@@ -213,16 +213,8 @@ class Trainer(ClusterCalls):
         """Train, and wait for the end. The run is then in `run`.
 
         A notebook shows the dashboard meanwhile, and a terminal a bar. An interrupt stops the run
-        with a checkpoint, leaves the model as it was then, and is raised again.
-
-        Args:
-            model: The module to train.
-            train_dataloaders: A loader, a list or dict of loaders, or a data module. By default
-                the model's own `train_dataloader` gives them.
-            val_dataloaders: A loader, or a list of them.
-            datamodule: A data module, in place of the loaders.
-            ckpt_path: A checkpoint to go on from, "best" or "last".
-            weights_only: Whether that checkpoint may hold only tensors and plain values.
+        with a checkpoint, leaves the model as it was then, and is raised again. The arguments are
+        Lightning's.
         """
         arguments: dict[str, Any] = {"ckpt_path": ckpt_path, "weights_only": weights_only}
         given = model, train_dataloaders, val_dataloaders, datamodule
@@ -250,18 +242,9 @@ class Trainer(ClusterCalls):
         datamodule: LightningDataModule | None = None,
         weights_only: bool | None = None,
     ) -> list[Any]:
-        """Run the validation loop once.
+        """Run the validation loop once, with Lightning's arguments and result.
 
-        Args:
-            model: The module. Without it, the best checkpoint of the last `fit` is used.
-            dataloaders: A loader, a list of them, or a data module.
-            ckpt_path: A checkpoint to load first, "best" or "last".
-            verbose: Whether to print the results.
-            datamodule: A data module, in place of the loaders.
-            weights_only: Whether that checkpoint may hold only tensors and plain values.
-
-        Returns:
-            What `validation_step` logs, in a dict for each loader.
+        Without a `model`, the best checkpoint of the last `fit` is used.
         """
         arguments = {"ckpt_path": ckpt_path, "verbose": verbose, "weights_only": weights_only}
         return self._evaluate("validate", model, dataloaders, datamodule, arguments)
@@ -275,19 +258,7 @@ class Trainer(ClusterCalls):
         datamodule: LightningDataModule | None = None,
         weights_only: bool | None = None,
     ) -> list[Any]:
-        """Run the test loop. Scores of weights that `run` trained are kept with it.
-
-        Args:
-            model: The module. Without it, the best checkpoint of the last `fit` is used.
-            dataloaders: A loader, a list of them, or a data module.
-            ckpt_path: A checkpoint to load first, "best" or "last".
-            verbose: Whether to print the results.
-            datamodule: A data module, in place of the loaders.
-            weights_only: Whether that checkpoint may hold only tensors and plain values.
-
-        Returns:
-            What `test_step` logs, in a dict for each loader.
-        """
+        """Run Lightning's test loop. Scores of weights that `run` trained are kept with it."""
         arguments = {"ckpt_path": ckpt_path, "verbose": verbose, "weights_only": weights_only}
         fit, self._tested_data = self._last_fit, None
         is_as_trained = fit and fit.has_its_attributes(model or self.lightning_module)
@@ -311,19 +282,7 @@ class Trainer(ClusterCalls):
         ckpt_path: str | Path | None = None,
         weights_only: bool | None = None,
     ) -> list[Any] | None:
-        """Run the predict loop.
-
-        Args:
-            model: The module. Without it, the best checkpoint of the last `fit` is used.
-            dataloaders: A loader, a list of them, or a data module.
-            datamodule: A data module, in place of the loaders.
-            return_predictions: False returns nothing, for use with a `BasePredictionWriter`.
-            ckpt_path: A checkpoint to load first, "best" or "last".
-            weights_only: Whether that checkpoint may hold only tensors and plain values.
-
-        Returns:
-            What `predict_step` gives for each batch, in the data's order on any number of ranks.
-        """
+        """Run the predict loop as Lightning does, in the data's order on any number of ranks."""
         arguments = {"ckpt_path": ckpt_path, "weights_only": weights_only}
         arguments["return_predictions"] = return_predictions
         return self._evaluate("predict", model, dataloaders, datamodule, arguments)
@@ -336,17 +295,9 @@ class Trainer(ClusterCalls):
         datamodule: LightningDataModule | None = None,
         ckpt_path: str | Path | None = None,
     ) -> Run:
-        """Start what `fit` would, without waiting. Your own model and callbacks do not change.
+        """Start what `fit` would, and return the `Run` at once. It goes on if this process ends.
 
-        Args:
-            model: The module, of which a copy is trained.
-            train_dataloaders: As in `fit`.
-            val_dataloaders: As in `fit`.
-            datamodule: As in `fit`.
-            ckpt_path: As in `fit`.
-
-        Returns:
-            The `Run`, at once. Training goes on even if this process ends.
+        A copy of the model is trained, so your own model and callbacks do not change.
         """
         return self._start(model, train_dataloaders, val_dataloaders, datamodule, ckpt_path)
 
@@ -361,16 +312,8 @@ class Trainer(ClusterCalls):
     ) -> "Dashboard":
         """Make the notebook widget that starts, shows and steers a run, as `start` would make it.
 
-        Args:
-            model: The module, of which a copy is trained.
-            train_dataloaders: As in `fit`.
-            val_dataloaders: As in `fit`.
-            datamodule: As in `fit`.
-            ckpt_path: As in `fit`.
-            autostart: Whether to start at once, without a click on Start.
-
-        Returns:
-            The dashboard. Display it, and `await` it to get the run once that has ended.
+        Display it, and `await` it to get the run once that has ended. With `autostart`, it starts
+        without a click on Start.
         """
         given = model, train_dataloaders, val_dataloaders, datamodule
         job, start = self._job("fit", *given, {}), partial(self._start, *given, ckpt_path)
@@ -388,18 +331,9 @@ class Trainer(ClusterCalls):
     ) -> Any:
         """Take a few training and validation steps in this process, on a copy of the model.
 
-        `print`, `breakpoint()` and `%debug` work here. No run is made, and no file is kept.
-
-        Args:
-            model: The module.
-            train_dataloaders: As in `fit`.
-            val_dataloaders: As in `fit`.
-            datamodule: As in `fit`.
-            steps: How many optimizer steps to take, and how many batches to validate.
-            use_gpu: None uses a GPU if this process has one, unless the trainer forbids that.
-
-        Returns:
-            A DataFrame of what those steps logged.
+        `print`, `breakpoint()` and `%debug` work here. No run is made, and no file is kept. It
+        returns a DataFrame of what the `steps` logged. `use_gpu=None` uses a GPU if this process
+        has one, unless the trainer forbids that.
         """
         job = self._job("fit", model, train_dataloaders, val_dataloaders, datamodule, {})
         return self._debug(job, *self._settings_for(job), steps, use_gpu)
@@ -415,16 +349,9 @@ class Trainer(ClusterCalls):
     ) -> RateSearch:
         """Run Lightning's range test for the learning rate, on the cluster. No weight changes.
 
-        Args:
-            model: The module.
-            train_dataloaders: As in `fit`.
-            datamodule: As in `fit`.
-            min_lr: The first learning rate.
-            max_lr: The last one. The test ends sooner if the loss diverges.
-            num_training: The number of steps, each with a higher rate.
-
-        Returns:
-            The `suggestion`, the `rates` and the `losses`. A notebook shows their `plot()`.
+        The rate rises from `min_lr` to `max_lr` in `num_training` steps, or until the loss
+        diverges. The result has the `suggestion`, the `rates` and the `losses`, and shows as a
+        plot.
         """
         job = self._job("fit", model, train_dataloaders, None, datamodule, {})
         return self._find_lr(job, *self._settings_for(job), min_lr, max_lr, num_training)
@@ -432,13 +359,7 @@ class Trainer(ClusterCalls):
     def save_checkpoint(
         self, filepath: str | Path, weights_only: bool | None = None, storage_options: Any = None
     ) -> None:
-        """Write a checkpoint of the model and the trainer as they are now.
-
-        Args:
-            filepath: The file to write.
-            weights_only: Whether to leave out the state of the optimizers and callbacks.
-            storage_options: For the trainer's `CheckpointIO` plugin.
-        """
+        """Write a checkpoint of the model and the trainer as they are now."""
         if self._last_fit and not self.state.stage:  # or a callback of a later call saves
             self._last_fit.refuse_if_outdated("save_checkpoint", self.lightning_module, None)
         if not (weights_only or self._has_optimizers):

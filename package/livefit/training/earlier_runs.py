@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from livefit.errors import LivefitError
 from livefit.files import read_json, write_json
+from livefit.run.run import Run
 from livefit.runs.directory import MANIFEST, RunDirectory
 from livefit.runs.state import State
-from livefit.training.run import Run
 from livefit.widgets import kernel
 
 _CELL_FILE = "cell.json"

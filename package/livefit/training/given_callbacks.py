@@ -1,8 +1,13 @@
-"""Letting each run of a `LightningTrainer` start from the callbacks as the user gave them."""
+"""The callbacks that the user gave: as they were at first, and those that cannot travel."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
+
+from livefit.errors import OptionError
+from livefit.rank.job import Job
+from livefit.rank.setup.trainer import listed
 
 _AS_GIVEN = "_before_livefit"
 
@@ -41,3 +46,18 @@ def _put_back(attributes: dict[str, Any]) -> None:
         if name in attributes and attributes[name] is value:
             del attributes[name]
             attributes.update({name: given[name]} if name in given else {})
+
+
+def pruning_callbacks(job: Job) -> list[Any]:
+    module = sys.modules.get("optuna_integration.pytorch_lightning")
+    kind = getattr(module, "PyTorchLightningPruningCallback", ())
+    return [each for each in listed(job.options.get("callbacks")) if isinstance(each, kind)]
+
+
+def refuse_pruning_callback(job: Job) -> None:
+    if pruning_callbacks(job):
+        raise OptionError(
+            "PyTorchLightningPruningCallback cannot reach your study from the training process. "
+            "Let your objective return (trainer, train, val) instead of calling fit(), and pass "
+            "it to lf.sweep(objective, trials, pruner=...), which prunes the trials itself."
+        )

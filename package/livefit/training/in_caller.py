@@ -1,27 +1,30 @@
 """A fit on the user's own objects, in their own process, as a run."""
 
 import os
-from collections.abc import Callable
-from contextlib import ExitStack
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from livefit.errors import RunError
 from livefit.models.modes import eval_layers, set_eval_layers
+from livefit.rank.compat.lightning_internals import replacing
 from livefit.rank.compat.torch_internals import keeping_calls
 from livefit.rank.fitting import Fit
 from livefit.rank.job import Job
 from livefit.rank.session import Ending, Session
-from livefit.rank.trainer_setup import compile_if_asked
+from livefit.rank.setup.trainer import compile_if_asked
 from livefit.rank.working import work_to_the_end
+from livefit.run.own_attempt import alive, conclude_with
+from livefit.run.own_process import set_variables
 from livefit.runs.attempt import Attempt
 from livefit.runs.directory import RunDirectory
+from livefit.runs.recorded.logs import LogWriter
 from livefit.training.beginning import Beginning
 from livefit.training.interrupts import Interrupts
-from livefit.training.own_attempt import alive, conclude_with
-from livefit.training.own_output import copying_output
-from livefit.training.own_process import set_variables
 
 
 def fit_in_caller(
@@ -67,3 +70,28 @@ def fit_in_caller(
             if isinstance(error, OSError) and attempt.is_gone:
                 raise RunError(f"The folder {directory.path} was renamed or deleted.") from error
             raise
+
+
+@contextmanager
+def copying_output(path: Path) -> Iterator[LogWriter]:
+    """The streams stay the same objects, since handlers of `logging` and debuggers hold them."""
+    is_open = True
+
+    def copying(write: Callable[[str], Any]) -> Callable[[str], Any]:
+        def write_both(text: str) -> Any:
+            count = write(text)
+            if is_open:  # a library may have kept this function
+                log.write(text.encode(errors="replace"))
+            return count
+
+        return write_both
+
+    with closing(LogWriter(path)) as log, ExitStack() as undo:
+        for stream in {id(each): each for each in (sys.stdout, sys.stderr)}.values():
+            if hasattr(stream, "__dict__"):
+                undo.enter_context(replacing(stream, "write", copying(stream.write)))
+        try:
+            yield log
+        finally:
+            is_open = False
+            log.save_newest()

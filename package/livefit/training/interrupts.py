@@ -10,7 +10,6 @@ from typing import Any
 
 from livefit.rank.rewinding import Stopped
 from livefit.runs.attempt import Attempt
-from livefit.runs.commands import FORCE
 from livefit.runs.directory import RunDirectory
 
 _FORCE_SECONDS = 2
@@ -59,8 +58,8 @@ class Interrupts:
         """Call this from another thread, since the one that trains may hang."""
         obeyed = progress.commands_obeyed if (progress := self._attempt.progress) else 0
         for command in self._directory.commands.since(obeyed):
-            is_due = command.value == FORCE and time.time() > command.time + _FORCE_SECONDS
-            if command.name == "stop" and is_due and self._is_handled and not self._is_forced:
+            is_due = command.is_forced and time.time() > command.time + _FORCE_SECONDS
+            if is_due and self._is_handled and not self._is_forced:
                 self._is_forced = True
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
 
@@ -78,4 +77,4 @@ class Interrupts:
             raise KeyboardInterrupt
         if not self._is_forced:
             self.has_come = True
-            self._directory.commands.add("stop", "It was interrupted.")
+            self._directory.commands.stop("It was interrupted.")

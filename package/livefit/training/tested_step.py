@@ -10,10 +10,10 @@ import torch
 
 from livefit.errors import RunError
 from livefit.models.knobs import module_knobs
-from livefit.rank.frozen_weights import checksums, checksums_in
+from livefit.rank.resuming.frozen_weights import checksums, checksums_in
+from livefit.run.choosing import Chosen
+from livefit.run.run import Run
 from livefit.runs.saved import Saved
-from livefit.training.choosing import Chosen
-from livefit.training.run import Run
 
 
 class EndOfFit:

@@ -7,40 +7,45 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+import psutil
+import torch
 from lightning.pytorch import Callback, LightningModule
 
-from livefit.arrays.numbers import plain
+from livefit.arrays.numbers import Unset, plain
 from livefit.cluster.cluster import Cluster
 from livefit.datasets.wrappers import with_whole_traces
 from livefit.errors import OptionError
 from livefit.files import PathLike
 from livefit.hooks import call_hook
 from livefit.lightning_packages import overrides
+from livefit.rank.clock import Clock
 from livefit.rank.hand_back import shared_objects, take_changes
 from livefit.rank.job import Job
-from livefit.rank.trainer_setup import listed
-from livefit.runs.manifest import UsersLoader
-from livefit.runs.settings import Settings
-from livefit.runs.tags import checked_tags
-from livefit.training.batch_sizes import with_loaders_size
-from livefit.training.budget import budget_of
-from livefit.training.core import TrainerCore, package_of_job
-from livefit.training.data_checks import as_scored, check_data, check_dataset
-from livefit.training.evaluating import merged_scores
-from livefit.training.given_callbacks import as_given, noting_changes
-from livefit.training.limits import (
+from livefit.rank.setup.cores import usable_cores
+from livefit.rank.setup.trainer import listed
+from livefit.run.data_checks import as_scored, check_data, check_dataset
+from livefit.run.evaluating import merged_scores
+from livefit.run.limits import (
     ONE_UNLESS_LIMITED,
     ONE_UNLESS_PLANNED,
     ZERO_UNLESS_SEEDED,
     epoch_limit,
 )
-from livefit.training.options import SETTINGS, check_model, check_options
-from livefit.training.results import RateSearch
-from livefit.training.run import Run
-from livefit.training.weights import load_last_into
+from livefit.run.options import SETTINGS, check_model, check_options, with_loaders_size
+from livefit.run.results import RateSearch
+from livefit.run.run import Run
+from livefit.run.weights import load_last_into
+from livefit.runs.facts import checked_tags
+from livefit.runs.manifest import UsersLoader
+from livefit.runs.plan import Budget
+from livefit.runs.settings import Settings
+from livefit.training.core import TrainerCore, package_of_job
+from livefit.training.given_callbacks import as_given, noting_changes
 
 if TYPE_CHECKING:
     from livefit.widgets.dashboard import Dashboard
+
+_SHARE_OF_MEMORY, _LEAST_GPU_MEMORY = 0.25, 4 * 2**30
 
 
 class LightningTrainer(TrainerCore):
@@ -136,14 +141,10 @@ class LightningTrainer(TrainerCore):
         package_of_job(Job(model, None, None, self._options))
 
     def start(self, train_data: Any, val_data: Any = None) -> Run:
-        """Start a run from a copy of the model as it is now.
+        """Start a run from a copy of the model as it is now, and return it at once.
 
-        Args:
-            train_data: A dataset, a DataLoader or a LightningDataModule.
-            val_data: A dataset or a DataLoader to validate on.
-
-        Returns:
-            The `Run`, at once. Training goes on even if this process ends.
+        The data is a dataset or a DataLoader, or a LightningDataModule in place of both. Training
+        goes on even if this process ends.
 
         Example:
             >>> run = trainer.start(train, val)
@@ -154,15 +155,9 @@ class LightningTrainer(TrainerCore):
     def fit(self, train_data: Any, val_data: Any = None) -> Run:
         """Start a run, show its progress, wait, and load its last weights into `model`.
 
-        The callbacks that you passed get the state that their copies ended with. An interrupt
-        stops the run with a checkpoint, loads that, and is then raised again.
-
-        Args:
-            train_data: A dataset, a DataLoader or a LightningDataModule.
-            val_data: A dataset or a DataLoader to validate on.
-
-        Returns:
-            The ended `Run`. A run that fails raises its cause instead.
+        The callbacks that you passed get the state that their copies ended with. An interrupt stops
+        the run with a checkpoint, loads that, and is then raised again. It takes what `start` does,
+        and returns the ended run. A run that fails raises its cause.
 
         Example:
             >>> trainer.fit(train, val).history().tail()
@@ -178,13 +173,8 @@ class LightningTrainer(TrainerCore):
     ) -> "Dashboard":
         """Make the notebook widget that starts, shows and steers a run.
 
-        Args:
-            train_data: A dataset, a DataLoader or a LightningDataModule.
-            val_data: A dataset or a DataLoader to validate on.
-            autostart: Whether to start at once, without a click on Start.
-
-        Returns:
-            The dashboard. Display it, and `await` it to get the run once that has ended.
+        Display it, and `await` it to get the run once that has ended. With `autostart`, it starts
+        without a click on Start.
 
         Example:
             >>> dashboard = trainer.dashboard(train, val, autostart=True)
@@ -196,14 +186,7 @@ class LightningTrainer(TrainerCore):
     def evaluate(self, data: Any) -> dict[str, float]:
         """Validate the trainer's model as it is now, on the cluster. No weight changes.
 
-        Args:
-            data: A dataset or a DataLoader.
-
-        Returns:
-            What `validation_step` logs, by name.
-
-        Example:
-            >>> trainer.evaluate(val)["val_loss"]
+        It takes a dataset or a DataLoader, and returns what `validation_step` logs, by name.
         """
         check_dataset(data, "data")
         if not overrides(self.model, "validation_step"):
@@ -225,19 +208,9 @@ class LightningTrainer(TrainerCore):
     ) -> Any:
         """Take a few training and validation steps in this process, on a copy of the model.
 
-        `print`, `breakpoint()` and `%debug` work here. No run is made, and no file is kept.
-
-        Args:
-            train_data: As in `start`.
-            val_data: As in `start`.
-            steps: How many optimizer steps to take, and how many batches to validate.
-            use_gpu: None uses a GPU if this process has one, unless the trainer forbids that.
-
-        Returns:
-            A DataFrame of what those steps logged.
-
-        Example:
-            >>> trainer.debug(train, val, steps=2)
+        `print`, `breakpoint()` and `%debug` work here. No run is made, and no file is kept. It
+        returns a DataFrame of what the `steps` logged. `use_gpu=None` uses a GPU if this process
+        has one, unless the trainer forbids that.
         """
         return self._debug(*self._prepare(train_data, val_data), steps, use_gpu)
 
@@ -246,14 +219,9 @@ class LightningTrainer(TrainerCore):
     ) -> RateSearch:
         """Run Lightning's range test for the learning rate, on the cluster. No weight changes.
 
-        Args:
-            train_data: As in `start`.
-            min_lr: The first learning rate.
-            max_lr: The last one. The test ends sooner if the loss diverges.
-            num_training: The number of steps, each with a higher rate.
-
-        Returns:
-            The `suggestion`, the `rates` and the `losses`. A notebook shows their `plot()`.
+        The rate rises from `min_lr` to `max_lr` in `num_training` steps, or until the loss
+        diverges. The result has the `suggestion`, the `rates` and the `losses`, and shows as a
+        plot.
 
         Example:
             >>> trainer.find_lr(train, num_training=20).suggestion
@@ -294,3 +262,21 @@ class LightningTrainer(TrainerCore):
         if run._directory.checkpoints.last() is not None:
             load_last_into(self.model, run._directory)
             self._loaded = run, run.step
+
+
+def budget_of(settings: Settings, options: dict[str, Any], cluster: Cluster | None) -> Budget:
+    """It starts no cluster. One that is not given will be local."""
+    if cluster:
+        gpu = cluster.backend.uses_gpu(settings.use_gpu)
+    else:
+        gpu = torch.cuda.device_count() > 0 if settings.use_gpu is None else settings.use_gpu
+    epochs, steps = settings.max_epochs or -1, options.get("max_steps") or -1
+    return Budget(
+        batch_size=None if isinstance(settings.batch_size, Unset) else settings.batch_size,
+        seconds=Clock(options.get("max_time")).time_remaining(),
+        epochs=epochs if epochs > 0 else None,
+        steps=steps if steps > 0 else None,
+        gpu=gpu,
+        threads=settings.threads or usable_cores(),
+        memory=_LEAST_GPU_MEMORY if gpu else int(_SHARE_OF_MEMORY * psutil.virtual_memory().total),
+    )

@@ -102,7 +102,7 @@ def valid_actions(run: WatchedRun | None, edited: Collection[str]) -> set[str]:
             "set_lr": doing != "stopping",
             "release_lr": doing != "stopping" and run.held_rate is not None,
         }
-    if run.manifest.front == "Watch":
+    if run.manifest.is_watched:
         rules = {name: holds for name, holds in rules.items() if name in _FOR_WATCHED_RUNS}
         rules = {} if status.state.has_ended else rules
     return {action for action, holds in rules.items() if holds}

@@ -1,11 +1,15 @@
-"""Which charts show a run's metrics, and which lines are on each."""
+"""Which charts show a run's metrics, which lines are on each, and their data as CSV."""
 
-from collections.abc import Iterable
+import csv
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from io import StringIO
 from typing import NamedTuple
 
 from livefit.colours import nth_colour
-from livefit.runs import metric_names as metrics
-from livefit.runs.series import Series
+from livefit.errors import OptionError
+from livefit.runs.recorded import metric_names as metrics
+from livefit.runs.recorded.series import Series
 from livefit.watching.groups import EDGES, MeanRun
 from livefit.watching.watched_run import PHASES, WatchedRun
 
@@ -14,6 +18,7 @@ _TIMINGS = {_STEP_TIME: "seconds per step"} | {
     n: f"seconds: {n.removeprefix('time_')}" for n in PHASES
 }
 _SAME_AS_TRAIN_LOSS = ("loss", "loss_step", "train_loss_step")
+MOST_ROWS = 2_000_000
 
 
 class Line(NamedTuple):
@@ -97,3 +102,31 @@ def _end_alike(first: Series, second: Series) -> bool:
 def _is_noisy(name: str) -> bool:
     is_rate = name.partition("_")[0].partition("-")[0] == "lr"
     return not (metrics.is_validation(name) or is_rate or name.endswith("_epoch"))
+
+
+def chart_csv(lines: Sequence[tuple[str, WatchedRun | MeanRun, str]]) -> bytes:
+    """Write a row for each value of these lines, which are given as (label, run, metric)."""
+    if (rows := sum(len(run.series[name]) for _, run, name in lines)) > MOST_ROWS:
+        raise OptionError(
+            f"This chart has {rows:,} values, and a download holds {MOST_ROWS:,} at most. "
+            "Hide some runs, or save run.history() from Python."
+        )
+    text = StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["run", "metric", "step", "epoch", "time", "value"])
+    for label, run, name in lines:
+        series, epochs = run.series[name], run.series.get("epoch", Series())
+        start = _as_text(label), _as_text(name)
+        for step, value in zip(series.steps, series.values, strict=True):
+            epoch, when = (
+                epochs.at(step),
+                datetime.fromtimestamp(run.history.times.at(step) or 0, UTC),
+            )
+            stamp = when.isoformat(timespec="milliseconds")
+            writer.writerow([*start, step, "" if epoch is None else f"{epoch:.10g}", stamp, value])
+    return text.getvalue().encode("utf-8-sig", "replace")  # the mark tells Excel the encoding
+
+
+def _as_text(name: str) -> str:
+    """Keep a spreadsheet from reading a name as a formula."""
+    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from livefit.plots.thinning import Bins, bin_width, summarise
-from livefit.runs.digest import TIME
-from livefit.runs.series import Series
+from livefit.runs.recorded.digest import TIME
+from livefit.runs.recorded.series import Series
 
 Key = tuple[str, str]
 """A run's key in the view, and a metric's name."""

@@ -10,7 +10,7 @@ import numpy as np
 from livefit.errors import OptionError
 from livefit.files import read_json
 from livefit.runs.code import read_code
-from livefit.runs.metric_names import is_bookkeeping
+from livefit.runs.recorded.metric_names import is_bookkeeping
 from livefit.runs.state import State
 from livefit.watching.scoreboard import distinct_labels, first_rate, settings_of
 from livefit.watching.trials import parameters_text

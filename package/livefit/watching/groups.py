@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from livefit.runs.series import Series
+from livefit.runs.recorded.series import Series
 from livefit.runs.state import State
 from livefit.watching.scoreboard import Scoreboard
 from livefit.watching.watched_run import WatchedRun

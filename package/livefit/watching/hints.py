@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from livefit.plots.numbers import short
-from livefit.runs import metric_names as metrics
 from livefit.runs.changes import value_changes
-from livefit.runs.digest import ControlEvent
-from livefit.runs.divergence import find_divergence, levels
-from livefit.runs.layer_log import Sample
 from livefit.runs.manifest import Manifest
-from livefit.runs.series import Series
+from livefit.runs.recorded import metric_names as metrics
+from livefit.runs.recorded.digest import ControlEvent
+from livefit.runs.recorded.layer_log import Sample
+from livefit.runs.recorded.series import Series
+from livefit.runs.rewinds import find_divergence, levels
 
 _SINCE_LOWEST, _MOST_VALIDATIONS = 4, 200
 _LEAST_SAMPLES, _RECENT_SAMPLES, _LAYERS_NAMED = 3, 10, 3

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from livefit.runs import metric_names as metrics
 from livefit.runs.best import Mode
+from livefit.runs.recorded import metric_names as metrics
 from livefit.runs.state import State
 from livefit.watching.watched_run import WatchedRun
 
@@ -118,7 +118,7 @@ def settings_of(run: WatchedRun) -> dict[str, Any]:
         **manifest.hyperparameters,
         **vars(manifest.settings),
         "batch_size": run.batch_size,
-        "seed": None if manifest.front == "Watch" else manifest.settings.seed,
+        "seed": None if manifest.is_watched else manifest.settings.seed,
         **manifest.options,
         **run.held_values,
         **(manifest.trial.parameters if manifest.trial else {}),

@@ -10,7 +10,7 @@ from typing import Any
 from livefit.plots.numbers import score
 from livefit.progress_bar import progress_bar
 from livefit.runs.directory import RunDirectory
-from livefit.runs.logs import LogReader
+from livefit.runs.recorded.logs import LogReader
 from livefit.runs.state import State
 from livefit.watching import wording
 from livefit.watching.handle import RunHandle

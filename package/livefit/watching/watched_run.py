@@ -7,17 +7,18 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from livefit.errors import LivefitError
-from livefit.runs.changes import RATE_SCALE, describe_values, value_changes
+from livefit.runs.changes import RATE_SCALE, describe_values, rate_changes, value_changes
 from livefit.runs.commands import Command
 from livefit.runs.directory import RunDirectory
-from livefit.runs.held_rates import rate_changes
-from livefit.runs.history import History
-from livefit.runs.logs import read_end
 from livefit.runs.manifest import Manifest, RateChange
+from livefit.runs.recorded.history import History
+from livefit.runs.recorded.logs import read_end
+from livefit.runs.recorded.series import Series
 from livefit.runs.rewinds import Rewind, before_divergence, read_rewinds
-from livefit.runs.series import Series
-from livefit.runs.state import State
+from livefit.runs.state import State, Status
 from livefit.watching.handle import RunHandle
 
 _READING_SECONDS = 1.0
@@ -25,6 +26,12 @@ _RECENT_STEPS = 50
 _LOG_BYTES, _LOG_LINES = 64_000, 40
 _PENDING = {"pause": "pausing", "resume": "resuming", "stop": "stopping"}
 _DONE = {"pause": "paused", "resume": "resumed", "stop": "stopped"}
+Knot = tuple[int, float]
+"""A step, and the epochs that had been trained by then."""
+
+_MOST_KNOTS = 200
+
+
 _DONE |= {"rewind": "rewound", "profile": "profiled"}
 PHASES = ("time_data", "time_forward", "time_backward", "time_optimizer", "time_other")
 
@@ -205,3 +212,34 @@ def _inherited_rate(manifest: Manifest) -> float | None:
     commands = (each for each in parent.commands.since(0) if each.time < manifest.created)
     rates = [each.rate for each in commands if each.name == "set_lr"]
     return rates[-1] if rates else _inherited_rate(earlier)
+
+
+class EpochScale:
+    """Knots between which the epochs grow in a straight line, as they do beyond the last."""
+
+    def __init__(self) -> None:
+        self._knots: list[Knot] = []
+        self._read, self._revision = 0, -1
+
+    def knots(self, epochs: Series, status: Status) -> list[Knot]:
+        """Return fewer than two if the length of an epoch is not known yet."""
+        if not epochs:
+            return []
+        if self._revision != epochs.revision or self._read >= len(epochs):
+            self._knots, self._read = [(epochs.steps[0] - 1, epochs.values[0])], 0
+            self._revision = epochs.revision
+        values = np.frombuffer(epochs.values[self._read :])
+        for last in (self._read + np.flatnonzero(np.diff(values) > 0)).tolist():
+            self._add((epochs.steps[last], epochs.values[last + 1]))
+        self._read = len(epochs) - 1
+        knots, (step, done) = self._knots, self._knots[-1]
+        if len(knots) == 1 and status.step > step and status.epochs_done > done:
+            return [*knots, (status.step, status.epochs_done)]
+        return [*knots[: -1 : 1 + len(knots) // _MOST_KNOTS], knots[-1]]
+
+    def _add(self, knot: Knot) -> None:
+        if len(self._knots) > 1:
+            (step, done), (middle, then) = self._knots[-2:]
+            if (then - done) * (knot[0] - middle) == (knot[1] - then) * (middle - step):
+                self._knots.pop()
+        self._knots.append(knot)

@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
+from livefit.files import DiskUse
 from livefit.plots.numbers import score, short
-from livefit.runs import metric_names as metrics
-from livefit.runs.disk_use import DiskUse
+from livefit.runs.recorded import metric_names as metrics
 from livefit.runs.state import State, Status
 from livefit.runs.test_results import TestResult
 from livefit.watching.watched_run import WatchedRun
@@ -112,7 +112,7 @@ def summary(run: WatchedRun) -> str:
 def going_back(run: WatchedRun) -> str:
     """Say beforehand which steps a resume would take again, if any."""
     status = run.status
-    if status.state not in (State.FAILED, State.LOST) or run.manifest.front == "Watch":
+    if status.state not in (State.FAILED, State.LOST) or run.manifest.is_watched:
         return ""
     if (step := run.step_of_resume()) >= status.step:
         return ""

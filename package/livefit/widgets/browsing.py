@@ -8,11 +8,10 @@ from matplotlib import colormaps
 from livefit.arrays.classes import class_names
 from livefit.arrays.lazy import LazyArray
 from livefit.errors import DataError
-from livefit.plots import colours
 from livefit.plots.axes import Axis, axes_of
 from livefit.plots.classes import legend, overlaid
 from livefit.plots.numbers import score
-from livefit.plots.panels import Panel
+from livefit.plots.panels import AMPLITUDE, ERROR, MAGNITUDE, Panel
 from livefit.plots.prediction import open_alike
 from livefit.plots.slices import describe_overlay, read_slices, survey_scales, thinned, within
 from livefit.plots.stills import plot_slices
@@ -23,12 +22,12 @@ from livefit.widgets.still import Still
 
 _TITLES = {"input": "Original", "target": "Target", "prediction": "Prediction", "error": "Error"}
 _MAPS = (
-    colours.AMPLITUDE,
+    AMPLITUDE,
     "gray",
     "gray_r",
     "seismic",
-    colours.ERROR,
-    colours.MAGNITUDE,
+    ERROR,
+    MAGNITUDE,
     "viridis",
 )
 _SHADES = 255  # odd, so that zero has the middle colour of a symmetric scale

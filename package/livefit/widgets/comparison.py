@@ -11,11 +11,10 @@ from typing import Any, Self
 from livefit.colours import nth_colour
 from livefit.errors import LivefitError
 from livefit.plots.numbers import score
-from livefit.watching.awaiting import wait_until
 from livefit.watching.charts import lines_in_comparison
 from livefit.watching.grouping import group_runs
 from livefit.watching.groups import MeanRun, average_board
-from livefit.watching.handle import RunHandle
+from livefit.watching.handle import RunHandle, wait_until
 from livefit.watching.scoreboard import Scoreboard, scoreboard
 from livefit.watching.watched_run import WatchedRun
 from livefit.watching.wording import for_buttons, one_line

@@ -4,14 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from livefit.errors import LivefitError
-from livefit.runs.digest import TIME
-from livefit.runs.series import Series
-from livefit.watching.charts import Line, charts_of
-from livefit.watching.epochs import EpochScale
-from livefit.watching.export import chart_csv
+from livefit.runs.recorded.digest import TIME
+from livefit.runs.recorded.series import Series
+from livefit.watching.charts import Line, chart_csv, charts_of
 from livefit.watching.feed import Feed, Key
 from livefit.watching.groups import MeanRun
-from livefit.watching.watched_run import WatchedRun
+from livefit.watching.watched_run import EpochScale, WatchedRun
 from livefit.widgets.card import Message, Part
 
 if TYPE_CHECKING:

@@ -10,8 +10,7 @@ from IPython.display import display
 
 from livefit.errors import OptionError, RunError
 from livefit.watching.actions import Editable
-from livefit.watching.awaiting import wait_until
-from livefit.watching.handle import RunHandle
+from livefit.watching.handle import RunHandle, wait_until
 from livefit.widgets import compat, kernel
 from livefit.widgets.card import Card, Message, Part
 from livefit.widgets.clicks import ClickHandler

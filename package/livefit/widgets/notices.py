@@ -40,7 +40,7 @@ def notices(
         if status.state in (State.FAILED, State.LOST):
             found.append(_failure(status.cause, {"Traceback": status.traceback, **run.log_tails()}))
             found.append(_notice("note", wording.going_back(run)))
-            if status.traceback and run.manifest.front != "Watch":
+            if status.traceback and not run.manifest.is_watched:
                 line = f"lf.open_run({str(run.run.path)!r}).debug()"
                 found.append(
                     _notice("remark", "To take that step again in a cell, for %debug:", code=line)

@@ -7,8 +7,8 @@ import numpy as np
 
 from livefit.files import read_json
 from livefit.runs.changes import pending_values
-from livefit.runs.layer_log import LayerLog
-from livefit.runs.logs import last_lines
+from livefit.runs.recorded.layer_log import LayerLog
+from livefit.runs.recorded.logs import last_lines
 from livefit.watching.watched_run import WatchedRun
 from livefit.widgets.card import Message, Part
 

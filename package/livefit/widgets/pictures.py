@@ -1,19 +1,27 @@
 """The kernel's side of the live picture of input, target, prediction and error."""
 
 import time
+from functools import cache
+from io import BytesIO
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
+from PIL import Image
 
+from livefit.colours import TRAINING, VALIDATION
 from livefit.plots.classes import legend, names_in
-from livefit.plots.colours import CLASSES, WRONG
 from livefit.plots.numbers import short
-from livefit.plots.panels import Panel, Scale, is_overlaid, preview_panels
-from livefit.runs.previews import Preview, Previews
+from livefit.plots.panels import CLASSES, WRONG, Panel, Scale, is_overlaid, preview_panels
+from livefit.runs.recorded.previews import Preview, Previews
 from livefit.widgets.card import Part
 
 _BYTES_PER_SECOND = 30_000
 _IN_A_LEGEND = 32
+_LEVELS = 63  # odd, so that zero has the middle colour of a symmetric scale
+_LINE_COLOURS = {"input": "#8b8b8b", "target": TRAINING, "prediction": VALIDATION}
+_HEIGHT = 200
 
 
 class Pictures:
@@ -48,18 +56,17 @@ class Pictures:
 
     def _send(self, step: int, panels: dict[str, Panel], confusion: Any) -> int:
         """Return the number of bytes sent. An image that has not changed is sent as none."""
-        from livefit.widgets import panel_files  # slow to import, and not every run has pictures
 
         described: list[dict[str, Any]] = []
         images = []
         for name, panel in panels.items():
-            image = panel_files.svg(name, panels) if self.are_lines else panel_files.png(panel)
+            image = svg(name, panels) if self.are_lines else png(panel)
             images.append(b"" if image == self._sent.get(name) else image)
             self._sent[name] = image
             is_picture = panel.values.ndim == 3
-            ramp = [] if is_picture else panel_files.ramp(panel.scale[0])
+            colours = [] if is_picture else ramp(panel.scale[0])
             ends = ("", "") if is_picture else _ends(panel.scale)
-            shown = {"name": name, "ramp": ramp, "ends": ends, "caption": panel.caption}
+            shown = {"name": name, "ramp": colours, "ends": ends, "caption": panel.caption}
             described.append(shown | {"isNew": bool(images[-1])})
         if "prediction" not in panels:
             kind = "samples"
@@ -89,3 +96,58 @@ def _ends(scale: Scale) -> tuple[str, str]:
     digits = 2 if low <= 0 else 4
     worded = {WRONG: ("right", "wrong"), CLASSES: ("class 0", f"{high:.0f}")}
     return worded.get(cmap, (short(low, digits), short(high, digits)))
+
+
+@cache
+def ramp(cmap: str) -> list[str]:
+    return [to_hex(colour) for colour in colormaps[cmap](np.linspace(0, 1, 9))]
+
+
+def png(panel: Panel) -> bytes:
+    """Encode a panel as a PNG, in which missing values are transparent."""
+    content, cmap = BytesIO(), panel.scale[0]
+    if panel.values.ndim == 3:
+        Image.fromarray(panel.values).quantize(255).save(content, "png")
+        return content.getvalue()
+    levels = np.nan_to_num(_normalised(panel).clip(0, 1) * (_LEVELS - 1), nan=_LEVELS)
+    picture = Image.fromarray(levels.round().astype(np.uint8))
+    palette = colormaps[cmap](np.linspace(0, 1, _LEVELS), bytes=True)
+    picture.putpalette(palette.tobytes() + bytes(4), "RGBA")
+    picture.save(content, "png")
+    return content.getvalue()
+
+
+def svg(name: str, panels: dict[str, Panel]) -> bytes:
+    """Draw 1-D samples side by side, with the prediction over a faint target."""
+    count, length = panels[name].values.shape
+    paths = [_path(panels[name], _LINE_COLOURS.get(name, "#e11d48"), 1)]
+    if name == "prediction":
+        paths.insert(0, _path(panels["target"], TRAINING, 0.35))
+    width = count * _pitch(length) - _pitch(length) + length - 1
+    return (
+        f"<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 -6 {width} {_HEIGHT + 12}' "
+        f"preserveAspectRatio='none'>{''.join(paths)}</svg>"
+    ).encode()
+
+
+def _path(panel: Panel, colour: str, opacity: float) -> str:
+    moves = []
+    for number, heights in enumerate((1 - _normalised(panel).clip(-1, 2)) * _HEIGHT):
+        known = np.flatnonzero(~np.isnan(heights))
+        for part in np.split(known, np.flatnonzero(np.diff(known) > 1) + 1) if len(known) else ():
+            points = np.column_stack([part + number * _pitch(len(heights)), heights[part].round()])
+            numbers = tuple(points.astype(int).ravel().tolist())
+            moves.append("M" + ("%d %dL" * len(part))[:-1] % numbers)
+    return (
+        f"<path d='{''.join(moves)}' fill='none' stroke='{colour}' opacity='{opacity}' "
+        "stroke-width='1.3' stroke-linejoin='round' vector-effect='non-scaling-stroke'/>"
+    )
+
+
+def _pitch(length: int) -> int:
+    return length + length // 12
+
+
+def _normalised(panel: Panel) -> np.ndarray:
+    _, low, high = panel.scale
+    return (panel.values.astype(np.float64) - low) / (high - low or 1)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from livefit.plots.numbers import score, short
-from livefit.runs.layer_log import LayerLog
+from livefit.runs.recorded.layer_log import LayerLog
 from livefit.runs.state import Rank, State
 from livefit.watching import wording
 from livefit.watching.actions import Editable, describe_start, editable_settings, valid_actions
@@ -236,7 +236,7 @@ def _slow_state(run: WatchedRun) -> dict[str, Any]:
         "checkpoints": [(n, ", ".join(names.get(n, []))) for n in checkpoints.whole_steps()],
         "best": best and best.step,
         "abandoned": [each.curves for each in run.rewinds[-_GREY_STRETCHES:]],
-        "ranks": 0 if run.manifest.front == "Watch" else len(ranks),
+        "ranks": 0 if run.manifest.is_watched else len(ranks),
         "printed": last_printed(run),
     }
 

@@ -89,7 +89,7 @@ def _interrupt_trials(runs: list[Any]) -> None:
     for run in runs:
         with suppress(lf.LivefitError, OSError):
             if run._directory.manifest.trial:
-                run._directory.commands.add("stop", INTERRUPTED)
+                run._directory.commands.stop(INTERRUPTED, sender="sweep")
 
 
 def _stop_all(runs: list[Any], seconds: float, *, force: bool) -> None:

@@ -5,20 +5,20 @@ from typing import Annotated, Any
 
 import typer
 
-from livefit.cli import reading
+from livefit.cli.arguments import open_with, with_reading_options
 from livefit.errors import OptionError
 
 
-@reading.with_reading_options
+@with_reading_options
 def info(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Any file that livefit opens.")],
     text: Annotated[bool, typer.Option("--text", help="Add SEG-Y's text header.")] = False,
     **options: Any,
 ) -> None:
     """Show what a file holds, and how it is read: an array's shape, axes and gaps, or a model."""
-    from livefit.arrays.keys import AmbiguousKeyError
-    from livefit.arrays.segy import SegyArray
-    from livefit.arrays.segy_headers import text_header
+    from livefit.arrays.formats.keys import AmbiguousKeyError
+    from livefit.arrays.segy.file import SegyArray
+    from livefit.arrays.segy.headers import text_header
     from livefit.arrays.summary import facts, middle_section
     from livefit.models.description import is_model_file
 
@@ -28,7 +28,7 @@ def info(
             print(f"  {heading:17}{fact}")
         return
     try:
-        array = reading.open_with(file, options)
+        array = open_with(file, options)
     except AmbiguousKeyError as error:
         print(f"{file} holds {len(error.shapes)} arrays. Choose one with --key:")
         for name, sizes in error.shapes.items():
@@ -45,7 +45,7 @@ def info(
 
 
 def _model_facts(file: Path) -> dict[str, object]:
-    from livefit.arrays.masks import describe_mapping, mapping_from
+    from livefit.arrays.images.masks import describe_mapping, mapping_from
     from livefit.models.description import read_description
 
     described = read_description(file)

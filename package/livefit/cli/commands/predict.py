@@ -6,11 +6,11 @@ from typing import Annotated, Any
 import typer
 
 import livefit as lf
-from livefit.cli import reading
+from livefit.cli.arguments import numbers, open_with, with_reading_options
 from livefit.errors import ExistingFileError, MissingFileError
 
 
-@reading.with_reading_options
+@with_reading_options
 def predict(
     model: Annotated[
         Path, typer.Argument(metavar="MODEL", help="A model file, or a run's folder or name.")
@@ -42,8 +42,8 @@ def predict(
     **options: Any,
 ) -> None:
     """Stream a file through a trained model, on a GPU if there is one."""
-    array = reading.open_with(source, options)
-    sizes = reading.numbers(tile, "--tile")
+    array = open_with(source, options)
+    sizes = numbers(tile, "--tile")
     network = _load(model.expanduser(), "last" if last else "best")
     if output.expanduser().exists() and model.is_file() and output.expanduser().samefile(model):
         raise ExistingFileError(f"{output} is the model, which is never replaced. Name another.")

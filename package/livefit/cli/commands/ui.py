@@ -13,7 +13,7 @@ import typer
 from livefit.errors import MissingFileError, OptionError
 
 _CELL = """
-from livefit.training.comparing import follow_folder
+from livefit.run.comparing import follow_folder
 follow_folder({root!r}).widget.add_class("livefit-page")
 """
 

@@ -7,7 +7,6 @@ from contextlib import contextmanager, suppress
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
-from unicodedata import normalize
 
 from pydantic import (
     AfterValidator,
@@ -21,24 +20,17 @@ from pydantic import (
 )
 
 from livefit.errors import LivefitError, OptionError
+from livefit.runs.settings import OTHER_WORDS
 
-_OTHER_WORDS = {
-    **dict.fromkeys(("epochs", "n_epochs", "num_epochs"), "max_epochs"),
-    "gpus": "devices",
-    "amp": "precision",
-    **dict.fromkeys(("label", "labels", "output"), "target"),
-    "lr": "learning_rate",
-}
+_OTHER_WORDS = OTHER_WORDS | dict.fromkeys(("label", "labels", "output"), "target")
+_OTHER_WORDS["lr"] = "learning_rate"
 
 
 def _resolved(path: str, info: ValidationInfo) -> str:
     if not path.strip() or "\0" in path:
         raise ValueError("must be a path")
     folder: Path = (info.context or {})["folder"]
-    tidy = path.strip().replace("\\", "/")  # as Windows writes it; macOS splits accents off
-    spellings = tidy, path, normalize("NFC", tidy), normalize("NFD", tidy)
-    paths = [folder / _expand_user(spelling) for spelling in spellings]
-    return str(next((each for each in paths if os.path.lexists(each)), paths[0]).resolve())
+    return str((folder / _expand_user(path)).resolve())
 
 
 def _expand_user(path: str) -> str:

@@ -11,14 +11,16 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 import livefit as lf
-from livefit.arrays.images import images_in
-from livefit.arrays.masks import describe_mapping
+from livefit.arrays.images.files import images_in
+from livefit.arrays.images.masks import describe_mapping
 from livefit.cli.config.checking import Checker, FilePath, Schema, Values
-from livefit.datasets import cuts, field_options, pairing, sequence_file
-from livefit.datasets.field_files import find_files, measure
-from livefit.datasets.image_pairs import open_pairs
+from livefit.datasets import cuts, pairing
 from livefit.datasets.masking import Masking
+from livefit.datasets.pairing import open_pairs
 from livefit.datasets.patches import checked_patch
+from livefit.datasets.periodic import options as field_options
+from livefit.datasets.periodic.options import find_files, measure
+from livefit.datasets.tokens import sequence_file
 
 ENVELOPE = "envelope"
 _TORCH_NORMS = ("asinh", "exp", "expm1", "log", "log1p")
@@ -222,7 +224,7 @@ def _measured_fields(values: Values) -> Data:
         )
     users_norms = [norm for norm in norms if norm is not None and norm not in _BUILT_IN_NORMS]
     for norm in users_norms:
-        from livefit.datasets.field_norms import find_norm  # slow: it imports torch
+        from livefit.datasets.periodic.norms import find_norm  # slow: it imports torch
 
         find_norm(norm)
     scale = field_options.whole("scale_factor", values["scale_factor"], 1)

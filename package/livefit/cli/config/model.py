@@ -5,12 +5,12 @@ The tables here restate signatures, and tests/cli/test_config_schemas.py compare
 
 from collections.abc import Sequence
 from dataclasses import fields
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from livefit.cli.config.checking import Checker, Schema, Values, schema_of
-from livefit.models.unet_config import FOR_CLASSES, RATE_FOR_CLASSES, UNetConfig, per_axis
+from livefit.models.networks.config import FOR_CLASSES, RATE_FOR_CLASSES, UNetConfig, per_axis
 from livefit.tasks.class_options import Classes, ClassWeights, class_options
 
 
@@ -60,32 +60,6 @@ LOSSES: dict[str, tuple[str, Values]] = {
 """Each loss's class in `torch.nn`, and its options."""
 
 
-def _options(numbers: str = "", flags: str = "", others: str = "") -> Values:
-    groups = (numbers, float), (flags, bool), (others, Any)
-    return {name: kind for names, kind in groups for name in names.split()}
-
-
-_ALL = _options(flags="maximize", others="foreach")
-_MOST = _ALL | _options(flags="capturable differentiable")
-_ADAM = _MOST | _options("eps weight_decay", others="betas")
-_OPTIMIZERS = {
-    "adadelta": _MOST | _options("rho eps weight_decay"),
-    "adafactor": _ALL | _options("beta2_decay d weight_decay", others="eps"),
-    "adagrad": _ALL
-    | _options("lr_decay weight_decay initial_accumulator_value eps", "differentiable", "fused"),
-    "adam": _ADAM | _options(flags="amsgrad decoupled_weight_decay", others="fused"),
-    "adamax": _ADAM,
-    "adamw": _ADAM | _options(flags="amsgrad", others="fused"),
-    "asgd": _MOST | _options("lambd alpha t0 weight_decay"),
-    "muon": _options("momentum weight_decay"),
-    "nadam": _ADAM | _options("momentum_decay", "decoupled_weight_decay"),
-    "radam": _ADAM | _options(flags="decoupled_weight_decay"),
-    "rmsprop": _MOST | _options("alpha eps weight_decay momentum", "centered"),
-    "rprop": _MOST | _options(others="etas step_sizes"),
-    "sgd": _ALL | _options("momentum dampening weight_decay", "nesterov differentiable", "fused"),
-}
-
-
 def usual_loss(model: Values) -> str:
     return "cross_entropy" if model.get("classes") else USUAL_LOSS[model["kind"]]
 
@@ -103,19 +77,14 @@ def check_loss(checker: Checker, given: Values, model: Values) -> Values:
 
 
 def check_optimizer(checker: Checker, given: Values, model: Values) -> Values:
-    """Return the section without torch's defaults. With no `kind`, the model chooses."""
+    """With no `kind`, the model chooses. Only torch can check the options, when the run starts."""
     options = dict(given)
     rate = RATE_FOR_CLASSES if model.get("classes") else _USUAL_RATE[model["kind"]]
     known: Values = {"learning_rate": (PositiveFloat, rate)}
-    kind = options.pop("kind", None)
-    if kind is not None or options.keys() - known.keys():
-        kind = checker.choice("optimizer", kind or "adam", _OPTIMIZERS)
-        if kind is None:
-            return given
-        known |= {name: (each, None) for name, each in _OPTIMIZERS[kind].items()}
+    own = {name: options.pop(name) for name in given if name not in ("learning_rate", "lr")}
+    kind = own.pop("kind", "adam" if own else None)
     values = checker.section("optimizer", schema_of(**known), options)
-    own = {name: values[name] for name in options if name in values}
-    return {"kind": kind, "learning_rate": values["learning_rate"], **own}
+    return {"kind": kind and str(kind).lower(), **values, **own}
 
 
 def check_model(checker: Checker, given: Values, kind: str, sizes: dict[str, int]) -> Values:

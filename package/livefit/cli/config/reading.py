@@ -4,20 +4,33 @@ import json
 import re
 import tomllib
 from collections import deque
+from collections.abc import Callable
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from livefit.cli.config.yaml_file import parse_yaml
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.constructor import SafeConstructor
+
 from livefit.errors import FormatError, MissingFileError
 
 STORED_NAME = "config.json"
 _LARGEST_BYTES = 2**20
-_NO_CONFIG = "is no config file. Name a data file with --input and --target."
-_CURLY_QUOTES = "\u201c\u201d\u2018\u2019"
-# Strings come first, so that what looks like a comment or a comma inside one is kept.
-_JSON_EXTRAS = re.compile(r'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
-_LAST_COMMA = re.compile(r'("(?:\\.|[^"\\\n])*")|(?<![\s,\[{])\s*,(?=\s*[}\]])')
+_NO_CONFIG = (
+    "is no config file, which is small and ends in .yaml, .toml or .json. Name a data file with "
+    "--input and --target."
+)
+_MOST_VALUES = 20_000
+# What the file holds or the parser says, and what to do about it.
+_REMEDIES = {
+    "codec|unacceptable character": "Save it as plain text in UTF-8.",
+    "```": "Remove the ``` lines that were copied along with the config.",
+    "[\u201c\u201d\u2018\u2019]": 'Replace the curly quotes by plain ones (").',
+    "\u00a0": "Replace the no-break spaces by plain ones.",
+    r"\t": "Replace the tabs by spaces.",
+    r"[Ee]scape|hex": "Write paths with / instead of \\.",
+    "alias": "Put a value that begins with * in quotes.",
+}
 
 
 def find_config(path: Path) -> Path:
@@ -41,11 +54,22 @@ def find_config(path: Path) -> Path:
 def read_config(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
         content = file.read(_LARGEST_BYTES + 1)
-    if len(content) > _LARGEST_BYTES:
+    parse = _PARSERS.get(path.suffix.lower())
+    if len(content) > _LARGEST_BYTES or parse is None:
         raise FormatError(f"{path} {_NO_CONFIG}")
-    parse = parse_yaml if path.suffix.lower() in (".yaml", ".yml") else _parse_json_or_toml
-    if (values := parse(path, content)) is None:
-        raise FormatError(f"{path} is empty. It needs at least data.input and data.target.")
+    try:
+        values = parse(content)
+    except (ValueError, LookupError, TypeError, AssertionError, RecursionError, YAMLError) as error:
+        seen = f"{error} {content.decode(errors='ignore')}"
+        remedies = (remedy for sign, remedy in _REMEDIES.items() if re.search(sign, seen))
+        said = " ".join(str(error).split())
+        raise FormatError(
+            f"{path} cannot be read: {said:.400}. {next(remedies, 'Correct it.')}"
+        ) from error
+    if not isinstance(values, dict):
+        raise FormatError(
+            f"{path} holds no settings. It needs at least data.input and data.target."
+        )
     if place := _lightning_cli_key(values):
         raise FormatError(
             f"{path} has {place}, as a file for LightningCLI does. livefit's config differs: it "
@@ -70,41 +94,26 @@ def _lightning_cli_key(values: dict[str, Any]) -> str | None:
     return None
 
 
-def _parse_json_or_toml(path: Path, content: bytes) -> dict[str, Any] | None:
-    text = re.sub(r"\r+\n?", "\n", _decoded(content)).lstrip("\ufeff").rstrip("\x1a\0")
-    if "\0" in text:
-        raise FormatError(f"{path} {_NO_CONFIG}")
-    text = re.sub(r"\A\s*?```\w*|```\s*\Z", "", text)  # copied from a page, with its fence
-    if not text.strip():
-        return None
-    is_json = _JSON_EXTRAS.sub(_blanked, text).lstrip().startswith("{")
-    is_json = is_json or (path.suffix.lower() == ".json" and not re.search(r"(?m)^\w+ *=", text))
-    try:
-        values = _parsed_json(text) if is_json else tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        kind = "JSON" if is_json else "TOML"
-        raise FormatError(f"{path} is not valid {kind}: {error}.{_advice(text, error)}") from error
-    if not isinstance(values, dict):
-        raise FormatError(f'{path} must hold one object, such as {{"data": {{...}}}}.')
-    return values
+class _Bounded(SafeConstructor):
+    """A few lines of aliases can stand for gigabytes."""
+
+    def construct_document(self, node: Any) -> Any:
+        waiting, count = [node], 0
+        while waiting:
+            item = waiting.pop()
+            item = getattr(item, "value", item)
+            waiting += item if isinstance(item, list | tuple) else ()
+            count += 1 + isinstance(item, str) * len(item) // 100
+            if count > _MOST_VALUES:
+                raise ValueError("it is too large with its anchors written out. Use fewer of them")
+        return super().construct_document(node)
 
 
-def _decoded(content: bytes) -> str:
-    """Decode with json's detection, which reads byte-order marks and unmarked UTF-16 and UTF-32."""
-    try:
-        return content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")  # what Windows calls ANSI
-
-
-def _parsed_json(text: str) -> Any:
-    """Parse JSON, allowing comments and trailing commas as editors do in their settings."""
-    plain = _LAST_COMMA.sub(_blanked, _JSON_EXTRAS.sub(_blanked, text))
-    return json.loads(plain, object_pairs_hook=_without_repeats)
-
-
-def _blanked(match: re.Match[str]) -> str:
-    return match[1] or re.sub(r"[^\n]", " ", match[0])  # so that errors keep their line numbers
+def _parse_yaml(content: bytes) -> Any:
+    yaml = YAML(typ="safe", pure=True)  # the parser in C reads YAML 1.1
+    yaml.Constructor = _Bounded
+    # A copy, or a flag would change every alias of a table. A date, as in a name, is text.
+    return json.loads(json.dumps(yaml.load(content), default=str))
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -116,16 +125,8 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return values
 
 
-def _advice(text: str, error: BaseException) -> str:
-    place = re.search(r"line (\d+)", str(error))
-    line = "".join(text.split("\n")[int(place[1]) - 1 : int(place[1])]) if place else ""
-    hint = ""
-    if any(quote in line for quote in _CURLY_QUOTES):
-        hint = '\nReplace the curly quotes by plain ones (").'
-    elif "\\" in line:
-        hint = "\nWrite paths with / instead of \\."
-    elif "\u00a0" in line:
-        hint = "\nReplace the no-break spaces by plain ones."
-    elif re.match(r"\w+:(\s|$)|---", line):
-        hint = "\nIf the file is YAML, end its name with .yaml."
-    return f"\n    {line.strip():.200}{hint}" if line.strip() else ""
+_PARSERS: dict[str, Callable[[bytes], Any]] = {
+    **dict.fromkeys((".yaml", ".yml"), _parse_yaml),
+    ".toml": lambda content: tomllib.loads(content.decode("utf-8-sig")),
+    ".json": lambda content: json.loads(content, object_pairs_hook=_without_repeats),
+}

@@ -1,7 +1,4 @@
-"""The `trainer` and `cluster` sections, checked without torch.
-
-The tables here restate signatures, and tests/cli/test_config_schemas.py compares them.
-"""
+"""The `trainer` and `cluster` sections, checked without torch."""
 
 from dataclasses import fields
 from importlib.util import find_spec
@@ -13,29 +10,11 @@ import livefit as lf
 from livefit.cli.config.checking import Checker, FilePath, Schema, Values, schema_of
 from livefit.runs.settings import Settings
 
-
-class _Trainer(Schema):
-    use_gpu: bool | None = None
-    batch_size: int = 1
-    max_epochs: int | None = 1
-    limit_train_batches: int | float | None = None
-    limit_val_batches: int | float | None = None
-    devices: int | str | list[int] = "auto"
-    num_nodes: int = 1
-    shuffle: bool = True
-    strategy: str = "ddp"
-    num_workers: int = 0
-    tensorboard: bool = False
-    max_restarts: int = 0
-    checkpoint_seconds: float = 300
-    max_pause_seconds: float = 1800
-    monitor: str | None = None
-    mode: Literal["min", "max"] | None = None
-    threads: int | None = None
-    max_rewinds: int = 0
-    keep_checkpoints: int | None = None
-
-
+_SETTINGS: Values = {
+    each.name: (bool if each.name == "tensorboard" else each.type, each.default)
+    for each in fields(Settings)
+    if each.name not in ("seed", "unsqueeze_dim")
+}
 _CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
 _TUNING: Values = {"compile": bool | _CompileMode | dict[str, Any], "data_on_device": bool}
 _LABELS: Values = {"tags": list[str] | str, "notes": str}
@@ -84,16 +63,13 @@ class _Cluster(Schema):
 
 def check_trainer(checker: Checker, given: Values) -> Values:
     optional = {name: (kind, None) for name, kind in (_LIGHTNING | _TUNING | _LABELS).items()}
-    values = checker.section("trainer", schema_of(_Trainer, **optional), given)
+    values = checker.section("trainer", schema_of(**_SETTINGS, **optional), given)
     is_limited = values["max_time"] or values["max_steps"] not in (-1, None)
     if is_limited and "max_epochs" not in given:
         values["max_epochs"] = -1
     if str(values["devices"]).isdecimal():
         values["devices"] = int(values["devices"])
-    every: Values = values | {"seed": 0, "unsqueeze_dim": None}
-    for problem in Settings(
-        **{each.name: every[each.name] for each in fields(Settings)}
-    ).problems():
+    for problem in Settings(**{name: values[name] for name in _SETTINGS}).problems():
         checker.add("trainer", problem)
     if values["tensorboard"] and not find_spec("tensorboard"):
         checker.add("trainer.tensorboard", "needs that package: pip install tensorboard")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from livefit.runs.logs import NEWEST_SUFFIX
+from livefit.runs.recorded.logs import NEWEST_SUFFIX
 
 PIECE_BYTES = 2**20
 

@@ -17,11 +17,10 @@ from livefit.cluster.mirror import copying
 from livefit.cluster.mirror.replicas import remove_replica, shared_files
 from livefit.cluster.remote import known_backend
 from livefit.errors import FormatError
-from livefit.runs.attempt_records import Placement
+from livefit.runs.attempt_records import MirrorLink, Placement
 from livefit.runs.checkpoints import UNSYNCED
 from livefit.runs.commands import Command
 from livefit.runs.directory import INBOX, MANIFEST, RunDirectory
-from livefit.runs.mirror_link import MirrorLink
 from livefit.runs.state import State, Status
 from livefit.runs.status import SILENT_SECONDS, read_status
 
@@ -155,7 +154,14 @@ class _Fetcher(threading.Thread):
                 Path(root, name).unlink(missing_ok=True)
         if not has_ended:
             return status
-        directory.attempts()[-1].conclude(status.state, status.cause, status.traceback, status.step)
+        directory.attempts()[-1].conclude(
+            status.state,
+            status.cause,
+            status.traceback,
+            status.step,
+            status.reason,
+            status.failed_rank,
+        )
         with suppress(Exception):
             ask(remove_replica, link.path, seconds=_ANSWER_SECONDS)
         directory.mirror.unlink()

@@ -17,7 +17,7 @@ from livefit.runs.attempt import Attempt
 from livefit.runs.attempt_records import Outcome, Ports, RankClaim, Request
 from livefit.runs.commands import Command
 from livefit.runs.directory import RunDirectory
-from livefit.runs.logs import newest_part
+from livefit.runs.recorded.logs import newest_part
 from livefit.runs.state import State
 
 _POLL_SECONDS = 0.2
@@ -133,7 +133,14 @@ def _read_update(attempt: Attempt, ranks: list[int]) -> _Update:
 def _apply_update(attempt: Attempt, update: _Update) -> None:
     ranks, outcome, ports = update
     if outcome and attempt.outcome is None:
-        attempt.conclude(outcome.state, outcome.cause, outcome.traceback, outcome.step)
+        attempt.conclude(
+            outcome.state,
+            outcome.cause,
+            outcome.traceback,
+            outcome.step,
+            outcome.reason,
+            outcome.rank,
+        )
     if ports and not attempt.ports:
         attempt.announce_ports(ports)
     for rank, claim, silence in ranks:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from livefit.cluster.calls import call
-from livefit.cluster.home import private_folder
+from livefit.cluster.host_records import private_folder
 from livefit.cluster.mirror.copying import Listing, copy, list_files, read_pieces, write_pieces
 from livefit.errors import FormatError
 from livefit.files import read_json, write_json

@@ -1,0 +1,1 @@
+"""Reading the other formats, and other libraries' arrays."""

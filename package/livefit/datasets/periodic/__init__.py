@@ -1,0 +1,1 @@
+"""Tiles of periodic fields."""

@@ -1,0 +1,177 @@
+"""Checking the options and the files of a `FieldDataset`. It needs no torch."""
+
+import glob
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from livefit.arrays.numbers import is_whole
+from livefit.arrays.opening import open_array
+from livefit.errors import DataError, MissingFileError, OptionError
+from livefit.files import PathLike, absolute
+
+_CACHE_BYTES = 2**30
+Pattern = PathLike | Sequence[PathLike]
+"""A glob, or the files themselves."""
+
+Shape = tuple[int, ...]
+
+
+def whole(name: str, value: Any, least: int) -> int:
+    if not is_whole(value, least):
+        raise OptionError(f"{name} must be a whole number, {least} or more, but is {value!r}.")
+    return int(value)
+
+
+def patterns(name: str, value: Any) -> list[Any]:
+    if isinstance(value, str | os.PathLike):
+        return [value]
+    if not isinstance(value, Sequence) or not value:
+        raise OptionError(f"{name} must list one glob for each field, but is {value!r:.60}.")
+    return list(value)
+
+
+def one_each(name: str, value: Any, count: int, of: str) -> list[Any]:
+    """Return a list of `count` items, repeating `value` if it is a single one."""
+    if isinstance(value, str) or not isinstance(value, Sequence | np.ndarray):
+        return [value] * count
+    if len(value) != count:
+        raise OptionError(
+            f"{name} has {len(value)} entries, but the number of {of} is {count}. Give one for "
+            "each, or one value for all."
+        )
+    return list(value)
+
+
+def per_axis(name: str, value: Any, dims: int, least: int) -> tuple[int, ...]:
+    return tuple(whole(name, each, least) for each in one_each(name, value, dims, "dimensions"))
+
+
+def vectors(name: str, value: Any, channels: list[int], dims: int, augment: bool) -> list[bool]:
+    given = one_each(name, value, len(channels), "fields")
+    flags = []
+    for number, (flag, count) in enumerate(zip(given, channels, strict=True)):
+        if flag not in (None, True, False) or (flag and count != dims):
+            raise OptionError(
+                f"{name} is {flag!r} for field {number}, which has {count} channels. Pass False, "
+                f"or True for a field with one channel for each of the {dims} dimensions."
+            )
+        if augment and flag is None and count == dims:
+            raise OptionError(
+                f"Field {number} of {name} has {count} channels in {dims} dimensions. If they are "
+                f"the components of a vector, which augment must turn, pass {name}=True for it. "
+                "If they are scalars, such as Vp, Vs and density, pass False."
+            )
+        flags.append(count == dims if flag is None else bool(flag))
+    return flags
+
+
+def cache_bytes(cache: Any) -> int:
+    if isinstance(cache, bool):
+        return _CACHE_BYTES * cache
+    is_round = isinstance(cache, float) and cache.is_integer()
+    return whole("cache, if not True or False,", int(cache) if is_round else cache, 0)
+
+
+def rank_and_size(rank: Any, world_size: Any) -> tuple[int | None, int | None]:
+    """Return the rank and world size as given, or else from this process's group.
+
+    Both are None if they are left to the run.
+    """
+    import torch  # only here, since `livefit train --check` checks the other options without it
+
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        rank = torch.distributed.get_rank() if rank is None else rank
+        world_size = torch.distributed.get_world_size() if world_size is None else world_size
+    if rank is None and world_size is None:
+        return None, None
+    if None in (rank, world_size) or whole("rank", rank, 0) >= whole("world_size", world_size, 1):
+        raise OptionError(
+            f"rank must be below world_size, but they are {rank} and {world_size}. Give both, or "
+            "leave both to the run."
+        )
+    return int(rank), int(world_size)
+
+
+def check_augment(augment: bool, dims: int, file: str) -> None:
+    if augment and dims == 1:
+        raise OptionError(
+            f"augment needs 2-D or 3-D fields, but {file} is 1-D, where a scalar "
+            "cannot be told from a vector. Leave augment out."
+        )
+
+
+def find_files(patterns: Sequence[Pattern]) -> list[list[str]]:
+    """Return each pattern's files, and check that all patterns match equally many."""
+    fields = [_matches(pattern) for pattern in patterns]
+    if len({len(files) for files in fields}) > 1:
+        counts = "; ".join(
+            f"{pattern!s:.200} has {len(files)} ({_listed(files)})"
+            for pattern, files in zip(patterns, fields, strict=True)
+        )
+        raise DataError(
+            f"Files are paired by sorted name, so every pattern must match equally many, but "
+            f"{counts}. Add the missing files, or narrow the patterns."
+        )
+    return fields
+
+
+def measure(fields: list[list[str]], inputs: int, scale: int) -> tuple[list[int], list[Shape]]:
+    """Read each field's channels and each simulation's size in input cells from the headers."""
+    firsts = [_shape(files[0]) for files in fields]
+    sizes = []
+    for files in zip(*fields, strict=True):
+        shapes = [_shape(file) for file in files]
+        coarse = shapes[0][1:]
+        for number, (file, shape) in enumerate(zip(files, shapes, strict=True)):
+            first, factor = firsts[number], 1 if number < inputs else scale
+            if (len(shape), shape[0]) != (len(first), first[0]):
+                raise DataError(
+                    f"{file} has shape {shape}, but {fields[number][0]} has shape {first}. The "
+                    "files of a field need the same channels and dimensions: narrow the pattern."
+                )
+            if shape[1:] != (expected := tuple(factor * size for size in coarse)):
+                rule = "as an input" if number < inputs else f"with scale_factor={scale}"
+                raise DataError(
+                    f"{file} has size {shape[1:]}, but {files[0]} has size {coarse}, so {rule} it "
+                    f"needs {expected}. Check scale_factor, and that the two belong together."
+                )
+        sizes.append(coarse)
+    return [shape[0] for shape in firsts], sizes
+
+
+def _matches(pattern: Pattern) -> list[str]:
+    if not isinstance(pattern, str | os.PathLike):
+        is_list = isinstance(pattern, Sequence) and len(pattern) > 0
+        if not is_list or not all(isinstance(file, str | os.PathLike) for file in pattern):
+            raise OptionError(
+                f"A pattern is a glob or a list of files, but got {pattern!r:.60}. Save the "
+                "fields with numpy.save, and pass a glob such as 'density-*.npy'."
+            )
+        return [str(absolute(file)) for file in pattern]
+    path = Path(pattern).expanduser()
+    names = [str(path)] if path.exists() else glob.glob(str(path), recursive=True)  # noqa: PTH207
+    if not names:
+        raise MissingFileError(
+            f"No file matches {pattern}. Check the pattern; relative paths start from {Path.cwd()}."
+        )
+    # Sort before resolving links, since files are paired by the names that matched.
+    return [str(absolute(name)) for name in sorted(names)]
+
+
+def _shape(file: str) -> Shape:
+    shape = open_array(file).shape
+    if not 2 <= len(shape) <= 4 or 0 in shape:
+        raise DataError(
+            f"{file} has shape {shape}, but a field is (channels, *space) with 1, 2 or 3 axes of "
+            "space, none empty. For a scalar field, save field[None]."
+        )
+    return shape
+
+
+def _listed(files: list[str]) -> str:
+    names = [str(Path(*Path(file).parts[-2:])) for file in files]
+    return ", ".join(names if len(names) <= 8 else [*names[:4], "…", *names[-3:]])

@@ -1,0 +1,1 @@
+"""Sequences of tokens, laid out as grids."""

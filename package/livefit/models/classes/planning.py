@@ -1,0 +1,143 @@
+"""The rules by which a `UNet` with classes chooses what the user has left open."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from torch.utils.data import ConcatDataset
+
+from livefit.hooks import Cutting, call_hook
+from livefit.models.classes import measuring
+from livefit.models.classes.setup import choose_scaling, labelled_samples
+from livefit.models.samples import sample_pairs
+from livefit.runs.plan import Budget, Plan
+from livefit.tasks.surveys import parts_of
+
+Choice = tuple[Any, str]
+"""A value, and the reason for it."""
+
+_THIN = 6  # samples
+_SIDE = {2: 96, 3: 48}  # of a patch, for thin structures
+_WIDE_VIEW = {2: 2, 3: 4 / 3}  # how much longer that side is for thick ones
+_TRACES = 32  # in a patch of whole traces
+_CPU_BATCH, _GPU_BATCH = 75_000, 2**20  # values
+_FEW_PER_SAMPLE = 4  # a sample holds few thick structures, so a batch needs this many times more
+_BYTES_PER_VALUE = 1000  # in a step of the widest network, with room to spare
+_LEAST_BATCH, _MOST_BATCH, _LEAST_STEPS = 2, 32, 400
+_CORE_SECONDS_FOR_WIDTH = {32: 1000, 24: 200, 16: 0}
+_WEIGHT_DECAY = 0.1
+
+
+def make_plan(model: Any, train: Any, budget: Budget) -> tuple[Plan, Any] | None:
+    """Return the plan and the data cut to it, or None if the samples are no labelled arrays."""
+    dims, classes, parts = model.config.dims, len(model.classes), parts_of(train)
+    cuttings = [call_hook(part, "cutting", dims) for part, _ in parts]
+    is_ours = all(cuttings)
+    if not (is_ours or model._left_open or budget.batch_size is None):
+        return None
+    is_open = is_ours and dims > 1 and all(each.is_open for each in cuttings)
+
+    def recut(**changes: Any) -> Any:
+        pieces = [call_hook(part, "recut", indices, changes) for part, indices in parts]
+        return pieces[0] if len(pieces) == 1 else ConcatDataset(pieces)
+
+    def measured(data: Any) -> list[measuring.Labelled]:
+        return labelled_samples(model, sample_pairs(data))
+
+    trial = _patch(cuttings, model._has_position, is_thin=False)[0] if is_open else None
+    if not (samples := measured(recut(patch=trial) if trial else train)):
+        return None
+    width = measuring.thickness(samples, classes)
+    is_thin = width < _THIN
+    structures = (
+        f"the thinnest class is {width:.0f} samples wide" if is_thin else "no class is thin"
+    )
+    chosen: dict[str, Choice] = {}
+    if is_open:
+        patch, why = chosen["patch"] = _patch(cuttings, model._has_position, is_thin=is_thin)
+        chosen["patch"] = patch, why or structures
+        samples = samples if patch == trial else measured(recut(patch=patch))
+    size = measuring.usual_size(samples)
+    if is_ours and all(each.rare is None for each in cuttings):
+        share = measuring.class_shares(samples, classes).min(initial=1)
+        is_cut = any(np.greater(each.space, size).any() for each in cuttings)
+        chosen["rare"] = (
+            bool(is_cut and share < 1 / 3),
+            f"{share:.0%} of patches hold the rarest class",
+        )
+    if is_ours and dims == 2 and not model._has_position and all(e.augments for e in cuttings):
+        chosen["zoom"] = not is_thin, structures
+    changes = {name: value for name, (value, _) in chosen.items()}
+    train = recut(**changes) if changes else train
+
+    if budget.batch_size is None:
+        shapes = {tuple(each.inputs.shape[1:]) for each in samples}
+        shapes |= {each.shape for each in cuttings if each and not is_open}
+        chosen["batch_size"] = _batch_size(
+            shapes, len(train), budget, is_thin or model._has_position
+        )
+    if model.config.scaling == "auto" and not model.input_scaling.is_settled:
+        chosen["scaling"] = choose_scaling(train, samples)
+    if "depth" in model._left_open:
+        chosen["depth"] = _depth(size, is_thin)
+    if "width" in model._left_open:
+        chosen["width"] = _width(budget)
+    if "lovasz" in model._left_open:
+        is_suited = classes == 2 and not is_thin
+        chosen["lovasz"] = float(is_suited), structures if classes == 2 else "it is for two classes"
+    if "weight_decay" in model._left_open:
+        chosen["weight_decay"] = _WEIGHT_DECAY, "it keeps a long run from learning samples by heart"
+    values = {name: value for name, (value, _) in chosen.items()}
+    return Plan(**values, reasons={name: why for name, (_, why) in chosen.items()}), train
+
+
+def _patch(cuttings: Sequence[Cutting], has_position: bool, *, is_thin: bool) -> Choice:
+    """Small sections stay whole. Of others, a thin class needs to see less than a thick one."""
+    spaces = np.array([each.space for each in cuttings])
+    usual, dims, time = np.median(spaces, 0).astype(int), spaces.shape[1], cuttings[0].time_axis
+    if has_position:
+        patch = np.minimum(usual, _TRACES)
+        patch[time] = spaces[:, time].max()
+        return tuple(patch.tolist()), "position=True needs whole traces"
+    side = round(_SIDE[dims] * (1 if is_thin else _WIDE_VIEW[dims]))
+    if usual.prod() <= 2 * _SIDE[dims] ** dims and (spaces == usual).all():
+        return tuple(usual.tolist()), "the data is small enough to see whole"
+    fitting = np.where((spaces == usual).all(0), usual, np.maximum(usual // 8 * 8, 1))
+    return tuple(np.minimum(fitting, side).tolist()), ""
+
+
+def _batch_size(
+    shapes: set[tuple[int, ...]], samples: int, budget: Budget, is_varied: bool
+) -> Choice:
+    if len(shapes) > 1:
+        return 1, "the samples differ in size"
+    values = math.prod(shapes.pop())
+    on_cpu = _CPU_BATCH * (1 if is_varied else _FEW_PER_SAMPLE)
+    usual = round((_GPU_BATCH if budget.gpu else on_cpu) / values)
+    limits = [
+        (min(max(usual, 2 * _LEAST_BATCH), _MOST_BATCH), "that keeps the device busy"),
+        (max(1, budget.memory // (values * _BYTES_PER_VALUE)), "no more fits in memory"),
+        (samples, "there are no more samples"),
+    ]
+    if budget.epochs and not (budget.seconds or budget.steps):
+        few = max(_LEAST_BATCH, samples * budget.epochs // _LEAST_STEPS)
+        limits.append((few, "larger batches would leave too few steps"))
+    return min(limits, key=lambda limit: limit[0])
+
+
+def _depth(size: Sequence[int], is_thin: bool) -> Choice:
+    """The coarsest level keeps four cells along a side, or two where the wide view matters."""
+    side = math.prod(size) ** (1 / len(size))
+    depth = min(max(int(math.log2(side / (4 if is_thin else 2))) - 1, 2), 4)
+    return depth, f"its coarsest cells then suit patches of {' × '.join(map(str, size))}"
+
+
+def _width(budget: Budget) -> Choice:
+    if budget.gpu:
+        return max(_CORE_SECONDS_FOR_WIDTH), "a GPU trains it as quickly as a narrower one"
+    if budget.seconds is None:
+        return min(_CORE_SECONDS_FOR_WIDTH), "that is quick on a CPU, and max_time is not given"
+    work = budget.seconds * budget.threads
+    width = next(each for each, least in _CORE_SECONDS_FOR_WIDTH.items() if work >= least)
+    return width, f"{budget.seconds:g} s on {budget.threads} CPU threads can train it"

@@ -1,0 +1,1 @@
+"""The layers of livefit's own models."""

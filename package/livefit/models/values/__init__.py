@@ -1,0 +1,1 @@
+"""The task of a model without classes."""

@@ -1,0 +1,121 @@
+"""Comparing a prediction with a target that is smaller, masked by NaN, or made of labels."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from livefit.errors import DataError
+from livefit.models.skipping import zero_loss
+from livefit.models.values.label_checks import in_words
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+_NO_LABEL = -100  # what cross entropy ignores by default
+_DISTANCES = (
+    *(nn.MSELoss, nn.L1Loss, nn.HuberLoss, nn.SmoothL1Loss),
+    *(functional.mse_loss, functional.l1_loss, functional.huber_loss, functional.smooth_l1_loss),
+)
+
+
+def centre_cropped(prediction: Tensor, target: Tensor) -> Tensor:
+    """Crop a prediction from padded inputs to the target's size. Leave any other as it is."""
+    if prediction.shape == target.shape or prediction.ndim != target.ndim:
+        return prediction
+    sizes = list(zip(prediction.shape[2:], target.shape[2:], strict=True))
+    if any(padded < size or (padded - size) % 2 for padded, size in sizes):
+        return prediction
+    return prediction[:, :, *(slice((n - size) // 2, (n + size) // 2) for n, size in sizes)]
+
+
+def _is_cross(loss_fn: Loss | None) -> bool:
+    """Whether the loss is torch's cross entropy."""
+    return isinstance(loss_fn, nn.CrossEntropyLoss) or loss_fn is functional.cross_entropy
+
+
+def is_classifier(loss_fn: Loss | None) -> bool:
+    """Whether the loss is known to take logits, for which R² means nothing."""
+    is_binary = isinstance(loss_fn, nn.BCEWithLogitsLoss)
+    return is_binary or loss_fn is functional.binary_cross_entropy_with_logits or _is_cross(loss_fn)
+
+
+def is_distance(loss_fn: Loss | None) -> bool:
+    """Whether the loss is known to compare a prediction with the target in the target's units."""
+    return loss_fn is None or loss_fn in _DISTANCES or type(loss_fn) in _DISTANCES
+
+
+def is_one_hot(batch: Tensor) -> bool:
+    """Whether each position has a 1 in at most one of several channels, and 0 in the others."""
+    if batch.ndim < 3 or batch.shape[1] < 2:
+        return False
+    return bool(((batch == 0) | (batch == 1)).all() and batch.sum(1).max() <= 1)
+
+
+def is_torchs(loss_fn: Loss | None) -> bool:
+    return str(getattr(loss_fn, "__module__", "")).startswith("torch.nn.")
+
+
+def masked_mse(prediction: Tensor, target: Tensor) -> Tensor:
+    """Average the squared error where the target is not NaN.
+
+    This never branches on the values, which would force a GPU synchronisation.
+    """
+    target = target.to(torch.promote_types(prediction.dtype, torch.float32))
+    known = ~target.isnan()
+    return (prediction - target).where(known, 0).square().sum() / known.sum().clamp(min=1)
+
+
+def masked_loss(
+    loss_fn: Loss, prediction: Tensor, target: Tensor, *, has_labels: bool = False
+) -> Tensor:
+    """Compute `loss_fn` over the samples whose target is not NaN."""
+    if not isinstance(target, Tensor) or not target.is_floating_point():
+        return loss_fn(prediction, target)
+    known = ~target.isnan()
+    if not (is_whole := bool(known.all())) and not known.any():
+        return zero_loss(prediction, loss_fn)
+    if _is_cross(loss_fn) and target.shape != prediction.shape == _logit_shape(target, prediction):
+        no_label = getattr(loss_fn, "ignore_index", _NO_LABEL)
+        labels = target.where(known, no_label)[:, 0]
+        if labels.frac().any():
+            raise DataError(
+                f"The loss takes class numbers, but the target holds {in_words(target)}. Round "
+                "it, and resample labels by their nearest neighbour."
+            )
+        return loss_fn(prediction, labels.long())
+    if is_whole or prediction.shape != target.shape:
+        return loss_fn(prediction, target)
+    if _is_pointwise(loss_fn):
+        return loss_fn(prediction[known], target[known])
+    # No label matches a logit perfectly, so drop the unlabelled positions.
+    if has_labels and target.ndim > 1:
+        return loss_fn(*_labelled_places(known, prediction, target))
+    # Any other loss may need the image's shape, so fill the gaps with a perfect, constant match.
+    match = prediction.detach()
+    loss = loss_fn(prediction.where(known, match), target.where(known, match.to(target.dtype)))
+    return loss * (known.numel() / known.sum())
+
+
+def _labelled_places(known: Tensor, *batches: Tensor) -> list[Tensor]:
+    """Gather each batch's labelled positions along one axis, keeping its ndim and channels."""
+    if not (places := known.all(1)).equal(known.any(1)):
+        raise DataError(
+            "Some places have a label in one channel and NaN in another, which a loss of your own "
+            "cannot be given. Mark all channels of a place as NaN, or use one of torch's losses."
+        )
+    rows = [batch.movedim(1, -1)[places] for batch in batches]
+    if known.ndim == 2:
+        return rows
+    return [each.T.reshape(1, known.shape[1], -1, *[1] * (known.ndim - 3)) for each in rows]
+
+
+def _logit_shape(target: Tensor, prediction: Tensor) -> tuple[int, ...]:
+    """Return the shape of the logits that go with a single channel of labels."""
+    has_one_channel = target.ndim > 1 and target.shape[1] == 1
+    return (len(target), *prediction.shape[1:2], *target.shape[2:]) if has_one_channel else ()
+
+
+def _is_pointwise(loss_fn: Loss) -> bool:
+    weights = loss_fn.buffers() if isinstance(loss_fn, nn.Module) else ()
+    return is_torchs(loss_fn) and not _is_cross(loss_fn) and all(w.numel() == 1 for w in weights)

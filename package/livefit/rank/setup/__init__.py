@@ -1,0 +1,1 @@
+"""Setting up a rank's process, its trainer and its model."""

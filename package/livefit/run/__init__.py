@@ -1,0 +1,1 @@
+"""`Run`, which the user holds, and the jobs behind its methods."""

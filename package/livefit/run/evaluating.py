@@ -1,0 +1,145 @@
+"""Validating, testing and predicting on the cluster, each in a run that lasts only for the call."""
+
+import shutil
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from livefit.arrays.images.masks import check_one_mapping
+from livefit.caller import Caller
+from livefit.cluster.choosing import backend_for
+from livefit.cluster.cluster import Cluster
+from livefit.errors import OptionError, RunError
+from livefit.files import link_or_copy
+from livefit.launch.job_file import OTHER_CALL, ChangedOptions, check_job, load_job_model
+from livefit.lightning_packages import package_of
+from livefit.rank.hand_back import read_result
+from livefit.rank.session import TESTED_DATA, WEIGHTS
+from livefit.rank.setup.trainer import DDP_OPTIONS
+from livefit.records import read_record
+from livefit.run.choosing import Chosen
+from livefit.run.data_checks import as_scored, check_dataset, mappings_of
+from livefit.run.starting import Plan, new_directory
+from livefit.run.weights import has_outdated_files, later_code
+from livefit.runs.directory import RunDirectory
+from livefit.runs.state import State
+from livefit.runs.status import read_status
+from livefit.runs.test_results import TestedData, TestResult
+from livefit.tasks.surveys import all_answers
+from livefit.watching.handle import RunHandle
+from livefit.watching.terminal import follow
+
+
+class Evaluation(NamedTuple):
+    result: Any
+    folder: Path
+    """Where rank 0 has left its files."""
+    weights: Path
+    """For a stored run, a link to the checkpoint, which outlasts its deletion by that run."""
+
+
+@contextmanager
+def evaluated(run: RunHandle, *, output: bool = False) -> Iterator[Evaluation]:
+    """Wait for a started evaluation. Its folder is then deleted, unless it has failed."""
+    directory = RunDirectory(run.path)
+    try:
+        follow(run, progress=False, output=output)
+        if run.status.reason == "needs one rank":
+            _repeat_on_one_rank(directory)
+            follow(run, progress=False, output=output)
+    except KeyboardInterrupt:
+        run.stop(force=True)
+        shutil.rmtree(run.path, ignore_errors=True)
+        raise
+    run.wait()
+    try:
+        if run.state != State.FINISHED:
+            raise RunError(f"{directory.path.name} was stopped, so it has no result.")
+        folder = directory.attempts()[-1].path
+        result = read_result(folder, directory.manifest.package)
+        yield Evaluation(result, folder, directory.job / WEIGHTS)
+    finally:
+        shutil.rmtree(directory.path)
+
+
+def start_evaluation(
+    run: RunDirectory, method: str, data: Any, weights: Path, cluster: Cluster | None
+) -> RunDirectory:
+    """Start `test` or `predict` with a stored run's job and one of its checkpoints."""
+    manifest = run.manifest
+    if data is not None:
+        check_dataset(data, "data")
+        check_one_mapping([manifest.mapping, *mappings_of(data)])
+    if package_of(data) not in (None, manifest.package):
+        raise OptionError(
+            f"{type(data).__name__} comes from {package_of(data)}, but the run's model from "
+            f"{manifest.package}. Import them from the same package."
+        )
+    check_job(run.job)
+    if method == "test" and all_answers(data, "axes"):
+        with suppress(ImportError, AttributeError):  # only the ranks can import the model
+            data = as_scored(load_job_model(run.job), data)
+    arguments = {"verbose": False} if method == "test" else {}
+    call = {"method": method, "val_data": data, "arguments": arguments, "shared": None}
+    has_ended = read_status(run).state.has_ended  # or its loggers are still in use
+    changes = ChangedOptions({OTHER_CALL: call} | ({} if has_ended else {"logger": False}))
+    settings = replace(manifest.settings, tensorboard=False, max_restarts=0)
+    plan = Plan.make(cluster.backend if cluster else backend_for(manifest.cluster), settings, None)
+    with new_directory(run.path.parent, name := f"{manifest.name}-{method}") as directory:
+        for file in set(run.job.iterdir()) - set(later_code(run, weights)):
+            link_or_copy(file, directory.job / file.name)
+        link_or_copy(weights, directory.job / WEIGHTS)
+        changes.save(directory.job)
+        directory.facts.update(loggers=run.facts.read().loggers)
+        caller = manifest.caller.with_path_of(Caller.here())
+        directory.publish(**manifest.changed(name=name, parent=None, caller=caller).as_json())
+    plan.launch(directory)
+    return directory
+
+
+def merged_scores(results: list[dict[str, Any]]) -> dict[str, float]:
+    """Join the results of several loaders, whose names Lightning has made to differ."""
+    return {name: float(value) for each in results for name, value in each.items()}
+
+
+def keep_test_scores(
+    run: RunDirectory, tested: Chosen, data: TestedData, results: list[dict[str, Any]]
+) -> None:
+    result = TestResult(
+        **tested.saved._asdict(),
+        is_final=tested.file == run.checkpoints.final_file(tested.saved.step),
+        data=data,
+        scores=merged_scores(results),
+        time=time.time(),
+        newest=run.checkpoints.newest(),
+    )
+    run.tests.add(result)
+
+
+def tested_data(folder: Path) -> TestedData:
+    """Return what rank 0 has noted of the data of an evaluation, in its `folder`."""
+    return read_record(folder / TESTED_DATA, TestedData) or TestedData()
+
+
+def described(data: TestedData, name: str | None, run: RunDirectory, weights: Path) -> TestedData:
+    """A test with edited files is kept apart, since `model()` gives the code as it was."""
+    if name is not None:  # two sets may differ only in samples that were not looked at
+        data = TestedData(digest=f"{data.digest}-{zlib.crc32(name.encode()):08x}", name=name)
+    if has_outdated_files(run, weights):
+        name = f"{data.name}, with edited code"
+        return TestedData(digest=f"{data.digest}-edited", name=name, is_with_edits=True)
+    return data
+
+
+def _repeat_on_one_rank(directory: RunDirectory) -> None:
+    manifest = directory.manifest
+    first = devices[:1] if isinstance(devices := manifest.settings.devices, list) else 1
+    settings = replace(manifest.settings, devices=first, num_nodes=1)
+    # The user's code may count on a process group.
+    ChangedOptions({DDP_OPTIONS: {}, "use_distributed_sampler": False}).save(directory.job)
+    directory.log(0).write_bytes(b"")
+    Plan.make(backend_for(manifest.cluster), settings, None).launch(directory, 2)
