@@ -1,6 +1,8 @@
 """The errors that livefit raises on purpose. Each message names a cause and a remedy."""
 
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 
 
@@ -83,3 +85,13 @@ def warn(text: str, stacklevel: int) -> None:
         warnings.warn(text, stacklevel=stacklevel + 1)
     else:
         wanted.append(text)
+
+
+@contextmanager
+def on_failure(note: Callable[[BaseException], object]) -> Iterator[None]:
+    """Call `note` with whatever ends the block early, and then let that go on its way."""
+    try:
+        yield
+    except BaseException as error:  # an interrupt needs the same clean-up
+        note(error)
+        raise

@@ -8,7 +8,7 @@ import pytest
 
 import livefit as lf
 from livefit.cluster import queues
-from livefit.cluster.placement import place_ranks
+from livefit.cluster.placement import place_everywhere, place_ranks
 from livefit.runs.attempt import Attempt
 from livefit.runs.attempt_records import Request
 from support.here import HERE
@@ -31,7 +31,7 @@ def test_a_line_rests_longer_as_it_grows_and_the_next_is_woken_for_its_turn(monk
     monkeypatch.undo()
     assert all(length / gap <= 200 and gap <= 2 for length, gap in enumerate(gaps, 1))
     for first, second in pairwise(places):
-        assert (first.behind(), second.behind()) == (None, first.attempt)
+        assert (first.behind(), second.behind()) == (None, first)
         assert not second._is_called.is_set()
         first.leave()
         assert second._is_called.is_set()
@@ -79,3 +79,23 @@ def test_a_queued_run_goes_to_the_worker_that_comes_free(devices):
     assert long.state == "running"
     assert [len(run._directory.attempts()) for run in queued] == [1] * 3
     long.stop(timeout=60)
+
+
+def test_a_run_and_a_prediction_wait_for_each_other():
+    run, prediction = place("run"), queues.QueueEntry(None, "a line of its own")
+    run.join()
+    prediction.join()
+    assert (run.behind(), prediction.behind().name) == (None, "run")
+    run.leave()
+    run.join()
+    assert (run.behind().name, prediction.behind()) == ("a prediction", None)
+    for each in (run, prediction):
+        each.leave()
+
+
+def test_a_prediction_takes_the_idle_gpus_or_else_the_least_busy():
+    def taken(*runs):
+        offered = [HERE.changed(gpu=str(n), runs=count) for n, count in enumerate(runs)]
+        return [each.gpu for each in place_everywhere(offered, True)]
+
+    assert (taken(0, 1, 0), taken(2, 1, 3)) == (["0", "2"], ["1"])

@@ -13,7 +13,7 @@ import distributed
 import omegaconf
 import pytest
 import torch
-from lightning.pytorch import Callback, Trainer, loggers
+from lightning.pytorch import Callback, LightningModule, Trainer, loggers
 from lightning.pytorch.callbacks import BatchSizeFinder
 from lightning.pytorch.loops import _TrainingEpochLoop
 from lightning.pytorch.strategies import DDPStrategy
@@ -116,6 +116,20 @@ OVERRIDES = {
     "_on_before_fetch": (_TrainingEpochLoop, [], "on_run_start"),
     "_on_after_fetch": (_TrainingEpochLoop, [], "on_run_start"),
     "_reconnect": (distributed.Client, [], "_handle_report"),
+}
+# A method that livefit replaces for a while, and the object that must have it.
+REPLACED = {
+    "profile": "trainer.profiler",
+    "to": "result",
+    "log_metrics": "trainer._logger_connector",
+    "on_fit_start": "finder",
+    "on_train_start": "module",
+    "log": "loop._results",
+    **dict.fromkeys(("_store_dataloader_outputs", "on_run_start", "on_run_end"), "loop.val_loop"),
+    **dict.fromkeys(
+        ("save_checkpoint", "load_checkpoint", "remove_checkpoint"), "trainer.strategy"
+    ),
+    "batch_to_device": "trainer.strategy",
 }
 IMPORTS = {
     "_TrainingEpochLoop": "lightning.pytorch.loops",
@@ -245,6 +259,28 @@ def test_every_use_in_a_compat_file_has_a_test_and_every_test_a_use():
         used, defined = FILES[file]
         assert used - defined - tested == set(), file
     assert [name for name in tested if not users_of(name)] == []
+
+
+def replaced_in(file):
+    """The methods that it gives to `replacing`, or assigns on another object than `self`."""
+    kinds = (Trainer, LightningModule, DDPStrategy, Callback, _TrainingEpochLoop)
+    methods = {name for kind in kinds for name, _ in inspect.getmembers(kind, inspect.isfunction)}
+    methods.remove("optimizers")  # on a trainer it is a property
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "replacing":
+            yield from {node.args[1].value} - {"write"}  # that is of Python's own streams
+        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+            is_own = getattr(node.value, "id", "") == "self"
+            yield from () if is_own else {node.attr} & {*methods, "__bases__"}
+
+
+def test_lightnings_methods_are_replaced_only_in_compat_files_and_are_still_there(live):
+    found = {file: set(replaced_in(file)) for file in FILES}
+    assert {file: names for file, names in found.items() if names and file not in COMPAT} == {}
+    assert set().union(*found.values()) == {*REPLACED, "__setattr__"}
+    for name, owner in REPLACED.items():
+        assert callable(getattr(eval(owner, live), name))
+    assert "__setattr__" not in vars(LightningModule)  # `quick_hook_names` would pass it over
 
 
 def test_a_tensors_version_rises_with_a_change_in_place():

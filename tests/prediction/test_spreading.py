@@ -1,5 +1,8 @@
 import os
 import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +11,7 @@ import pytest
 from torch import nn
 
 import livefit as lf
+from livefit.cluster.queues import queued_attempts
 from support.segy import write_segy
 from support.waiting import until
 
@@ -41,6 +45,34 @@ def test_all_workers_share_the_work_in_processes_that_then_end(pair, tmp_path, i
     assert len(pids - {os.getpid(), *pair.client.run(os.getpid).values()}) == 2
     assert not any(map(psutil.pid_exists, pids))
     until(lambda: not any(pair.client.has_what().values()))
+
+
+def test_it_waits_its_turn_for_a_gpu_and_then_frees_it(pair, monkeypatch, tmp_path, capsys):
+    class OnAStandIn(nn.Conv2d):
+        def to(self, device):
+            return self
+
+        def forward(self, values):
+            (tmp_path / f"{os.getpid()}.pid").touch()
+            while not (tmp_path / "go").exists():
+                time.sleep(0.01)
+            return super().forward(values)
+
+    gpu = pair.backend.placements()[0].changed(gpu="0")
+    monkeypatch.setattr(pair.backend, "placements", lambda: [gpu])
+    monkeypatch.setattr(pair.backend, "uses_gpu", lambda wish: True)
+    predict = partial(lf.predict, OnAStandIn(1, 1, 1), VALUES, cluster=pair)
+    with ThreadPoolExecutor() as threads:
+        try:
+            first = threads.submit(predict)
+            until(lambda: list(tmp_path.glob("*.pid")))
+            second = threads.submit(predict)
+            until(lambda: "Waiting for a prediction" in capsys.readouterr().err)
+            assert len(list(tmp_path.glob("*.pid"))) == 1
+        finally:
+            (tmp_path / "go").touch()
+    np.testing.assert_array_equal(first.result(), second.result())
+    assert not any(pair.client.run(queued_attempts).values())
 
 
 def test_a_model_error_arrives_as_itself_with_its_place(pair):

@@ -285,3 +285,12 @@ def test_bad_input_is_refused_and_leaves_nothing(start, words, tmp_path):
         start()
     assert words in str(refusal.value)
     assert not list(tmp_path.glob("runs/*"))
+
+
+def test_a_trial_with_another_metric_is_stopped_once_and_for_good(cluster):
+    def make(mode):
+        return scored(mode=mode, **({"max_epochs": -1} if mode == "max" else {}))
+
+    grid = lf.grid(make, mode=["min", "max"], parallel=1).wait(60)
+    assert list(grid.table().state) == ["finished", "failed"]
+    assert len(grid.trial(1)._directory.attempts()) == 1

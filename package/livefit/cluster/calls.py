@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 
@@ -13,6 +14,11 @@ def call(
         _in_thread, function, arguments, workers=[address], callback_timeout=seconds
     )
     return answers[address]
+
+
+def if_reachable() -> AbstractContextManager[None]:
+    """For a clean-up on the cluster, which can do without it."""
+    return suppress(Exception)  # Dask tells of a lost cluster by errors of many kinds
 
 
 async def _in_thread(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:

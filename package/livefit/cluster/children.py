@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 import psutil
@@ -112,7 +112,7 @@ class Child:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, number)
 
-    def end(self) -> None:
+    def close(self) -> None:
         """Kill the child and, if it still runs, any descendants that left its process group."""
         if self.pid is not None and self._code is None:
             self.signal_group(signal.SIGSTOP)
@@ -149,11 +149,9 @@ def call_in_child(
 ) -> Any:
     """Return the function's result, which must be JSON, or raise ChildProcessError."""
     child, deadline = Child(function, variables, **arguments), time.monotonic() + seconds
-    try:
+    with closing(child):
         while (code := child.wait(0.2)) is None and time.monotonic() < deadline and is_wanted():
             pass
-    finally:
-        child.end()
     if child.result is None:
         outcome = f"hung for {seconds:g} s" if code is None else f"ended with status {code}"
         raise ChildProcessError(f"The process {outcome}.")

@@ -83,7 +83,7 @@ def _idle_seconds(cluster: Any, folder: Path) -> float:
     return time.time() - max(scheduler.idle_since or time.time(), asked)
 
 
-def _cluster_options(plan: HostPlan, security: Security, folder: Path) -> dict[str, Any]:
+def _cluster_options(plan: HostPlan, security: Security, folder: Path) -> dict[str, object]:
     return {
         "host": "127.0.0.1",
         "protocol": "tls",
@@ -99,7 +99,9 @@ def _cluster_options(plan: HostPlan, security: Security, folder: Path) -> dict[s
     }
 
 
-def start_cluster(gpus: list[str], workers: int, options: dict[str, Any]) -> tuple[Any, str, str]:
+def start_cluster(
+    gpus: list[str], workers: int, options: dict[str, object]
+) -> tuple[Any, str, str]:
     """Return the cluster, its kind and a remark. `gpus` are entries for CUDA_VISIBLE_DEVICES."""
     options = {**options, "metrics": {}}  # where RMM is installed, Dask's metric of it calls CUDA
     plain = {**options, "worker_class": _LoopbackNanny}
@@ -107,14 +109,14 @@ def start_cluster(gpus: list[str], workers: int, options: dict[str, Any]) -> tup
         return LocalCluster(n_workers=workers, **plain), "LocalCluster", ""
     try:
         return _cuda_cluster(gpus, options), "LocalCUDACluster", ""
-    except Exception as error:
+    except Exception as error:  # whatever is wrong with dask-cuda, plain workers can do without it
         remark = (
             f"dask-cuda did not start ({type(error).__name__}: {error}), so plain workers serve."
         )
         return _WorkerPerGpu(gpus, **plain), "LocalCluster", remark
 
 
-def _cuda_cluster(gpus: list[str], options: dict[str, Any]) -> Any:
+def _cuda_cluster(gpus: list[str], options: dict[str, object]) -> Any:
     from dask_cuda import LocalCUDACluster
 
     class ContextFreeCluster(LocalCUDACluster):
@@ -125,7 +127,7 @@ def _cuda_cluster(gpus: list[str], options: dict[str, Any]) -> Any:
             which ranks inherit, with the cores near the GPU, whether or not those are ours.
             """
             number = len(self.worker_spec)
-            changes: dict[str, Any] = {"preload": [], "preload_argv": []}
+            changes: dict[str, object] = {"preload": [], "preload_argv": []}
             if hasattr(self, "data"):  # spills what the user's own tasks leave on the GPU
                 changes["data"] = self.data(gpus[number])
             return {number: _with_mask(self.new_spec, gpus[number:] + gpus[:number], **changes)}
@@ -153,7 +155,7 @@ class _WorkerPerGpu(LocalCluster):
         return {number: _with_mask(spec, [self._gpus[number]])}
 
 
-def _with_mask(spec: dict[str, Any], gpus: list[str], **changes: Any) -> dict[str, Any]:
+def _with_mask(spec: dict[str, Any], gpus: list[str], **changes: Any) -> dict[str, object]:
     variables = {"CUDA_VISIBLE_DEVICES": ",".join(gpus)}
     return {**spec, "options": {**spec["options"], "env": variables, **changes}}
 

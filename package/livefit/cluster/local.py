@@ -69,7 +69,7 @@ class LocalBackend(Backend):
     def placements(self) -> list[Placement]:
         try:
             return describe_workers(self.client, self.host.record.workers)
-        except Exception:
+        except Exception:  # Dask tells of a lost cluster by errors of many kinds
             if self._live_host():
                 raise
         return describe_workers(self.client, self.host.record.workers)  # it had just ended

@@ -20,7 +20,7 @@ from livefit.cluster.allocation import container, cpu_mask, current_job, visible
 from livefit.cluster.compat import QuietClient
 from livefit.cluster.gpu_search import Search, is_due, no_gpu_error, plan_workers
 from livefit.cluster.host_records import HostPlan, HostRecord, private_folder
-from livefit.errors import ClusterError, FormatError
+from livefit.errors import ClusterError, FormatError, on_failure
 from livefit.gpus.machine import installed_versions
 from livefit.imports import environment
 from livefit.records import read_record
@@ -145,16 +145,13 @@ class HostFinder:
             )
         threading.Thread(target=process.wait, name="livefit-host", daemon=True).start()
         deadline = time.monotonic() + _START_SECONDS
-        try:
+        with on_failure(lambda _: process.kill()):  # without a record it could never be found
             while process.returncode is None and time.monotonic() < deadline:
                 if host := _host_in(folder):
                     return host
                 time.sleep(0.05)
             tail = "\n".join(log.read_text(errors="replace").splitlines()[-15:])
             raise ClusterError(f"The local cluster did not start. The end of {log}:\n{tail}")
-        except BaseException:  # a host without a record could never be found again
-            process.kill()
-            raise
 
 
 def live_hosts() -> list[LiveHost]:

@@ -67,15 +67,16 @@ def place_ranks(
             available = [in_order[number] for number in devices]
         wanted = count or (len(available) if gpu else 1)
         ranks += [available[number % len(available)] for number in range(wanted)]
-    # Ranks join their queues one by one. If all runs use one order, no two wait for each other.
-    return sorted(_with_threads(ranks), key=lambda each: (each.host, each.ip, each.name, each.gpu))
+    return _in_joining_order(ranks)
 
 
 def place_everywhere(offered: list[Placement], gpu: bool) -> list[Placement]:
-    """Return every GPU, or for work on the CPU every worker."""
+    """Return the idle GPUs or else the least busy one, and for work on the CPU every worker."""
     if not (chosen := _usable(offered, gpu)):
         raise ClusterError("The cluster has no worker. Wait for one, or leave cluster out.")
-    return _with_threads(chosen)
+    if gpu:
+        chosen = [each for each in chosen if not each.runs] or [min(chosen, key=lambda e: e.runs)]
+    return _in_joining_order(chosen)
 
 
 def place_step(capacity: Mapping[str, int], running: Iterable[str]) -> str | None:
@@ -91,6 +92,10 @@ def _usable(offered: list[Placement], gpu: bool) -> list[Placement]:
     return list({each.address: each for each in offered}.values())
 
 
-def _with_threads(chosen: list[Placement]) -> list[Placement]:
+def _in_joining_order(chosen: list[Placement]) -> list[Placement]:
+    """Queues are joined one by one. If all work uses one order, no two wait for each other."""
     sharing = Counter(each.address for each in chosen)
-    return [e.changed(threads=e.cores and max(1, e.cores // sharing[e.address])) for e in chosen]
+    return [
+        each.changed(threads=each.cores and max(1, each.cores // sharing[each.address]))
+        for each in sorted(chosen, key=lambda each: (each.host, each.ip, each.name, each.gpu))
+    ]

@@ -17,13 +17,15 @@ _queues: defaultdict[str, dict[tuple[str, float], list["QueueEntry"]]] = default
 
 
 class QueueEntry:
-    """One rank's place in a queue."""
+    """One rank's place in a queue, or without an `attempt` that of a prediction."""
 
-    def __init__(self, attempt: Attempt, gpu: str) -> None:
+    def __init__(self, attempt: Attempt | None, gpu: str) -> None:
         self.attempt, self._is_called = attempt, threading.Event()
+        self.folder = attempt.path.parents[1] if attempt else None
+        self.name = self.folder.name if self.folder else "a prediction"
         # Include the time, since a new run can reuse the folder of a deleted one.
-        self._key = str(attempt.path), attempt.request.time
-        self.sweep = attempt.request.sweep
+        self._key = (str(attempt.path), attempt.request.time) if attempt else ("", id(self))
+        self.sweep = attempt.request.sweep if attempt else ""
         self.needs: int | None = None
         """If the run may move to other workers, the number of its ranks."""
         with _lock:
@@ -44,11 +46,11 @@ class QueueEntry:
                         for place in self._queue[key]:
                             place._is_called.set()
 
-    def behind(self) -> Attempt | None:
-        """Return the attempt at the head of the queue, or None if it is this entry's turn."""
+    def behind(self) -> "QueueEntry | None":
+        """Return the head of the queue, or None if this entry does not wait."""
         with _lock:
-            is_admitted = self._key in self._admitted()
-            return None if is_admitted else next(iter(self._queue.values()))[0].attempt
+            is_waiting = self._key in self._queue and self._key not in self._admitted()
+            return next(iter(self._queue.values()))[0] if is_waiting else None
 
     def is_next_to_move(self) -> bool:
         """Whether no run that waits ahead of it could take the workers that this one could."""
@@ -75,7 +77,10 @@ class QueueEntry:
 
 
 def queued_attempts(besides: str | None = None) -> dict[str, list[str]]:
-    """Return the folders of the attempts in each queue, `besides` the trials of one sweep."""
+    """Return the folders of the attempts in each queue, `besides` the trials of one sweep.
+
+    A prediction has none, and is listed as "".
+    """
     with _lock:
         return {
             gpu: [path for (path, _), ranks in queue.items() if ranks[0].sweep != besides]
@@ -88,6 +93,6 @@ def abandon_queues(cause: str) -> None:
     """Tell every attempt here why it is about to lose its worker."""
     with _lock:
         attempts = [ranks[0].attempt for queue in _queues.values() for ranks in queue.values()]
-    for attempt in reversed(attempts):  # so that none starts in another's place
+    for attempt in filter(None, reversed(attempts)):  # so that none starts in another's place
         with suppress(OSError):
             attempt.conclude(State.LOST, cause)

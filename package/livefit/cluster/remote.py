@@ -25,7 +25,7 @@ BACKENDS: dict[str, "RemoteBackend"] = {}
 """This process's remote backends, by the scheduler's address or file."""
 
 
-def connect_backend(target: Any, wait: float, options: dict[str, Any]) -> "RemoteBackend":
+def connect_backend(target: Any, wait: float, options: dict[str, object]) -> "RemoteBackend":
     backend = RemoteBackend(name := targets.name_of(target), target, wait, options)
     targets.remember(name, backend.client.security)
     if earlier := BACKENDS.get(name):
@@ -37,13 +37,13 @@ def connect_backend(target: Any, wait: float, options: dict[str, Any]) -> "Remot
 def known_backend(name: str) -> "RemoteBackend":
     """Raise ClusterError unless this user has connected to that cluster before."""
     if name not in BACKENDS:
-        options = {"security": targets.recall(name)}
-        BACKENDS[name] = RemoteBackend(name, None, _GRACE_SECONDS, options)
+        security = targets.recall(name)
+        BACKENDS[name] = RemoteBackend(name, None, _GRACE_SECONDS, {"security": security})
     return BACKENDS[name]
 
 
 class RemoteBackend(Backend):
-    def __init__(self, name: str, source: Any, wait: float, options: dict[str, Any]) -> None:
+    def __init__(self, name: str, source: Any, wait: float, options: dict[str, object]) -> None:
         super().__init__(ClusterChoice(target=name))
         self._name, self._wait = name, wait
         self._options = {"timeout": _CONNECT_SECONDS, **options, "set_as_default": False}

@@ -53,7 +53,7 @@ def open_attempt(
     ranks: list[Placement],
     *,
     gpu: bool,
-    restarts: int,
+    restarts: int = 0,
     sweep: str = "",
 ) -> Attempt | None:
     """Return None if another process has opened attempt `number` first."""

@@ -40,7 +40,7 @@ def run_rank(path: str, number: int, rank: int) -> None:
 
         load = partial(_load_as_caller, directory, rank, gpu=attempt.request.gpu)
         work_to_the_end(directory, attempt, rank, load, work_on_a_copy)
-    except BaseException as error:
+    except BaseException as error:  # the end of the user's code, however it came
         if may_follow_from_a_peer(error):
             time.sleep(2)  # the peer's own cause should be recorded first
         conclude_failed(attempt, error, rank)

@@ -13,7 +13,7 @@ _PEER_FAILURES = ("gloo", "nccl", "connection closed", "connection reset", "fail
 _NCCL_CAUSE = "Last error:"
 _ENLARGE_SHM = "enlarge it (in Docker, with --shm-size=1g)"
 _REMEDIES = {
-    ("out of memory", "allocate memory"): "Out of memory. Use a smaller batch_size or patch.",
+    ("out of memory", "allocate memory"): "Out of memory. Use a smaller batch_size or model.",
     # OneCycleLR, whose length a checkpoint restores.
     ("Tried to step",): "Its scheduler cannot be extended. Start a new run from run.model().",
     ("TrialPruned",): "Optuna cannot prune a run from inside it. lf.sweep() prunes its trials.",
@@ -31,7 +31,7 @@ _REMEDIES = {
     ),
 }
 SIGNAL_ADVICE = {
-    signal.SIGKILL: "If nobody killed it, memory ran out: use a smaller batch_size or patch.",
+    signal.SIGKILL: "If nobody killed it, memory ran out: use a smaller batch_size or model.",
     signal.SIGBUS: f"Either a data file was cut short, or /dev/shm is full: {_ENLARGE_SHM}.",
 }
 
@@ -76,4 +76,5 @@ def _gist(error: BaseException) -> str:
 def conclude_failed(attempt: Attempt, error: BaseException, rank: int | None = None) -> None:
     cause = explain_error(error) if rank is None else f"Rank {rank}: {explain_error(error)}"
     reason: Reason = "diverged" if isinstance(error, DivergedError) else None
-    attempt.conclude(State.FAILED, cause, from_users_code(error), attempt.failed_step, reason, rank)
+    details = {"step": attempt.failed_step, "reason": reason, "rank": rank}
+    attempt.conclude(State.FAILED, cause, from_users_code(error), **details)

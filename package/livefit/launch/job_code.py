@@ -13,7 +13,7 @@ from livefit.files import read_json, write_json
 _FILE = "sources.json"
 
 
-def redefine(loaded: Iterable[Any], definitions: dict[str, Any]) -> None:
+def redefine(loaded: Iterable[Any], definitions: dict[str, object]) -> None:
     """Give objects the newer classes of their classes' names, and functions their newer code."""
     for item in loaded:
         old = item if type(item) is FunctionType else type(item)

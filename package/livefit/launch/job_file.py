@@ -1,7 +1,7 @@
 """Writing a job to its run's folder, and reading it again."""
 
 import pickle
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from io import BytesIO
@@ -9,8 +9,6 @@ from itertools import chain
 from pathlib import Path
 from types import FunctionType
 from typing import Any
-
-from lightning.pytorch import LightningDataModule
 
 from livefit.errors import FormatError, LivefitError, OptionError, RunError
 from livefit.files import appearing_whole
@@ -26,11 +24,13 @@ from livefit.launch.job_pickling import (
 )
 from livefit.launch.surroundings.carrying import describe_surroundings
 from livefit.launch.surroundings.logging_setup import refuse_lost_handlers
+from livefit.lightning_packages import is_a
 from livefit.models.modes import eval_layers
 from livefit.pickling.compat import compiled_parts, live_classes
 from livefit.pickling.picklers import Pickler, Unpickler
 from livefit.rank.compat.torch_internals import gradient_hooks
 from livefit.rank.job import Job
+from livefit.rank.resume_state import Checkpoint
 from livefit.rank.resuming.checkpoint_file import read_checkpoint
 from livefit.rank.resuming.frozen_weights import note_frozen
 from livefit.rank.setup.stop_reason import RunTrainer
@@ -38,6 +38,7 @@ from livefit.rank.setup.trainer import listed
 from livefit.rank.surroundings import torch_settings
 from livefit.runs.code import NEW_CODE, code_changes, save_code
 from livefit.runs.data_files import note_data_files
+from livefit.runs.upgrade import upgraded_job
 
 OTHER_CALL = "livefit_call"
 """Among changed options, the key of fields that replace the job's, such as its `method`."""
@@ -79,7 +80,7 @@ class ChangedCode(ChangedOptions):
 
     _SUFFIX, _WHAT = NEW_CODE, "new code"
 
-    def __init__(self, definitions: dict[str, Any], model: Any) -> None:
+    def __init__(self, definitions: dict[str, object], model: Any) -> None:
         content: dict[str, Any] = {"definitions": definitions}
         if model is not None:
             content |= {"model": model, "eval_layers": eval_layers(model)}
@@ -162,12 +163,12 @@ def note_unsent(folder: Path, reason: str) -> str:
     return said
 
 
-def load_job(folder: Path, *, gpu: bool = False, rename: Callable[[str], str] = str) -> Job:
+def load_job(folder: Path, *, gpu: bool = False) -> Job:
     """Load the job. Tensors from any GPU come onto this one, or without `gpu` to the CPU."""
     _refuse_if_unsent(folder)
     install_sources(folder)
     trainer = object.__new__(RunTrainer)
-    options = {"gpu": gpu, "trainer": trainer, "live": live_classes(), "rename": rename}
+    options = {"gpu": gpu, "trainer": trainer, "live": live_classes()}
     with _reading(folder / "job.pkl", **options) as unpickler:
         model, rest = unpickler.load(), unpickler.load()
         if "surroundings" in rest:
@@ -177,13 +178,11 @@ def load_job(folder: Path, *, gpu: bool = False, rename: Callable[[str], str] = 
             parts = _parts_of(model)
             rest["shared"] = [parts[each] if isinstance(each, str) else each for each in shared]
         loaded = {"definitions": unpickler.definitions, "functions": unpickler.functions}
-        job = Job(model, **rest, **loaded, trainer=trainer)  # type: ignore[arg-type]
-    if "method" not in rest and job.train_data is None:  # format 1 told evaluations so
-        job = replace(job, method="validate", arguments={"verbose": False})
+        job = Job(model, **upgraded_job(rest), **loaded, trainer=trainer)  # type: ignore[arg-type]
     job = _with_changes(job, sorted(folder.glob("changes-*.pkl")), unpickler, options)
     if (call := job.options.pop(OTHER_CALL, None)) is None:
         return job
-    if call["val_data"] is None and isinstance(job.train_data, LightningDataModule):
+    if call["val_data"] is None and is_a(job.train_data, "LightningDataModule"):
         call["val_data"] = job.train_data
     return replace(job, **call)
 
@@ -220,7 +219,7 @@ def _with_changes(job: Job, files: list[Path], first: Unpickler, options: dict[s
     return job
 
 
-def _parts_of(model: Any) -> dict[str, Any]:
+def _parts_of(model: Any) -> dict[str, object]:
     return dict(chain(model.named_modules(), model.named_parameters()))
 
 
@@ -241,7 +240,7 @@ def _restore_hooks(content: dict[str, Any]) -> None:
         setattr(*patch)
 
 
-def read_runs_checkpoint(file: Path, folder: Path, *, mapped: bool = False) -> dict[str, Any]:
+def read_runs_checkpoint(file: Path, folder: Path, *, mapped: bool = False) -> Checkpoint:
     """The job in `folder` is loaded only if the checkpoint needs one of its classes."""
     return read_checkpoint(file, lambda: load_job(folder).definitions, mapped=mapped)
 
@@ -269,7 +268,7 @@ def _reading(path: Path, **options: Any) -> Iterator[Unpickler]:
             raise _damaged(path, str(error)) from error
         except (ImportError, OSError, LivefitError):
             raise  # these say what is missing
-        except Exception as error:
+        except Exception as error:  # an object's own code may raise anything
             raise OptionError(
                 "An object of the job was pickled, but cannot be rebuilt from that "
                 f"({type(error).__name__}: {error}). The traceback shows whose code fails. Make "
@@ -288,10 +287,8 @@ def _damaged(path: Path, detail: str = "") -> FormatError:
 def _dump(pickler: Pickler, content: Any, what: str, parts: Sequence[Any] = ()) -> None:
     try:
         pickler.dump(content)
-    except OSError:
-        raise
-    except Exception as error:
-        if isinstance(error, RecursionError) or isinstance(error.__cause__, RecursionError):
+    except pickle.PicklingError as error:
+        if isinstance(error.__cause__, RecursionError):
             raise UnsendableError(
                 f"The {what} is nested too deeply to be sent to the training process.",
                 "Keep long chains of objects in a list, or build them in a setup() method.",

@@ -27,6 +27,7 @@ from livefit.rank.compat.logger_internals import without_connection
 from livefit.rank.resuming.frozen_weights import Stored, is_dense
 from livefit.runs import data_files
 from livefit.runs.code import CodeRecord, describe_code, module_of
+from livefit.runs.upgrade import upgraded_key
 
 _SMALL_BYTES = 512  # a reference to less would take as much room in the pickle
 _MAPPED_AT_MOST = 256  # each map holds a descriptor, and a process may have only 1,024
@@ -184,7 +185,7 @@ def job_unpickler(
             offset, dtype, shape, is_fortran = key[2:]
             return np.memmap(name, dtype, "r", offset, shape, "F" if is_fortran else "C")
         try:
-            return files.read(key)
+            return files.read(upgraded_key(key, arrays))
         except (ValueError, EOFError, FileNotFoundError) as error:
             raise pickle.UnpicklingError(f"its array {name}: {error}") from error
 
@@ -208,9 +209,6 @@ class _ArrayFiles:
     def _whole(self, kind: str, name: str) -> Any:
         mode: Any = "c" if next(self._maps) < _MAPPED_AT_MOST else None
         values = np.load(self._folder / name, mmap_mode=mode).view(np.ndarray)
-        if kind.startswith("torch."):  # a storage, in run format 2
-            dtype = getattr(torch, kind.removeprefix("torch."))
-            return self._part("storage", name, 0, values.nbytes, dtype, False)
         return values if kind == "array" else torch.from_numpy(values)
 
     def _part(self, kind: str, name: str, offset: int, size: int, dtype: Any, detail: Any) -> Any:

@@ -44,12 +44,11 @@ class Output(threading.Thread):
                 if is_last:
                     return
 
-    def finish(self) -> None:
+    def close(self) -> None:
         """Read what is left in the pipe, once the rank has ended."""
-        if not self._is_finishing:
-            self._is_finishing = True
-            os.close(self.pipe[1])
-            self.join()
+        self._is_finishing = True
+        os.close(self.pipe[1])
+        self.join()
 
     def last_lines(self) -> str:
         """Return the last lines before any crash report, whose stack would crowd them out."""

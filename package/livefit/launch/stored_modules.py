@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 import psutil
@@ -45,7 +45,7 @@ def outdated_files(job: Path, version: int) -> dict[str, str]:
     stored, edited = read_code(job, version).files, edited_since(job, version)
     modules = _modules(stored).values()
     # It may have imported any version of a file that was saved after it began.
-    began, files = psutil.Process().create_time(), (Path(each.__file__) for each in modules)
+    began, files = psutil.Process().create_time(), (Path(str(each.__file__)) for each in modules)
     recent = {str(each) for each in files if each.exists() and each.stat().st_mtime > began}
     for other in range(len(code_versions(job))):
         edited |= _differing(stored, read_code(job, other + 1).files) & recent
@@ -85,13 +85,13 @@ def _differing(stored: dict[str, str], texts: dict[str, str]) -> set[str]:
     return {path for path in edited if _code(texts[path]) != _code(stored[path])}
 
 
-def _modules(paths: dict[str, str]) -> dict[str, Any]:
+def _modules(paths: dict[str, str]) -> dict[str, ModuleType]:
     modules = sys.modules.copy().items() if paths else ()
     files = ((name, each, getattr(each, "__dict__", {}).get("__file__")) for name, each in modules)
     return {name: each for name, each, file in files if file in paths and name != "__main__"}
 
 
-def _forget(modules: dict[str, Any]) -> None:
+def _forget(modules: dict[str, ModuleType]) -> None:
     for name, module in modules.items():
         package, _, last = name.rpartition(".")
         if getattr(sys.modules.get(package), last, None) is module:

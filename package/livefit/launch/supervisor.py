@@ -4,7 +4,7 @@ import signal
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from distributed import secede
@@ -64,7 +64,7 @@ class _Supervisor:
         self.entry = QueueEntry(self.attempt, self.gpu)
         self.entry.needs = len(self.request.ranks) if move else None
         self._move, self._looked_around = move, time.monotonic()
-        self._behind: Path | None = None
+        self._behind: QueueEntry | None = None
         self._commands_read: int = self.request.first_command
         self._stop_is_asked = False
         self._forced_since: float | None = None
@@ -80,7 +80,7 @@ class _Supervisor:
             attempt.update_rank(self.rank, phase="holding")
             if self._wait_for(lambda: self._have_turn(range(len(self.request.ranks)))):
                 self._train(variables)
-        except Exception as error:
+        except Exception as error:  # nobody waits for this task, so the run must say it
             cause = f"The worker could not run rank {self.rank}: {error}"
             attempt.conclude(State.FAILED, cause, traceback.format_exc())
         finally:
@@ -89,10 +89,10 @@ class _Supervisor:
 
     def _is_first(self) -> bool:
         """Whether this run is first in its queue. If not, note which run it waits for."""
-        if (first := self.entry.behind()) and first.path != self._behind:
-            self._behind = first.path
-            folder = first.path.parents[1]
-            self.attempt.update_rank(self.rank, behind=folder.name, behind_folder=str(folder))
+        first = self.entry.behind()
+        if first and first is not self._behind:
+            self._behind, folder = first, str(first.folder or "")
+            self.attempt.update_rank(self.rank, behind=first.name, behind_folder=folder)
         if first:
             self._move_if_others_are_idle()
         return first is None
@@ -161,15 +161,10 @@ class _Supervisor:
     def _train(self, variables: dict[str, str]) -> None:
         own = {"CUDA_VISIBLE_DEVICES": self.gpu, "MPLBACKEND": "agg"}
         where = {"path": str(self.directory.path), "number": self.attempt.number, "rank": self.rank}
-        output = Output(self.attempt, self.directory.log(self.rank))
-        try:
+        with closing(Output(self.attempt, self.directory.log(self.rank))) as output:
             child = Child("livefit.launch.entry:run_rank", own, output.pipe, variables, **where)
-            try:
+            with closing(child):
                 code = self._watch(child) if self._await_start(child) else None
-            finally:
-                child.end()
-        finally:
-            output.finish()
         if code is not None and self.attempt.outcome is None:
             self._explain_exit(child, code, output.last_lines())
 

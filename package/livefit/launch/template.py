@@ -19,7 +19,7 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypedDict
 
 from livefit.imports import environment
 from livefit.runs.processes import kill_descendants
@@ -37,6 +37,12 @@ _READ_AT_IMPORT = (
     *("TORCH_LOGS", "TORCH_COMPILE", "TORCHDYNAMO_", "TORCHINDUCTOR_", "PYTORCH_JIT", "ATEN_"),
     *("ONEDNN_", "DNNL_", "MKL_CBWR", "OMP_WAIT_POLICY", "GOMP_"),
 )
+
+
+class Order(TypedDict):
+    function: str
+    arguments: dict[str, object]
+    sys_path: list[str]
 
 
 def main() -> None:
@@ -132,14 +138,14 @@ def _read_at_import() -> dict[str, str]:
     return {name: os.environ[name] for name in names if name != "TORCHINDUCTOR_CACHE_DIR"}
 
 
-def _obey(line: socket.socket, order: dict[str, Any]) -> NoReturn:
+def _obey(line: socket.socket, order: Order) -> NoReturn:
     status = 1
     try:
         threading.Thread(target=_leave_with_worker, args=(line,), daemon=True).start()
         sys.path[:] = dict.fromkeys([*sys.path, *order["sys_path"]])
         _say(line, result=resolve_name(order["function"])(**order["arguments"]))
         status = 0
-    except BaseException:
+    except BaseException:  # a fork must never return into the template's loop
         traceback.print_exc()
     finally:  # not a normal exit, which would wait for loader workers and peers
         with suppress(OSError):

@@ -24,6 +24,7 @@ def identify_data(loaders: Any) -> TestedData:
     for loader in flattened(loaders):
         dataset = getattr(loader, "dataset", loader)
         size, samples = "a stream", [type(dataset).__name__, getattr(dataset, "__dict__", {})]
+        # A dataset that cannot be read here goes by its attributes, as a stream does.
         with suppress(Exception), own_randomness(torch.device("cpu"), "identity"):
             if not isinstance(dataset, IterableDataset):
                 chosen = _indices(loader, dataset)

@@ -5,9 +5,12 @@ import sys
 from contextlib import suppress
 from functools import partial
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cloudpickle
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 STORAGE_LOADER = ("torch.storage", "_load_from_bytes")
 """The function that a pickled tensor names to load its values. It takes no `map_location`."""
@@ -77,7 +80,7 @@ def compiled_whole(model: Any) -> tuple[Any, dict[str, Any] | None]:
     return model, earlier and compile_options(earlier["dynamo_ctx"])
 
 
-def named_as_in(model: Any, weights: dict[str, Any]) -> dict[str, Any]:
+def named_as_in(model: Any, weights: dict[str, "Tensor"]) -> dict[str, "Tensor"]:
     """`torch.compile` renames a layer's weights, and `setup` may compile for `fit` alone."""
     own = {name.replace("_orig_mod.", ""): name for name in model.state_dict()}
     names = {name: own.get(name.replace("_orig_mod.", ""), name) for name in weights}
@@ -113,7 +116,8 @@ def _reduce_setting(node: Any, state: dict[str, Any]) -> Any:
     """
     text = state["_val"]
     if isinstance(text, str) and _OWN_RESOLVER.search(text):
-        with suppress(Exception):  # it then fails in the same way wherever it is read
+        # Otherwise it fails in the same way wherever it is read.
+        with suppress(sys.modules["omegaconf"].errors.OmegaConfBaseException):
             found = node._dereference_node()
             value = vars(found).get("_val", found)
             return object.__new__, (type(node),), state | {"_val": value}

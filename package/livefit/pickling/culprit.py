@@ -8,6 +8,7 @@ from types import FunctionType, MethodType, ModuleType
 from typing import IO, Any
 
 from livefit.caller import is_users_class
+from livefit.pickling.picklers import CANNOT_PICKLE
 
 _DEEPEST = 40
 
@@ -22,7 +23,7 @@ def find_culprit(parts: list[Any], dump: Callable[[IO[bytes], Any, set[int]], No
     def fails(item: Any) -> bool:
         try:
             dump(nowhere, item, above)
-        except Exception:
+        except CANNOT_PICKLE:
             return True
         return False
 
@@ -37,7 +38,7 @@ def find_culprit(parts: list[Any], dump: Callable[[IO[bytes], Any, set[int]], No
     return f" It is in {', in '.join(reversed(places[:1] + places[1:][-2:]))}." if places else ""
 
 
-def variables_of(function: FunctionType) -> dict[str, Any]:
+def variables_of(function: FunctionType) -> dict[str, object]:
     """Return the globals and the variables of enclosing functions that it uses."""
     names: list[str] = []
     codes = [function.__code__]

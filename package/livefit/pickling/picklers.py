@@ -5,6 +5,7 @@ import operator
 import pickle
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from io import BytesIO
@@ -15,6 +16,7 @@ import cloudpickle
 
 from livefit.pickling import compat
 
+CANNOT_PICKLE = (pickle.PicklingError, OSError)
 Definitions = dict[tuple[str, str], Any]
 """Classes and functions that travelled by value, by their module and name."""
 
@@ -48,8 +50,13 @@ class Pickler(cloudpickle.Pickler):
         super().__init__(file)
 
     def dump(self, content: Any) -> None:
+        """Raise a `PicklingError`, or the `OSError` of the file."""
         try:
             super().dump(content)
+        except (OSError, pickle.PicklingError):
+            raise
+        except Exception as error:  # an object's own code may raise anything
+            raise pickle.PicklingError(str(error)) from error
         finally:
             while self._registered:
                 cloudpickle.unregister_pickle_by_value(self._registered.pop())
@@ -141,6 +148,21 @@ class Unpickler(pickle.Unpickler):
 def dumps(content: Any, **options: Any) -> bytes:
     Pickler(file := BytesIO(), **options).dump(content)
     return file.getvalue()
+
+
+def dumps_or_none(content: Any, **options: Any) -> bytes | None:
+    try:
+        return dumps(content, **options)
+    except CANNOT_PICKLE:
+        return None
+
+
+def dumps_error(error: BaseException, **options: Any) -> bytes | None:
+    """Return None unless it can be rebuilt too, as one with a constructor of its own may not."""
+    with suppress(Exception):  # that constructor may raise anything
+        loads(content := dumps(error, **options), device="cpu", resolve=str)
+        return content
+    return None
 
 
 def loads(content: Any, **options: Any) -> Any:

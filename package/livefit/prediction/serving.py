@@ -8,7 +8,6 @@ from multiprocessing.connection import Client
 from pathlib import Path
 from typing import NamedTuple
 
-import cloudpickle
 import torch
 
 from livefit.arrays.channels import sections_of
@@ -16,6 +15,7 @@ from livefit.arrays.sections import Sections
 from livefit.caller import Caller
 from livefit.errors import ClusterError, DataError, LivefitError
 from livefit.launch.job_pickling import job_unpickler
+from livefit.pickling.picklers import dumps_error
 from livefit.prediction.predictor import Predictor, read_window
 from livefit.rank.setup.cores import usable_cores
 from livefit.rank.setup.threads import yielding_to_other_processes
@@ -44,7 +44,7 @@ def serve(address: str) -> None:
                 try:
                     predictor, sections = loaded = loaded or _load(order)
                     answer = predictor(piece, read_window(sections, piece) if sections else window)
-                except Exception as error:
+                except Exception as error:  # the caller raises it
                     connection.send_bytes(_pickled(error, order.placement.address))
                 else:
                     connection.send(answer)
@@ -83,8 +83,4 @@ def _pickled(error: Exception, worker: str) -> bytes:
     report = f"On the worker {worker}:\n{''.join(traceback.format_exception(error))}"
     if not isinstance(error, LivefitError):
         error.add_note(report)
-    try:
-        pickle.loads(pickled := cloudpickle.dumps(error))
-    except Exception:
-        return pickle.dumps(ClusterError(report))
-    return pickled
+    return dumps_error(error) or pickle.dumps(ClusterError(report))

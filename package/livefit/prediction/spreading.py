@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import sys
 from collections.abc import Generator
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -12,10 +13,12 @@ import torch
 from livefit.arrays.sections import Sections
 from livefit.arrays.tiling import Piece
 from livefit.caller import Caller
+from livefit.cluster.calls import if_reachable
 from livefit.cluster.cluster import Cluster
 from livefit.cluster.placement import place_everywhere
 from livefit.errors import ClusterError, OptionError
 from livefit.launch.job_pickling import job_pickler
+from livefit.pickling.picklers import CANNOT_PICKLE
 from livefit.prediction.predictor import Predictor, Values, read_window
 from livefit.prediction.serving import Order
 from livefit.prediction.worker_process import WorkerProcess, close_all
@@ -25,7 +28,7 @@ _PIECES_IN_FLIGHT = 2  # per placement, so that one is transferred while another
 
 
 def find_placements(target: Any) -> tuple[Any, list[Placement]]:
-    """Return a client, and a placement for each GPU if any works, or else for each worker."""
+    """Return a client, and the GPUs to use if any works, or else the workers."""
     backend = (target if isinstance(target, Cluster) else Cluster.connect(target)).backend
     gpu = backend.uses_gpu(None)
     chosen = place_everywhere(backend.placements(), gpu)
@@ -62,10 +65,23 @@ def spread(
             running[future.key] = future, place, piece
             future.add_done_callback(ended.put)
 
+    def await_turn(place: Placement) -> None:
+        told = ""
+        while True:
+            future = submit(WorkerProcess.ahead, place, processes[place.address, place.gpu])
+            future.add_done_callback(ended.put)
+            if not (ahead := _next_ended(ended, client, places).result()):
+                return
+            if ahead != told:
+                print(f"Waiting for {ahead} to free its GPU.", file=sys.stderr)
+            told = ahead
+
     try:
         for place in places:
             own = send(place, order._replace(placement=place))
             processes[place.address, place.gpu] = submit(WorkerProcess, place, place.gpu, own)
+            if place.gpu:
+                await_turn(place)
         for place in places * _PIECES_IN_FLIGHT:
             submit_next_piece(place)
         while running:
@@ -76,7 +92,7 @@ def spread(
             submit_next_piece(place)
             yield piece, core
     finally:
-        with suppress(Exception):  # a process also closes when Dask forgets it
+        with if_reachable():  # a process also closes when Dask forgets it
             client.cancel([future for future, *_ in running.values()])
             keys = [future.key for future in processes.values()]
             client.run(close_all, keys, on_error="ignore", callback_timeout=20)
@@ -86,7 +102,7 @@ def spread(
 def _order(predictor: Predictor, sections: Sections, placement: Placement) -> Order:
     try:
         job_pickler(model := io.BytesIO()).dump(predictor)
-    except Exception as error:
+    except CANNOT_PICKLE as error:
         raise OptionError(
             f"The model cannot be sent to the workers: {error}. Leave cluster out, or remove open "
             "files, locks and connections from the model."

@@ -88,11 +88,9 @@ def predict(
         raise DataError(f"There is nothing to predict: the array has shape {source.shape}.")
     if not isinstance(out, str | os.PathLike | None):
         raise OptionError(f"out must be a path, or None for an array, not a {type(out).__name__}.")
-    destination = (
-        None
-        if out is None
-        else destination_for(out, source, overwrite, _files(model, array, source))
-    )
+    destination = None
+    if out is not None:
+        destination = destination_for(out, source, overwrite, _files(model, array, source))
     for doubt in call_hook(network, "doubts", source, default=()):
         warnings.warn(doubt, stacklevel=2)
     if fill_gaps not in (False, True, "everywhere"):
@@ -110,12 +108,9 @@ def predict(
         cores = spread(predictor, sections, client, places)
     shown = _with_bar(cores, len(predictor.tiling), progress)
     with closing(cores), closing(shown):
-        keeps_recorded = (
-            fill_gaps and fill_gaps != "everywhere" and predictor.decoding.output == "raw"
-        )
-        result = _in_layout(
-            _with_recorded(shown, sections) if keeps_recorded else shown, sections, predictor
-        )
+        keeps = fill_gaps not in (False, "everywhere") and predictor.decoding.output == "raw"
+        given = _with_recorded(shown, sections) if keeps else shown
+        result = _in_layout(given, sections, predictor)
         if predictor.decoding.output in ("classes", "probabilities"):
             result = replace(result, classes=call_hook(network, "classes"))
         if destination and destination.is_segy and predictor.decoding.output == "probabilities":
@@ -237,10 +232,8 @@ def _in_layout(
 
 
 def _gathered(result: Result) -> Values:
-    needed, available = (
-        result.dtype.itemsize * math.prod(result.shape),
-        psutil.virtual_memory().available,
-    )
+    needed = result.dtype.itemsize * math.prod(result.shape)
+    available = psutil.virtual_memory().available
     if needed > available:
         raise DataError(
             f"The prediction takes {size_text(needed)}, but {size_text(available)} of memory are "

@@ -18,6 +18,7 @@ from typing import Any
 from distributed import secede
 
 from livefit.cluster.children import Child
+from livefit.cluster.queues import QueueEntry
 
 
 class WorkerProcess:
@@ -40,7 +41,18 @@ class WorkerProcess:
         self._listener.settimeout(0.05)
         variables = {"CUDA_VISIBLE_DEVICES": gpu}
         self._child = Child("livefit.prediction.serving:serve", variables, address=address)
-        self.close = weakref.finalize(self, _end, self._child, self._listener, self._folder)
+        self._entry = entry = QueueEntry(None, gpu)
+        self.close = weakref.finalize(self, _end, self._child, self._listener, self._folder, entry)
+        if gpu:  # cores can be shared with a run, but a GPU's memory cannot
+            entry.join()
+
+    def ahead(self) -> str:
+        """Name what still holds the GPU after a short wait, or return "". This is a task."""
+        if self._entry.behind():
+            secede()
+            self._entry.sleep()
+        first = self._entry.behind()
+        return first.name if first else ""
 
     def ask(self, question: bytes) -> bytes | None:
         """Send a request and return the reply, or None if the child has died. This is a task."""
@@ -67,8 +79,9 @@ async def close_all(keys: list[str], dask_worker: Any) -> None:
             await asyncio.to_thread(dask_worker.data[key].close)
 
 
-def _end(child: Child, listener: socket.socket, folder: str) -> None:
+def _end(child: Child, listener: socket.socket, folder: str, entry: QueueEntry) -> None:
     listener.close()
     shutil.rmtree(folder, ignore_errors=True)
     with suppress(OSError):
-        child.end()
+        child.close()
+    entry.leave()

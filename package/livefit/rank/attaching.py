@@ -8,7 +8,7 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 
 from livefit.lightning_packages import in_lightning, is_a
-from livefit.rank.compat.lightning_internals import metrics_receiver, replacing
+from livefit.rank.compat.replaced_methods import tapping_metrics
 from livefit.rank.recorder import Recording
 
 _STEP_HOOKS = (
@@ -39,12 +39,8 @@ def attached(trainer: Any, ours: list[Callback], recorder: Recording) -> Iterato
     searches = [each for each in trainer.callbacks if is_search(each)]
     others = [each for each in trainer.callbacks if not is_search(each)]
     trainer.callbacks = [*searches, *ours, *others]
-    # The first logger is tapped, since callbacks and modules may call loggers directly.
-    source = metrics_receiver(trainer)
-    forward = source.log_metrics
 
-    def log_metrics(metrics: Mapping[str, Any], *args: Any, **options: Any) -> None:
-        forward(metrics, *args, **options)
+    def record(metrics: Mapping[str, Any]) -> None:
         is_searching = ours[0] not in trainer.callbacks  # a search takes the callbacks away
         if not is_searching and (values := _numbers(metrics)):
             recorder.add({"epoch": trainer.current_epoch} | values)
@@ -52,7 +48,7 @@ def attached(trainer: Any, ours: list[Callback], recorder: Recording) -> Iterato
                 recorder.flush()
 
     try:
-        with replacing(source, "log_metrics", log_metrics):
+        with tapping_metrics(trainer, record):
             yield
     finally:
         own = set(map(id, ours))

@@ -17,7 +17,7 @@ from livefit.caller import is_users_file
 from livefit.loading.loaders import flattened
 from livefit.pickling.compat import COMPILED, bytes_of_storage, memory_of
 from livefit.pickling.culprit import variables_of
-from livefit.pickling.picklers import Pickler
+from livefit.pickling.picklers import CANNOT_PICKLE, Pickler
 from livefit.rank.compat.lightning_internals import BOOKKEEPING
 from livefit.rank.compat.torch_internals import LAYER_CONTENTS, REBUILT
 from livefit.rank.job import Job
@@ -30,7 +30,7 @@ _Read = Callable[[], Mapping[str, Any]]
 
 
 class Changes(NamedTuple):
-    values: dict[str, Any]
+    values: dict[str, object]
     mutated: list[str]
     """Those of `values` that are still the same object, with other contents."""
     deleted: list[str]
@@ -75,7 +75,7 @@ class Snapshot:
                 changes.mutated.extend([name] if is_same else [])
         return changes
 
-    def _now(self) -> dict[str, Any]:
+    def _now(self) -> dict[str, object]:
         return {name: each for name, each in self._read().items() if name not in _IGNORED}
 
     def _digest(self, value: Any) -> _Digest:
@@ -90,7 +90,7 @@ class Snapshot:
                 return file.checksum(item)
             return self._refer(item)
 
-        with suppress(Exception):  # an open file or a progress bar cannot travel
+        with suppress(*CANNOT_PICKLE):  # an open file or a progress bar cannot travel
             Pickler(file, refer=refer).dump(value)
             return _Digest(file.hash.digest(), file.size)
         return _Digest(None)
@@ -153,7 +153,7 @@ def _places(job: Job) -> Iterator[tuple[str, _Read]]:
         yield type(dataset).__name__, partial(vars, dataset)
 
 
-def _variables(functions: list[FunctionType]) -> dict[str, Any]:
+def _variables(functions: list[FunctionType]) -> dict[str, object]:
     """Two functions may have different variables of one name, so each name has a list."""
     found: dict[str, dict[int, Any]] = {}
     for function in functions:
@@ -165,7 +165,7 @@ def _variables(functions: list[FunctionType]) -> dict[str, Any]:
     }
 
 
-def _public(owner: Any) -> dict[str, Any]:
+def _public(owner: Any) -> dict[str, object]:
     """Private names are left out, as they are mostly caches."""
     members = vars(owner).items()
     return {

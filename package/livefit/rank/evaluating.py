@@ -14,9 +14,10 @@ from livefit.pickling.compat import named_as_in
 from livefit.rank.attaching import attached
 from livefit.rank.compat.epoch_loop import count_from
 from livefit.rank.compat.logged_results import combining_by_name
+from livefit.rank.compat.replaced_methods import Replaced, in_range_test, loading_by
 from livefit.rank.hand_back import write_result
 from livefit.rank.recording.step_metrics import StepMetrics
-from livefit.rank.resume_state import ResumeState
+from livefit.rank.resume_state import Checkpoint, ResumeState
 from livefit.rank.resuming.checkpoint_file import read_checkpoint
 from livefit.rank.resuming.loggers import LoggerKeeper
 from livefit.rank.session import TESTED_DATA, WEIGHTS, Ending, Session
@@ -45,9 +46,12 @@ def evaluate(session: Session) -> Ending:
     session.choose_threads(None)
     trainer = session.trainer(SharingStrategy if is_shared else RankStrategy)
     data, arguments = session.loader(job.val_data, ranks=_ALL_BATCHES), dict(job.arguments)
-    if (weights := session.directory.job / WEIGHTS).exists():
+    weights = session.directory.job / WEIGHTS
+    loading: Replaced = nullcontext()
+    if weights.exists():
         arguments["ckpt_path"] = weights
-        _load_instead(trainer, content := read_checkpoint(weights, lambda: job.definitions))
+        content = read_checkpoint(weights, lambda: job.definitions)
+        loading = _loading(trainer, content)
         put_into(job.model, attributes_in(content))
     trainer.strategy.connect(job.model)  # for a call without a model, which loads the best one
     arguments.setdefault("model", job.model)
@@ -55,6 +59,7 @@ def evaluate(session: Session) -> Ending:
     hand_back = session.take_callers_place(trainer, resumes=weights.exists())
     loop, is_scored = getattr(trainer, f"{job.method}_loop"), job.method != "predict"
     with (
+        loading,
         attached(trainer, ours, recorder),
         combining_by_name(trainer, loop, group.gather)
         if is_shared and is_scored
@@ -74,16 +79,16 @@ def evaluate(session: Session) -> Ending:
     return Ending(State.FINISHED)
 
 
-def _load_instead(trainer: Trainer, content: dict[str, Any]) -> None:
+def _loading(trainer: Trainer, content: Checkpoint) -> Replaced:
     content.pop("loops", None)
     if "position" in content.get("livefit", {}):
         count_from(trainer, ResumeState(**content["livefit"]).position)
 
-    def load(*args: Any, **options: Any) -> dict[str, Any]:
+    def load(*args: Any, **options: Any) -> Checkpoint:
         module = trainer.lightning_module  # which has been set up by now
         return content | {"state_dict": named_as_in(module, content["state_dict"])}
 
-    trainer.strategy.load_checkpoint = load  # type: ignore[method-assign]
+    return loading_by(trainer, load)
 
 
 def search_rate(session: Session) -> Ending:
@@ -94,30 +99,16 @@ def search_rate(session: Session) -> Ending:
     setup = ModelSetup(session.recorder, session.settings.seed, False)
     trainer = session.trainer()
     data = session.loader(job.train_data, lambda: (trainer.current_epoch, 0))
-    own_start = job.model.on_train_start
 
-    def on_train_start() -> None:  # the test takes all callbacks away
+    def on_start() -> None:
         trainer.fit_loop.max_epochs = -1  # however short the epochs are, it takes its steps
         setup.on_train_start(trainer, job.model)
-        own_start()
 
-    job.model.on_train_start = on_train_start
-    _keep_checkpoint_in_memory(trainer)
     session.take_callers_place(trainer, resumes=False)
     options: Any = job.arguments | {"update_attr": False, "early_stop_threshold": _DIVERGED}
-    with attached(trainer, [setup], session.recorder):
+    with attached(trainer, [setup], session.recorder), in_range_test(trainer, job.model, on_start):
         found: Any = Tuner(trainer).lr_find(job.model, data, **options)
     if session.group.rank == 0:
         rates, losses = (list(map(float, found.results[key])) for key in ("lr", "loss"))
         write_result(session.attempt.path, (rates, losses, found.suggestion()))
     return Ending(State.FINISHED)
-
-
-def _keep_checkpoint_in_memory(trainer: Trainer) -> None:
-    """The test saves the model to restore it, which would need a disk that all ranks share."""
-    kept: list[dict[str, Any]] = []
-    vars(trainer.strategy).update(
-        save_checkpoint=lambda content, *args, **options: kept.append(content),
-        load_checkpoint=lambda *args, **options: kept.pop(),
-        remove_checkpoint=lambda *args: None,
-    )

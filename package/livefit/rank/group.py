@@ -11,13 +11,12 @@ from typing import Any, Protocol
 import psutil
 import torch
 import torch.distributed as dist
-from lightning.pytorch.plugins.environments import ClusterEnvironment
+from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from livefit.errors import RunError
 from livefit.runs.attempt import Attempt
-from livefit.runs.attempt_records import Ports
+from livefit.runs.attempt_records import SILENT_SECONDS, Ports
 from livefit.runs.state import State
-from livefit.runs.status import SILENT_SECONDS
 
 # Supervisors notice a dead peer, so a slow or frozen one can be waited for.
 _TIMEOUT = timedelta(days=1)
@@ -35,10 +34,11 @@ class Peers(Protocol):
     def gather(self, item: Any) -> list[Any]: ...
 
 
-class Group(ClusterEnvironment):
+class Group(LightningEnvironment):
     """To Lightning, each rank is a node with one device."""
 
     def __init__(self, attempt: Attempt, rank: int, *, always_meets: bool = False) -> None:
+        super().__init__()
         self.rank, self.size = rank, len(attempt.request.ranks)
         self._address, self._port = "127.0.0.1", 0
         self.has_met = self.size > 1 or always_meets
@@ -135,27 +135,8 @@ class Group(ClusterEnvironment):
     def main_port(self) -> int:
         return self._port
 
-    @staticmethod
-    def detect() -> bool:
-        return False
-
-    def world_size(self) -> int:
-        return self.size
-
-    def global_rank(self) -> int:
-        return self.rank
-
     def node_rank(self) -> int:
         return self.rank
-
-    def local_rank(self) -> int:
-        return 0
-
-    def set_world_size(self, size: int) -> None:
-        """Do nothing, since the attempt fixes the world size."""
-
-    def set_global_rank(self, rank: int) -> None:
-        """Do nothing, since the attempt fixes the rank."""
 
 
 def _interface_of(ip: str) -> str | None:

@@ -8,6 +8,7 @@ import math
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule, Trainer
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 from torch.utils.data import DataLoader, Dataset
@@ -24,9 +25,16 @@ from livefit.caller import is_users_class, is_users_file
 from livefit.files import appearing_whole
 from livefit.lightning_packages import PYTORCH_LIGHTNING, classes, in_pytorch_lightning
 from livefit.loading.seeding import RandomState
-from livefit.pickling.picklers import Pickler, Unpickler, dumps, loads
+from livefit.pickling.picklers import (
+    CANNOT_PICKLE,
+    Pickler,
+    Unpickler,
+    dumps_error,
+    dumps_or_none,
+    loads,
+)
 from livefit.rank.attributes import Changes, LeftBehind, Snapshot, references
-from livefit.rank.compat.lightning_internals import progress_of, set_metrics, set_progress
+from livefit.rank.compat.lightning_internals import Progress, progress_of, set_metrics, set_progress
 from livefit.rank.compat.torch_internals import hooks_of
 from livefit.rank.job import Job, is_stand_in
 
@@ -49,8 +57,9 @@ class _Changed(NamedTuple):
 
 class _TrainersEnd(NamedTuple):
     callbacks: list[Any]
-    metrics: dict[str, dict[str, Any]]
-    progress: dict[str, Any]
+    """Those that can travel. `configure_callbacks` may have made some."""
+    metrics: dict[str, dict[str, Tensor | float]]
+    progress: Progress
     random: RandomState
     state: Any
     should_stop: bool
@@ -84,7 +93,7 @@ def shared_objects(model: nn.Module, callbacks: Sequence[Any], others: Sequence[
 
     trainers = classes("Trainer")
     # Saving the job reports whatever cannot be pickled.
-    with suppress(Exception), open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+    with suppress(*CANNOT_PICKLE), open(os.devnull, "wb") as nowhere:  # noqa: PTH123
         Pickler(nowhere, refer=note).dump([model, *callbacks])
     return list(found.values())
 
@@ -96,7 +105,6 @@ class HandBack:
         self._shared, self._trainer, self._job = job.shared or [], trainer, job
         self._refer = references(self._shared, trainer)
         self._kinds = {id(each): type(each) for each in self._shared}
-        self._pickling: dict[str, Any] = {"refer": self._refer, "by_value": is_stand_in}
         self._before = {
             id(each): Snapshot.of(each, self._refer, _MOST_BYTES if _holds_data(each) else math.inf)
             for each in self._shared
@@ -122,7 +130,7 @@ class HandBack:
         trainer = self._describe_trainer() if self._job.manner.hands_back_trainer else None
         returned = Returned(objects if goes_back else [None] * len(objects), trainer, said)
         with appearing_whole(folder / CHANGES, sync=False) as draft, draft.open("wb") as file:
-            Pickler(file, **self._pickling).dump(returned)
+            Pickler(file, refer=self._refer, by_value=is_stand_in).dump(returned)
         return said
 
     def _describe(self, item: Any) -> Any:
@@ -136,25 +144,18 @@ class HandBack:
         return _Changed(kind, self._before[id(item)].changes())
 
     def _describe_trainer(self) -> _TrainersEnd:
-        trainer, optimizers = self._trainer, None
-        with suppress(Exception):
-            optimizers = dumps((trainer.optimizers, trainer.lr_scheduler_configs), **self._pickling)
+        trainer = self._trainer
+        pickled = partial(dumps_or_none, refer=self._refer, by_value=is_stand_in)
         return _TrainersEnd(
-            [each for each in trainer.callbacks if self._goes_back(each)],  # type: ignore[attr-defined]
+            [each for each in trainer.callbacks if pickled(each)],  # type: ignore[attr-defined]
             {name: dict(getattr(trainer, name)) for name in _METRICS},
             progress_of(trainer),
             RandomState.now(gpu=trainer.strategy.root_device.type == "cuda"),
             trainer.state,
             trainer.should_stop,
             trainer.precision_plugin,
-            optimizers,
+            pickled((trainer.optimizers, trainer.lr_scheduler_configs)),
         )
-
-    def _goes_back(self, callback: Any) -> bool:
-        """Whether it can travel. `configure_callbacks` may have made it."""
-        with suppress(Exception):
-            return bool(dumps(callback, **self._pickling))
-        return False
 
 
 def take_changes(
@@ -185,6 +186,12 @@ def take_changes(
 def write_result(folder: Path, result: Any) -> None:
     with appearing_whole(folder / RESULT, sync=False) as draft, draft.open("wb") as file:
         Pickler(file, by_value=is_stand_in).dump(result)
+
+
+def write_error(folder: Path, error: BaseException) -> None:
+    with suppress(OSError):  # the error itself matters more
+        if content := dumps_error(error, by_value=is_stand_in):
+            (folder / RESULT).write_bytes(content)
 
 
 def read_result(folder: Path, package: str) -> Any:

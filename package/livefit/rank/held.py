@@ -13,6 +13,7 @@ from livefit.rank.knobs import FROZEN, check_value, find_knobs, is_freezer, outs
 from livefit.rank.resume_state import ResumeState
 from livefit.runs.changes import RATE, RATE_SCALE
 from livefit.runs.code import names_read
+from livefit.runs.settable import Setting
 
 _RUN_ONCE = ("__init__", "setup", "configure_model", "configure_optimizers")
 
@@ -26,10 +27,9 @@ class HeldRate:
         """A factor on any rate, held or not, with which a rewind has lowered it."""
         self._unscaled: list[Any] = []
         self._hooks: list[Any] = []
-        is_format_1 = "applied_rate" not in stored.model_fields_set
-        self._applied = self.rate if is_format_1 else stored.applied_rate
+        self._applied = stored.applied_rate
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> dict[str, object]:
         overruled = dict(self._overruled)
         rates = {"hand_rate": self.rate, "applied_rate": self._applied, "rate_scale": self.scale}
         return rates | {"overruled_rates": overruled}
@@ -42,7 +42,7 @@ class HeldRate:
         return self.scale if self.rate is None else 1
 
     def note_first_rates(self, trainer: Trainer) -> None:
-        """Note the rates before a checkpoint replaces them, since format 1 did not store them."""
+        """Note the rates before a checkpoint replaces them, in case that does not hold them."""
         if self._applied is not None and not self._overruled and not trainer.lr_scheduler_configs:
             self._overruled = {key: float(group["lr"]) for key, group in _groups(trainer).items()}
 
@@ -96,11 +96,11 @@ class HeldValues:
     """
 
     def __init__(self, adopted: Iterable[str] = ()) -> None:
-        self.values: dict[str, Any] = {}
+        self.values: dict[str, Setting] = {}
         self.adopted = list(adopted)
         """The weights that were added to the optimizer when they were unfrozen."""
         self.frozen: dict[str, nn.Parameter] = {}
-        self.unread: dict[str, Any] = {}
+        self.unread: dict[str, Setting] = {}
         """The earlier values of hyperparameters that may only have built the model."""
         self._thawed: dict[str, nn.Parameter] = {}
         self._knobs: dict[str, Knob] = {}
@@ -113,7 +113,7 @@ class HeldValues:
         adopted, self.adopted = self.adopted, []
         self._adopt(trainer, {name: weights[name] for name in adopted if name in weights})
 
-    def take(self, trainer: Trainer, values: dict[str, Any]) -> str:
+    def take(self, trainer: Trainer, values: dict[str, Setting]) -> str:
         """Hold all of these, or raise an OptionError and hold none. Return a note, or ""."""
         knobs = find_knobs(trainer)
         for path, value in values.items():
@@ -123,7 +123,7 @@ class HeldValues:
             self._knobs[path] = knob = knobs[path]
             self.values[path] = value if isinstance(value, list) else knob.fitted(value)
             if is_freezer(knobs[path]):
-                self._sort_weights(trainer, path.removesuffix(f".{FROZEN}"), is_frozen=value)
+                self._sort_weights(trainer, path.removesuffix(f".{FROZEN}"), is_frozen=bool(value))
         return " ".join(filter(None, (self._doubt(trainer, path, knobs) for path in values)))
 
     def _doubt(self, trainer: Trainer, path: str, knobs: dict[str, Knob]) -> str:
@@ -202,7 +202,7 @@ class Held(Callback):
     def __init__(self, stored: ResumeState) -> None:
         self.rate, self.values = HeldRate(stored), HeldValues(stored.adopted)
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> dict[str, object]:
         values = {"values": dict(self.values.values), "adopted": list(self.values.adopted)}
         return self.rate.state() | values
 

@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from livefit.pickling.picklers import Definitions
+from livefit.rank.surroundings import TrainerState
 from livefit.runs.plan import Plan
 
 
@@ -46,28 +47,26 @@ class Job:
     """Its other arguments, such as `ckpt_path`."""
     plan: Plan | None = None
     """In a new job, what its model has chosen. The manifest stores it."""
-    torch_settings: dict[str, Any] = field(default_factory=dict)
+    torch_settings: dict[str, object] = field(default_factory=dict)
     """The caller's global settings of torch, such as the default dtype."""
-    start: dict[str, Any] | None = None
-    """The fields of a `TrainerState`, if the job is to go exactly as in Lightning."""
+    start: TrainerState | None = None
+    """If the job is to go exactly as in Lightning, where the caller's trainer stood."""
     shared: list[Any] | None = None
     """The objects of which a waiting caller wants to hear how they changed."""
-    eval_layers: list[str] | None = None
-    """In a loaded job, the layers that train in eval mode. Format 1 did not store them."""
+    eval_layers: list[str] = field(default_factory=list)
+    """In a loaded job, the layers that train in eval mode."""
+    heeds_generator: bool = True
+    """Whether a loader's own generator decides its order."""
     definitions: Definitions = field(default_factory=dict)
     """In a loaded job, the classes and functions that cannot be imported."""
     functions: list[Any] = field(default_factory=list)
     """In a loaded job, every function that cannot be imported, methods and lambdas too."""
     compiled: dict[str, dict[str, Any]] = field(default_factory=dict)
     """In a loaded job, the options of the layers that the user has compiled in place, by name."""
-    surroundings: dict[str, Any] = field(default_factory=dict)
+    surroundings: Any = None
     """In a loaded job, the caller's set-up of logging and warnings, and its modules' values."""
     trainer: Any = None
     """In a loaded job, the uninitialised object that stands where the caller's trainer stood."""
-
-    @property
-    def is_format_1(self) -> bool:
-        return self.eval_layers is None
 
     @property
     def manner(self) -> Manner:

@@ -46,7 +46,7 @@ def check_value(knobs: dict[str, Knob], path: str, value: Any) -> None:
     knob = knobs[path]
     try:
         knob.check(knob.fitted(value))
-    except Exception as error:
+    except Exception as error:  # layers and optimizers object in ways of their own
         raise OptionError(f"{path} cannot be {value!r}: {str(error).rstrip('.')}.") from None
 
 
@@ -74,7 +74,7 @@ def _put_option(places: list[tuple[Any, int]], name: str, value: Any) -> None:
 def _try_option(places: list[tuple[Any, int]], name: str, value: Any) -> None:
     """Let a small optimizer of the same kind take a step before the change, and one after it."""
 
-    def trial(kind: Any, options: dict[str, Any], changes: dict[str, Any]) -> None:
+    def trial(kind: Any, options: dict[str, object], changes: dict[str, object]) -> None:
         weight = nn.Parameter(torch.ones(2, 2))
         weight.grad = torch.ones(2, 2)
         kind([weight], **options | {key: changes[key] for key in changes.keys() & options.keys()})
@@ -88,8 +88,8 @@ def _try_option(places: list[tuple[Any, int]], name: str, value: Any) -> None:
         options.pop("params", None)
         try:
             trial(kind, options, {})
-        except Exception:  # it cannot be tried in this way
-            continue
+        except (TypeError, ValueError, RuntimeError, AssertionError, AttributeError, LookupError):
+            continue  # it cannot be tried in this way
         trial(kind, options, {name: value})
 
 

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from lightning.pytorch import Trainer
+from torch import Tensor
+from torch.nn import Parameter
 from torch.nn.parameter import is_lazy
 
 from livefit.rank.compat.epoch_loop import epoch_loop
@@ -47,7 +49,7 @@ def restore_layers(trainer: Trainer, stored: LayerStates) -> None:
         weight.grad = gradients[name].to(weight.device, copy=True) if name in gradients else None
 
 
-def _gradients(weights: dict[str, Any]) -> dict[str, Any]:
+def _gradients(weights: dict[str, Parameter]) -> dict[str, Tensor]:
     return {
         name: each.grad.detach().cpu() for name, each in weights.items() if each.grad is not None
     }

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any, Protocol, SupportsFloat
 
 from lightning.pytorch import Trainer
 
@@ -30,6 +30,9 @@ It stands in for `train_loss`, which many modules log per epoch only.
 """
 _SECONDS = 1
 
+Reading = SupportsFloat | Callable[[], float]
+"""A value that is read out only at the next flush."""
+
 
 class Recording(Protocol):
     """What the callbacks that every fit has, a watched one too, ask of a `Recorder`."""
@@ -50,7 +53,7 @@ class Recorder:
     def __init__(self, directory: RunDirectory, attempt: Attempt, rank: int, clock: Clock) -> None:
         self._directory, self._attempt, self._clock = directory, attempt, clock
         self._events = EventWriter(directory.events) if rank == 0 else None
-        self._rows: dict[int, dict[str, Any]] = {}
+        self._rows: dict[int, dict[str, Reading]] = {}
         self._times: dict[int, float] = {}
         self._reported = self._metered = -math.inf
         self._meters_gpus: bool = attempt.request.gpu and rank == 0
@@ -61,12 +64,9 @@ class Recorder:
         self.notice = ""
         self.also_to: Callable[[dict[str, float], int], None] | None = None
         self._progress = ProgressWriter(attempt, lambda: self.trainer.global_step)
-        self.at_start: dict[str, Any] = {"rate": None}
+        self.at_start: dict[str, object] = {"rate": None}
         """The fields of the event that begins training."""
-        manifest = directory.manifest
-        self.fails_on_nan = (
-            manifest.front == "LightningTrainer" or manifest.settings.max_rewinds > 0
-        )
+        self.fails_on_nan = directory.manifest.fails_on_nan
         self.outlives_nan = False
         """Whether the ranks will rewind at their next poll, instead of failing."""
         self.diverged_at: int | None = None
@@ -107,7 +107,7 @@ class Recorder:
             if self._events and events:
                 self._events.write_all(events)
 
-    def _read_out(self, row: dict[str, Any], step: int) -> dict[str, float]:
+    def _read_out(self, row: dict[str, Reading], step: int) -> dict[str, float]:
         values = {name: float(each() if callable(each) else each) for name, each in row.items()}
         if not math.isfinite(loss := values.pop(STEP_LOSS, 0)):
             self._note_divergence(loss, step)

@@ -3,9 +3,24 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, model_validator
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from livefit.records import Record
+from livefit.runs.upgrade import upgraded_resume_state
+
+MetricStates = dict[str, tuple[int, dict[str, object]]]
+"""For each torchmetrics object, by its name: the number of its updates, and its state."""
+
+
+class LoggedSum(TypedDict):
+    """What `self.log` has gathered under one key. A torchmetrics object has no `sum`."""
+
+    key: str
+    options: dict[str, object]
+    sync: bool
+    sum: Any
+    count: Any
 
 
 @dataclass(frozen=True)
@@ -22,7 +37,7 @@ class Position:
     ranks: int = 1
     metrics: dict[str, float] = field(default_factory=dict)
     """The last value of each metric, for schedulers and callbacks that monitor one."""
-    epoch_means: list[list[dict[str, Any]]] = field(default_factory=list)
+    epoch_means: list[list[LoggedSum]] = field(default_factory=list)
     """For each rank, its running sums of what training logs with `on_epoch=True`."""
     loaders: list[list[Any]] = field(default_factory=list)
     """For each rank, the states of the loaders that keep their own place."""
@@ -42,7 +57,7 @@ class LayerStates(Record):
     """`track_running_stats` of each layer that has it."""
     gradients: list[dict[str, Any]]
     """For each rank, the gradients that were accumulated and not yet applied."""
-    metrics: list[dict[str, Any]] = Field(default_factory=list)
+    metrics: list[MetricStates] = Field(default_factory=list)
     """For each rank, the states of its torchmetrics objects."""
 
 
@@ -70,3 +85,28 @@ class ResumeState(Record):
     """How many of those came with new classes or a new model. None stands for all."""
     optimizers: str = ""
     """A digest of how that code sets up its optimizers."""
+
+    _upgraded = model_validator(mode="before")(upgraded_resume_state)
+
+
+class Checkpoint(TypedDict, total=False):
+    """The parts of a Lightning checkpoint that livefit touches. Hooks may add any others."""
+
+    state_dict: Any
+    hyper_parameters: Any
+    callbacks: dict[str, object]
+    optimizer_states: list[Any]
+    lr_schedulers: list[Any]
+    loops: Any
+    livefit: Any
+    """The fields of a `ResumeState`, of which final weights have only a few."""
+    livefit_frozen: dict[str, list[Any]]
+    livefit_loss: Any
+
+
+class Origin(TypedDict):
+    """The fields of a `ResumeState` that say which code it comes from."""
+
+    code: int
+    code_changes: int
+    optimizers: str

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader, Dataset
 
 from livefit.hooks import call_hook
+from livefit.lightning_packages import is_a
 from livefit.loading.loaders import Reading, are_loaders, make_loader
 from livefit.loading.samplers import Ranks
 from livefit.rank.clock import Clock
@@ -22,7 +22,7 @@ from livefit.rank.setup.stop_reason import RunTrainer
 from livefit.rank.setup.strategy import RankStrategy
 from livefit.rank.setup.threads import choose_threads
 from livefit.rank.setup.trainer import assemble_trainer
-from livefit.rank.surroundings import TrainerState
+from livefit.rank.surroundings import adopt_randomness
 from livefit.runs.attempt import Attempt
 from livefit.runs.directory import RunDirectory
 from livefit.runs.settings import Settings
@@ -79,25 +79,25 @@ class Session:
 
     def take_callers_place(self, trainer: RunTrainer, *, resumes: bool) -> HandBack | None:
         """Put the trainer where the caller's stood. Call this last, as it sets the generators."""
-        job, hand_back = self.job, None
-        start = TrainerState(**job.start) if job.start else None
+        job, start, hand_back = self.job, self.job.start, None
         if start:
-            trainer.datamodule = start.datamodule  # type: ignore[attr-defined]
+            trainer.datamodule = start["datamodule"]  # type: ignore[attr-defined]
             if not resumes:
-                set_progress(trainer, start.progress)
+                set_progress(trainer, start["progress"])
         is_first = self.attempt.number <= 1 + self.settings.max_restarts
         is_awaited = is_first or job.method != "fit"  # nobody waits for a resume
         if job.shared and is_awaited and self.group.rank == 0:
             hand_back = HandBack(job, trainer)
         if start:
-            start.adopt_randomness(self.group.rank, gpu=self.attempt.request.gpu)
+            adopt_randomness(start, self.group.rank, gpu=self.attempt.request.gpu)
         return hand_back
 
     def loader(self, data: Any, place: Any = None, ranks: Ranks | None = None) -> Any:
-        if isinstance(data, LightningDataModule):
+        if is_a(data, "LightningDataModule"):
             data.prepare_data_per_node = False  # each rank is a node, and they share one disk
-        if data is None or isinstance(data, LightningDataModule):
             return data
+        if data is None:
+            return None
         # `run.test` takes a bare dataset, whichever trainer made the run.
         is_bare = isinstance(data, Dataset) and (self.directory.job / WEIGHTS).exists()
         if not (self.job.manner.makes_loaders or is_bare):
@@ -122,6 +122,6 @@ class Session:
             overfits=bool(job.options.get("overfit_batches")),
             resident=training and bool(job.options.get("data_on_device")),
             shares_out=job.options.get("use_distributed_sampler", True),
-            heeds_generator=not job.is_format_1,
+            heeds_generator=job.heeds_generator,
             sample_ndim=geometry and geometry.dims + 1,
         )

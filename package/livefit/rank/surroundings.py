@@ -5,12 +5,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial, reduce
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, TypedDict
 
 import torch
 from torch import backends
 
 from livefit.loading.seeding import RandomState, derive_seed, seed_all
+from livefit.rank.compat.lightning_internals import Progress, progress_of
 
 _SEED_VARIABLES = ("PL_GLOBAL_SEED", "PL_SEED_WORKERS")
 _Setting = tuple[Callable[[], Any], Callable[[Any], Any]]
@@ -56,11 +57,11 @@ _SETTINGS: dict[str, _Setting] = {
 }
 
 
-def torch_settings() -> dict[str, Any]:
+def torch_settings() -> dict[str, object]:
     return {name: value for name in _SETTINGS if (value := _read(name)) is not None}
 
 
-def adopt_torch_settings(settings: dict[str, Any]) -> None:
+def adopt_torch_settings(settings: dict[str, object]) -> None:
     for name, value in settings.items():
         if _read(name) != value:
             with suppress(AttributeError):  # this torch is older than the caller's
@@ -74,34 +75,38 @@ def _read(name: str) -> Any:
     return None
 
 
-class TrainerState(NamedTuple):
+class TrainerState(TypedDict):
     """What a call of Lightning's trainer depends on, besides its arguments."""
 
     random: list[Any]
     variables: dict[str, str]
-    progress: dict[str, Any]
-    """The counters of the loops, after any earlier calls."""
+    progress: Progress
     datamodule: Any
     """The data module of an earlier call, whose hooks Lightning goes on calling."""
 
-    @staticmethod
-    def describe(progress: dict[str, Any], datamodule: Any, *, gpu: bool) -> dict[str, Any]:
-        """Return plain fields, so that a stored job does not name this class."""
-        variables = {name: os.environ[name] for name in _SEED_VARIABLES if name in os.environ}
-        try:
-            random = RandomState.now(gpu=gpu and torch.cuda.is_available())
-        except RuntimeError:  # CUDA may have failed in the caller alone
-            random = RandomState.now()
-        return TrainerState(random.plain(), variables, progress, datamodule)._asdict()
 
-    def adopt_randomness(self, rank: int, *, gpu: bool) -> None:
-        """Go on from the caller's random numbers. Under DDP, Lightning then applies any seed."""
-        os.environ.update(self.variables)
-        if gpu:
-            torch.cuda.init()
-        (state := RandomState(*self.random)).restore()
-        seed = derive_seed(state.of_torch.numpy().tobytes().hex(), rank)
-        if rank:  # as the processes of an unseeded program differ
-            seed_all(seed)
-        if gpu and state.of_cuda is None:  # the caller has no GPU
-            torch.cuda.manual_seed(seed)
+def trainer_state(trainer: Any, *, gpu: bool) -> TrainerState:
+    try:
+        random = RandomState.now(gpu=gpu and torch.cuda.is_available())
+    except RuntimeError:  # CUDA may have failed in the caller alone
+        random = RandomState.now()
+    return TrainerState(
+        random=random.plain(),
+        variables={name: os.environ[name] for name in _SEED_VARIABLES if name in os.environ},
+        progress=progress_of(trainer),
+        datamodule=trainer.datamodule,
+    )
+
+
+def adopt_randomness(start: TrainerState, rank: int, *, gpu: bool) -> None:
+    """Go on from the caller's random numbers. Under DDP, Lightning then applies any seed."""
+    os.environ.update(start["variables"])
+    if gpu:
+        torch.cuda.init()
+    state = RandomState(*start["random"])
+    state.restore()
+    seed = derive_seed(state.of_torch.numpy().tobytes().hex(), rank)
+    if rank:  # as the processes of an unseeded program differ
+        seed_all(seed)
+    if gpu and state.of_cuda is None:  # the caller has no GPU
+        torch.cuda.manual_seed(seed)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
 
+from livefit.errors import on_failure
 from livefit.hooks import call_hook
 from livefit.loading.seeding import seed_all
 from livefit.rank.clock import Clock
@@ -14,7 +15,7 @@ from livefit.rank.debugging.debuggers import Debugger
 from livefit.rank.evaluating import evaluate, search_rate
 from livefit.rank.fitting import Fit
 from livefit.rank.group import Group
-from livefit.rank.hand_back import write_result
+from livefit.rank.hand_back import write_error
 from livefit.rank.job import Job
 from livefit.rank.recorder import Recorder
 from livefit.rank.rewinding import Carried, Rewound
@@ -65,10 +66,9 @@ def work_to_the_end(
         except Rewound as rewound:
             rewound.carry_out(directory, group)
             carried = rewound.carried
-        except BaseException:
+        finally:
             with suppress(AttributeError):  # there is no trainer yet
                 attempt.failed_step = recorder.diverged_at or recorder.trainer.global_step
-            raise
         del job, session, recorder
         gc.collect()  # or a GPU would have to hold two models
         job = job_as_given()
@@ -85,13 +85,14 @@ def work_on_a_copy(session: Session) -> Ending:
         job.install_definitions()
     adopt_torch_settings(job.torch_settings)
     seed_all(session.settings.seed, "set-up")
-    try:
+
+    def hand_back(error: BaseException) -> None:
+        is_awaited = job.shared and job.manner.hands_back_trainer and session.group.rank == 0
+        if is_awaited and isinstance(error, Exception):
+            write_error(session.attempt.path, error)
+
+    with on_failure(hand_back):
         return {"fit": _fit, "find_lr": search_rate}.get(job.method, evaluate)(session)
-    except Exception as error:
-        if job.shared and job.manner.hands_back_trainer and session.group.rank == 0:
-            with suppress(Exception):
-                write_result(session.attempt.path, error)
-        raise
 
 
 def _fit(session: Session) -> Ending:

@@ -8,7 +8,7 @@ from typing import Any
 
 from livefit.errors import OptionError
 from livefit.launch.job_pickling import is_unimportable
-from livefit.pickling.picklers import dumps, loads
+from livefit.pickling.picklers import CANNOT_PICKLE, dumps, loads
 from livefit.rank.hand_back import reading_options
 
 _MOST_BYTES = 2**23  # every view of the run reads its commands
@@ -19,7 +19,7 @@ def describe_call(function: Callable[[Any], Any]) -> str:
         raise OptionError(f"call takes a function of the module, but got {function!r:.60}.")
     try:
         pickled = dumps(function, by_value=is_unimportable)
-    except Exception as error:
+    except CANNOT_PICKLE as error:
         raise OptionError(
             f"The function cannot be sent to the run: {error}. It may not use open files, locks, "
             "widgets or connections, also not as globals."
@@ -36,7 +36,7 @@ def describe_call(function: Callable[[Any], Any]) -> str:
 def take_outcome(file: Path, package: str) -> Any:
     content = file.read_bytes()
     file.unlink()
-    result, error = loads(content, resolve=lambda trainer: None, **reading_options(package))
-    if error is not None:
-        raise error
-    return result
+    outcome = loads(content, resolve=lambda trainer: None, **reading_options(package))
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome[0]

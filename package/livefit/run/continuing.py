@@ -68,11 +68,8 @@ class _Changes:
         options = plain(changes)
         rates = [options.pop(name) for name in ("learning_rate", "lr") if name in changes]
         self._rates = list(map(checked_rate, rates))
-        cluster = (
-            given.backend
-            if (given := options.pop("cluster", None))
-            else backend_for(manifest.cluster)
-        )
+        given = options.pop("cluster", None)
+        cluster = given.backend if given else backend_for(manifest.cluster)
         own = {name: options.pop(name) for name in changes if name in SETTINGS}
         if manifest.front == "Trainer" and (idle := sorted(own.keys() & _OF_THE_PROGRAM)):
             raise OptionError(
@@ -207,7 +204,7 @@ def rewind_ended(
     status, request = read_status(directory), directory.attempt(attempts).request
     if (step := to.step) == status.step and not directory.checkpoints.after(to):
         return
-    attempt = open_attempt(directory, attempts + 1, request.ranks, gpu=request.gpu, restarts=0)
+    attempt = open_attempt(directory, attempts + 1, request.ranks, gpu=request.gpu)
     if attempt is None:
         raise RunError(f"Another process has just resumed {directory.path.name}. Try again.")
     obeyed = attempt.request.first_command

@@ -11,25 +11,25 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning.pytorch.callbacks import Checkpoint
-from lightning.pytorch.loggers.logger import DummyLogger
 from torch.utils.data import DataLoader
 
 from livefit.arrays.numbers import plain
 from livefit.errors import GpuError, OptionError, RunError, warn
 from livefit.launch.job_file import load_job
 from livefit.launch.surroundings.module_values import adopt_values
-from livefit.lightning_packages import PYTORCH_LIGHTNING, in_lightning
+from livefit.lightning_packages import class_in, is_a, package_of
 from livefit.loading.loaders import flattened
 from livefit.pickling.picklers import loads
+from livefit.rank.compat.either_package import move_to_package
 from livefit.rank.debugging.debuggers import Debugger, FewSteps, OneStep, Retraining
 from livefit.rank.debugging.failed_step import FAILED_STEPS, FailedStep
 from livefit.rank.job import Job
 from livefit.rank.setup.trainer import DDP_OPTIONS, USERS_COMPILE, listed
 from livefit.rank.working import work_on_a_copy, work_to_the_end
 from livefit.run.new_code import NewCode
+from livefit.run.options import check_model
 from livefit.run.own_attempt import open_own_attempt, this_process
-from livefit.run.own_process import as_lightning_classes, cut_to_users_frames, leaving_no_trace
+from livefit.run.own_process import cut_to_users_frames, leaving_no_trace
 from livefit.runs.changes import Change
 from livefit.runs.code import edited_files, listed_edits, read_code
 from livefit.runs.directory import MANIFEST, RunDirectory
@@ -57,11 +57,10 @@ def take_few_steps(directory: RunDirectory, steps: int, use_gpu: bool | None) ->
     manifest = directory.manifest
     limit = 0 if manifest.settings.limit_val_batches == 0 else steps
     directory.amend(settings=replace(manifest.settings, limit_val_batches=limit))
-    debugger = FewSteps(steps, seeks_nan=manifest.front == "LightningTrainer")
+    debugger = FewSteps(steps, seeks_nan=manifest.fails_on_nan)
     gpu = _uses_gpu(use_gpu, would=manifest.settings.use_gpu is not False)
     _train_here(directory, debugger, gpu=gpu, options={"check_val_every_n_epoch": 1})
-    history = History.read(directory.events)
-    return history.frame()
+    return History.read(directory.events).frame()
 
 
 def replay_failure(
@@ -143,6 +142,7 @@ def _copy_of(run: RunDirectory, saved: Saved | None, model: Any) -> Iterator[Run
         shutil.copy(run.path / MANIFEST, directory.path)
         directory.facts.update(found_batch_size=run.facts.read().found_batch_size)
         if model is not None:
+            check_model(model)
             NewCode(run, saved, model, is_wanted=True, strict=True).apply(directory)
         yield directory
 
@@ -152,34 +152,26 @@ def _train_here(
     debugger: Any,
     *,
     gpu: bool,
-    options: dict[str, Any],
+    options: dict[str, int],
     note: str = "",
 ) -> None:
     manifest = directory.manifest
-    alone: dict[str, Any] = {
-        "devices": 1,
-        "num_nodes": 1,
-        "num_workers": 0,
-        "max_rewinds": 0,
-        "tensorboard": False,
-    }
-    directory.amend(settings=replace(manifest.settings, **alone))
+    alone = replace(manifest.settings, devices=1, num_nodes=1, num_workers=0)
+    directory.amend(settings=replace(alone, max_rewinds=0, tensorboard=False))
     attempt = open_own_attempt(directory, [this_process(torch.device("cuda" if gpu else "cpu"))])
-    rename = in_lightning if manifest.package == PYTORCH_LIGHTNING else str
     try:
         with leaving_no_trace(manifest.caller) as undo:
-            job = load_job(directory.job, gpu=gpu, rename=rename)
-            adopt_values(job.surroundings.get("values", []), undo)
+            job = load_job(directory.job, gpu=gpu)
+            move_to_package(job.trainer, manifest.package)
+            adopt_values(job.surroundings["values"] if job.surroundings else [], undo)
             debugger = debugger if isinstance(debugger, Debugger) else debugger(job)
-            parts = [*job.model.modules(), job.train_data, *listed(job.options.get("callbacks"))]
-            with as_lightning_classes(parts):
-                job = _without_records(job, directory.path, options, in_one_process=not note)
-                work_to_the_end(directory, attempt, 0, lambda: job, work_on_a_copy, debugger)
+            job = _without_records(job, directory.path, options, in_one_process=not note)
+            work_to_the_end(directory, attempt, 0, lambda: job, work_on_a_copy, debugger)
     except SystemExit as error:  # Lightning's answer to an interrupt
         if isinstance(error.__context__, KeyboardInterrupt):
             raise KeyboardInterrupt from None
         raise
-    except Exception as error:
+    except Exception as error:  # it is the user's own, and only gains a note
         if note:
             error.add_note(note)
         cut_to_users_frames(error)
@@ -187,15 +179,15 @@ def _train_here(
 
 
 def _without_records(
-    job: Job, folder: Path, options: dict[str, Any], *, in_one_process: bool
+    job: Job, folder: Path, options: dict[str, int], *, in_one_process: bool
 ) -> Job:
     """Keep the job from writing to the user's loggers and checkpoint folders."""
     kept = {name: each for name, each in job.options.items() if name not in _LEFT_OUT}
     callbacks = listed(kept.get("callbacks"))
-    kept["callbacks"] = [each for each in callbacks if not isinstance(each, Checkpoint)]
+    kept["callbacks"] = [each for each in callbacks if not is_a(each, "callbacks.Checkpoint")]
     kept |= {"default_root_dir": folder, "enable_checkpointing": False, "sync_batchnorm": False}
     if listed(kept.get("logger")):
-        kept["logger"] = DummyLogger()
+        kept["logger"] = class_in(str(package_of(job.model)), "loggers.logger.DummyLogger")()
     for loader in (*flattened(job.train_data), *flattened(job.val_data)) if in_one_process else ():
         if isinstance(loader, DataLoader):  # a breakpoint in a loader's worker has no terminal
             vars(loader).update(

@@ -101,13 +101,13 @@ def start_evaluation(
     return directory
 
 
-def merged_scores(results: list[dict[str, Any]]) -> dict[str, float]:
+def merged_scores(results: list[dict[str, float]]) -> dict[str, float]:
     """Join the results of several loaders, whose names Lightning has made to differ."""
     return {name: float(value) for each in results for name, value in each.items()}
 
 
 def keep_test_scores(
-    run: RunDirectory, tested: Chosen, data: TestedData, results: list[dict[str, Any]]
+    run: RunDirectory, tested: Chosen, data: TestedData, results: list[dict[str, float]]
 ) -> None:
     result = TestResult(
         **tested.saved._asdict(),

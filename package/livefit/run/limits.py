@@ -5,7 +5,7 @@ from typing import Any
 
 from livefit.arrays.numbers import Unset
 from livefit.rank.compat.torch_internals import is_one_cycle
-from livefit.rank.resume_state import Position
+from livefit.rank.resume_state import Checkpoint, Position
 from livefit.runs.state import Status
 
 ONE_UNLESS_LIMITED = Unset(1)
@@ -34,7 +34,7 @@ def reached_limits(end: Status, max_epochs: int | None, options: dict[str, Any])
     ]
 
 
-def outlasted_cosine(checkpoint: dict[str, Any]) -> str:
+def outlasted_cosine(checkpoint: Checkpoint) -> str:
     """Return a warning if a cosine schedule has ended, and would rise again on a resume."""
     for state in checkpoint.get("lr_schedulers", []):
         if "T_max" in state and state["last_epoch"] == state["T_max"]:
@@ -46,7 +46,7 @@ def outlasted_cosine(checkpoint: dict[str, Any]) -> str:
 
 
 def unreachable_limit(
-    checkpoint: dict[str, Any], max_epochs: int | None, options: dict[str, Any]
+    checkpoint: Checkpoint, max_epochs: int | None, options: dict[str, Any]
 ) -> str:
     """Return why training on from `checkpoint` to these limits would fail, or ""."""
     at = Position(**checkpoint["livefit"]["position"])

@@ -12,12 +12,11 @@ from livefit.launch.job_pickling import code_of, definitions_of
 from livefit.lightning_packages import common_package
 from livefit.models.knobs import module_knobs
 from livefit.models.model_file import describe_model
-from livefit.models.stored_loss import CHECKPOINT_KEY
 from livefit.pickling.picklers import dumps, loads
+from livefit.rank.resume_state import Checkpoint
 from livefit.rank.resuming.checkpoint_file import write_checkpoint
 from livefit.records import validated
 from livefit.run.hyperparameters import describe_hyperparameters
-from livefit.run.options import check_model
 from livefit.run.weights import prepare_for
 from livefit.runs import code
 from livefit.runs.changes import RATE, all_changes, pending_values
@@ -25,6 +24,7 @@ from livefit.runs.directory import RunDirectory
 from livefit.runs.manifest import ModelSummary
 from livefit.runs.recorded.history import History
 from livefit.runs.saved import Saved
+from livefit.runs.settable import Setting
 
 _KEYS_LISTED = 12
 _OLD_OBJECTS = "Its objects still have what the old __init__ gave them."
@@ -59,14 +59,13 @@ class NewCode:
     ) -> None:
         self._model = model
         self._pickled: ChangedCode | None = None
-        self.refitted: dict[str, Any] = {}
+        self.refitted: Checkpoint = {}
         """The checkpoint for a fork, if the old one does not fit its model."""
         old = code.read_code(directory.job)
         edits, name = code.find_edits(old), directory.path.name
         self._record = old.changed(files=old.files | code.read_files(edits.files))
         self._is_new = bool(edits.files)
         if model is not None:
-            check_model(model)
             _check_package(model, directory.manifest.package)
             if saved:
                 self._fit_weights(directory, saved, strict=strict)
@@ -79,9 +78,8 @@ class NewCode:
                     "what it had for that. Run the cells that define your classes first.",
                     stacklevel=5,
                 )
-            if model is None and (
-                made := [e for e in edits.definitions if e.endswith(".__init__")]
-            ):
+            made = [each for each in edits.definitions if each.endswith(".__init__")]
+            if made and model is None:
                 warn(
                     f"{code.listed_edits(made)} changed, but the objects of {name} were made "
                     "before. For a model, pass a new one as model=.",
@@ -148,11 +146,11 @@ class NewCode:
         state["code_changes"] = len(code.code_changes(directory.job)) + 1  # with the new model
         self.refitted = content | {"state_dict": own | kept, "livefit": state}
         self.refitted |= {"optimizer_states": [], "lr_schedulers": []}
-        for key in ("hyper_parameters", CHECKPOINT_KEY):  # they describe the old model
-            self.refitted.pop(key, None)
+        self.refitted.pop("hyper_parameters", None)  # these describe the old model
+        self.refitted.pop("livefit_loss", None)
 
 
-def overruled_by(model: Any, directory: RunDirectory) -> dict[str, Any]:
+def overruled_by(model: Any, directory: RunDirectory) -> dict[str, Setting]:
     """Return what must replace held values where a new model was given other ones than the old."""
     history = History.read(directory.events)
     manifest, commands = directory.manifest, directory.commands.since(0)
@@ -161,7 +159,7 @@ def overruled_by(model: Any, directory: RunDirectory) -> dict[str, Any]:
         held = change.values | held
     rate = describe_hyperparameters(model).get("learning_rate")
     is_rate_new = rate != manifest.hyperparameters.get("learning_rate")
-    values: dict[str, Any] = {RATE: None} if is_rate_new and held.get(RATE) is not None else {}
+    values: dict[str, Setting] = {RATE: None} if is_rate_new and held.get(RATE) is not None else {}
     new = {path: knob.value for path, knob in module_knobs(model).items() if path in held}
     old = module_knobs(load_job_model(directory.job)) if new else {}
     return values | {
@@ -193,7 +191,9 @@ def warn_of_stale_objects(
         )
 
 
-def _compare(own: dict[str, Any], stored: dict[str, Any], *, is_complete: bool) -> Misfits:
+def _compare(
+    own: dict[str, torch.Tensor], stored: dict[str, torch.Tensor], *, is_complete: bool
+) -> Misfits:
     reshaped = {}
     for name in [each for each in own if each in stored]:
         new, old = own[name], stored[name]

@@ -12,6 +12,7 @@ from typing import Any, get_args
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from torch.utils.data import DataLoader
 
 from livefit.errors import OptionError
@@ -20,13 +21,12 @@ from livefit.loading.loaders import are_loaders, is_plain
 from livefit.rank.setup.compiling import Compiling, Mode
 from livefit.rank.setup.trainer import listed
 from livefit.runs.manifest import UsersLoader
+from livefit.runs.settable import Setting
 from livefit.runs.settings import OTHER_WORDS, Settings
 
 SETTINGS = {field.name for field in fields(Settings)}
 ENVIRONMENT = "plugins.environments.ClusterEnvironment"
 TUNING = {"compile": Compiling, "data_on_device": bool}
-LEFT_TO_LIGHTNING: dict[str, Any] = {"max_epochs": None, "shuffle": False}
-"""Settings that have no effect where Lightning's own arguments and the user's loaders decide."""
 # Options that Lightning does not check here: ours, and those that would change this process.
 _NOT_TRIED = {*TUNING, "max_time", "deterministic", "benchmark"}
 _TAKEN_OVER = {
@@ -36,7 +36,7 @@ _TAKEN_OVER = {
 }
 
 
-def check_options(settings: Settings, trainer_options: dict[str, Any]) -> None:
+def check_options(settings: Settings, trainer_options: dict[str, object]) -> None:
     known = set(inspect.signature(Trainer).parameters) | SETTINGS | set(TUNING)
     problems = settings.problems()
     for name in trainer_options:
@@ -64,22 +64,22 @@ def check_options(settings: Settings, trainer_options: dict[str, Any]) -> None:
         raise OptionError("\n".join(problems))
 
 
-def _lightnings_objections(options: dict[str, Any]) -> list[str]:
+def _lightnings_objections(options: dict[str, object]) -> list[str]:
     """Let Lightning check the options that are plain values, by building a trainer with them."""
     plain = {
         name: value
         for name, value in options.items()
         if isinstance(value, int | float | str) and name not in _NOT_TRIED
     }
-    if isinstance(options.get("max_time"), str):
-        plain["max_time"] = options["max_time"]
+    if isinstance(limit := options.get("max_time"), str):
+        plain["max_time"] = limit
     if not plain:
         return []
     quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
     try:
         with quietly():
             Trainer(accelerator="cpu", plugins=[LightningEnvironment()], **plain | quiet)  # type: ignore[arg-type]
-    except Exception as error:
+    except (MisconfigurationException, ValueError, TypeError, RuntimeError, ImportError) as error:
         return [f"Lightning refuses these options: {error}"]
     return []
 
@@ -96,7 +96,7 @@ def quietly() -> Iterator[None]:
         logging.disable(level)
 
 
-def summarise(trainer_options: dict[str, Any]) -> dict[str, Any]:
+def summarise(trainer_options: dict[str, object]) -> dict[str, Setting]:
     """The options as JSON, for looking at a run without unpickling it."""
 
     def plain(value: Any) -> Any:

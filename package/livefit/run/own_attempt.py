@@ -5,7 +5,6 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 import torch
 
@@ -35,8 +34,8 @@ def open_own_attempt(directory: RunDirectory, ranks: list[Placement]) -> Attempt
     gpu, folder = bool(ranks[0].gpu), str(directory.path)
     attempt.open(Request(ranks=ranks, gpu=gpu, first_command=0, time=now, in_caller=True))
     for number, each in enumerate(ranks):
-        details: dict[str, Any] = {"pid": each.worker.pid, "began": now, "folder": folder}
-        attempt.claim(number, RankClaim(worker=ranks[0].worker, phase="training", **details))
+        claim = RankClaim(worker=ranks[0].worker, phase="training", began=now, folder=folder)
+        attempt.claim(number, claim.changed(pid=each.worker.pid))
     return attempt
 
 

@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
 from types import TracebackType
@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from livefit.caller import Caller, is_users_file
-from livefit.lightning_packages import LIGHTNING, in_lightning, twin_class
+from livefit.lightning_packages import LIGHTNING
 from livefit.loading.seeding import RandomState
 from livefit.rank.surroundings import adopt_torch_settings, torch_settings
 
@@ -61,23 +61,6 @@ def cut_to_users_frames(error: BaseException) -> None:
         for each in reversed(entries[own[0] : own[-1] + 1]):
             entry = TracebackType(entry, each.tb_frame, each.tb_lasti, each.tb_lineno)
         error.__traceback__ = entry
-
-
-@contextmanager
-def as_lightning_classes(parts: Iterable[Any]) -> Iterator[None]:
-    """Put the user's classes on `lightning`'s bases for a while, if they have those of its twin."""
-    with ExitStack() as undo:
-        for kind in dict.fromkeys(each for part in parts for each in type(part).__mro__):
-            is_twin = [
-                in_lightning(each.__module__) != each.__module__ for each in (kind, *kind.__bases__)
-            ]
-            if any(is_twin) and not is_twin[0]:
-                undo.callback(setattr, kind, "__bases__", kind.__bases__)
-                pairs = zip(kind.__bases__, is_twin[1:], strict=True)
-                kind.__bases__ = tuple(
-                    twin_class(e, LIGHTNING) if swaps else e for e, swaps in pairs
-                )
-        yield
 
 
 def _hook_does_nothing() -> bool:

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from livefit.runs.commands import ProfileRow
+
 _ROWS_SHOWN = 15
 _SMOOTHING = 0.98  # Lightning's, in its range test
 _LEAST_FALL = 0.02
@@ -28,7 +30,7 @@ class Profile:
         trace: The file of the trace, which ui.perfetto.dev and chrome://tracing open.
     """
 
-    def __init__(self, rows: list[dict[str, Any]], trace: Path, steps: str) -> None:
+    def __init__(self, rows: list[ProfileRow], trace: Path, steps: str) -> None:
         import pandas as pd
 
         self.table, self.trace, self._steps = pd.DataFrame(rows), trace, steps

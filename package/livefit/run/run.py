@@ -8,7 +8,7 @@ from livefit.arrays.numbers import plain
 from livefit.errors import OptionError, RunError, WaitTimeoutError
 from livefit.files import PathLike, absolute, disk_use, read_json
 from livefit.run import housekeeping
-from livefit.run.choosing import Chosen, Which, checked_name, choose
+from livefit.run.choosing import Which, checked_name, choose
 from livefit.run.results import Profile, Text
 from livefit.run.steering import OBEY_SECONDS, Steering
 from livefit.runs.best import Best
@@ -22,6 +22,7 @@ from livefit.runs.recorded.history import History
 from livefit.runs.recorded.layer_log import QUANTITIES, LayerLog
 from livefit.runs.recorded.logs import last_lines
 from livefit.runs.rewinds import before_divergence
+from livefit.runs.settable import Setting
 from livefit.runs.state import Rank, State, Status
 from livefit.watching.handle import poll_until, raise_if_failed, wait_until
 
@@ -72,7 +73,7 @@ class Run:
         return self.status.step
 
     @property
-    def parent(self) -> dict[str, Any] | None:
+    def parent(self) -> dict[str, str | int] | None:
         """For a fork, a dict of the `path` and `step` that it came from. Otherwise None."""
         return dict(parent) if (parent := self._directory.manifest.parent) else None
 
@@ -123,10 +124,9 @@ class Run:
         return next((dict(each.scores) for each in self._directory.tests.current()[-1:]), {})
 
     @property
-    def settable(self) -> dict[str, Any]:
+    def settable(self) -> dict[str, Setting]:
         """The paths that `set` takes, with their values. It is empty before the first step."""
-        self._steering.keep_mirrored(wait=False)
-        known = read_json(self._directory.settable) or {}
+        known = read_json(self._steering.up_to_date(wait=False).settable) or {}
         pending = pending_values(self._directory)
         return {path: pending.get(path, value) for path, value in known.items()}
 
@@ -210,8 +210,7 @@ class Run:
         """
         import pandas as pd
 
-        self._steering.keep_mirrored(wait=False)
-        samples = LayerLog(self._directory.layers).refresh()
+        samples = LayerLog(self._steering.up_to_date(wait=False).layers).refresh()
         rows = [(step, name, *norms) for step, layers in samples for name, norms in layers.items()]
         table = pd.DataFrame(rows, columns=["step", "layer", *QUANTITIES])
         return table.astype(dict.fromkeys(QUANTITIES, float))
@@ -226,8 +225,7 @@ class Run:
         ranks = max((len(each.request.ranks) for each in self._directory.attempts()), default=1)
         if rank not in range(ranks):
             raise OptionError(f"{self.name} has no rank {rank!r}. Choose from 0 to {ranks - 1}.")
-        self._steering.keep_mirrored(wait=True)
-        return Text(last_lines(self._directory.log(rank), tail))
+        return Text(last_lines(self._steering.up_to_date().log(rank), tail))
 
     def wait(self, timeout: float | None = None) -> Self:
         """Wait for the run to end, and return it. A failed or lost run raises its cause.
@@ -344,8 +342,7 @@ class Run:
         Example:
             >>> run.resume(max_epochs=2).wait()
         """
-        self._steering.keep_mirrored(wait=True)
-        attempts = len(self._directory.attempts())
+        attempts = len(self._steering.up_to_date().attempts())
         self._steering.await_asked_stop()
         status = self.status
         if not status.state.has_ended:
@@ -403,15 +400,13 @@ class Run:
         """
         from livefit.run.weights import restore_model
 
-        self._steering.keep_mirrored(wait=True)
-        return restore_model(self._directory, which).model
+        return restore_model(self._steering.up_to_date(), which).model
 
     def checkpoint_path(self, which: Which = "best") -> Path:
         """Return Lightning's own file of a checkpoint, which `load_from_checkpoint` takes."""
         from livefit.run.weights import lightning_file
 
-        self._steering.keep_mirrored(wait=True)
-        return lightning_file(self._directory, which)
+        return lightning_file(self._steering.up_to_date(), which)
 
     def export(self, path: PathLike, which: Which = "best") -> Path:
         """Write the model as one safetensors file for `load_model`, and return its absolute path.
@@ -420,8 +415,7 @@ class Run:
         """
         from livefit.run.weights import export_model
 
-        self._steering.keep_mirrored(wait=True)
-        export_model(self._directory, path, which)
+        export_model(self._steering.up_to_date(), path, which)
         return absolute(path)
 
     def test(
@@ -450,7 +444,8 @@ class Run:
 
         if not (name is None or (isinstance(name, str) and name.strip())):
             raise OptionError(f"name must be a text, or None, but is {name!r}.")
-        directory, chosen = self._directory, self._chosen(which)
+        directory = self._steering.up_to_date()
+        chosen = choose(directory, which)
         started = evaluating.start_evaluation(directory, "test", data, chosen.file, cluster)
         with evaluating.evaluated(Run(started)) as done:
             tested = evaluating.tested_data(done.folder)
@@ -471,10 +466,9 @@ class Run:
         """
         from livefit.run.evaluating import evaluated, start_evaluation
 
-        file = self._chosen(which).file
-        with evaluated(
-            Run(start_evaluation(self._directory, "predict", data, file, cluster))
-        ) as done:
+        run = self._steering.up_to_date()
+        started = start_evaluation(run, "predict", data, choose(run, which).file, cluster)
+        with evaluated(Run(started)) as done:
             return done.result
 
     def prune(self, keep: Which | Iterable[Which] = "best") -> int:
@@ -511,7 +505,3 @@ class Run:
         from livefit.widgets.dashboard import Dashboard
 
         return Dashboard(self.name, run=self).widget
-
-    def _chosen(self, which: Which) -> Chosen:
-        self._steering.keep_mirrored(wait=True)
-        return choose(self._directory, which)

@@ -11,7 +11,7 @@ from pathlib import Path
 from livefit.cluster.backend import Backend
 from livefit.cluster.placement import place_ranks
 from livefit.cluster.worker_info import check_versions
-from livefit.errors import ClusterError, DataError, DiskFullError, LivefitError
+from livefit.errors import ClusterError, DataError, DiskFullError, LivefitError, on_failure
 from livefit.launch.attempts import Handover, open_attempt, submit
 from livefit.runs.attempt import Attempt
 from livefit.runs.attempt_records import Placement
@@ -44,7 +44,7 @@ class Plan:
         if samples is not None and samples < len(ranks):
             raise DataError(
                 f"train_data has fewer samples ({samples}) than there are ranks ({len(ranks)}). "
-                "Lower devices, or cut the data into smaller patches."
+                "Lower devices, or give it more samples."
             )
         return cls(cluster, settings, gpu, ranks, len(workers))
 
@@ -79,11 +79,8 @@ def new_directory(root: Path, name: str) -> Iterator[RunDirectory]:
     """A folder to fill and publish, which is removed again if that fails."""
     with naming_a_full_disk(root):
         directory = RunDirectory.reserve(root, name)
-        try:
+        with on_failure(lambda _: shutil.rmtree(directory.path, ignore_errors=True)):
             yield directory
-        except BaseException:
-            shutil.rmtree(directory.path, ignore_errors=True)
-            raise
 
 
 @contextmanager

@@ -41,41 +41,38 @@ class Steering:
         self._name = directory.manifest.name
 
     def status(self) -> Status:
-        self.keep_mirrored(wait=False)
-        return read_status(self._directory)
+        return read_status(self.up_to_date(wait=False))
 
-    def keep_mirrored(self, *, wait: bool) -> None:
-        """Start fetching a run that trains in a replica. Only actions wait for the first fetch."""
-        if self._directory.mirror.exists():
+    def up_to_date(self, *, wait: bool = True) -> RunDirectory:
+        """Return the run's directory, which is kept current if the run trains out of its sight."""
+        if self._directory.is_fetched:
             from livefit.cluster.mirror.fetching import keep_mirrored
 
             keep_mirrored(self._directory, wait=wait)
+        return self._directory
 
     def warn_if_behind(self) -> None:
-        if self._directory.mirror.exists() and (status := self.status()).stalled:
+        if self._directory.is_fetched and (status := self.status()).stalled:
             warn(f"This may be out of date. {status.cause}", stacklevel=3)
 
     def prepare_to(self, action: str, *, wait: bool = True) -> None:
         """For an action that needs the run's job or its checkpoints."""
         if self._directory.manifest.is_watched:
             raise RunError(f"Cannot {action} {self._name}. {WATCHED_ONLY}")
-        self.keep_mirrored(wait=wait)
+        self.up_to_date(wait=wait)
 
     def command(self, name: Name, timeout: float, value: float | None = None) -> None:
         self._check_live(name, timeout)
         self._await_obeyed(name, self._commands.add(name, value), timeout)
 
     def checkpoint(self, name: str | None, timeout: float, *, is_kept: bool = True) -> None:
-        step, checkpoints = (
-            self._check_live("checkpoint", timeout).step,
-            self._directory.checkpoints,
-        )
+        step = self._check_live("checkpoint", timeout).step
         count = self._commands.checkpoint(name, is_kept=is_kept)
         status = self._await_obeyed("checkpoint", count, timeout)
         if timeout and is_kept and status.state.has_ended and status.commands_obeyed < count:
             warn(f"{self._name} was {status.state} before it answered checkpoint().", stacklevel=3)
-        if self._directory.mirror.exists():  # the file is fetched later than the status
-            self._wait_for(lambda _: (checkpoints.last() or 0) >= step, timeout)
+        if self._directory.is_fetched:  # the file is fetched later than the status
+            self._wait_for(lambda _: (self._directory.checkpoints.last() or 0) >= step, timeout)
 
     def stop(self, force: bool, timeout: float) -> None:
         directory = self._directory
@@ -84,7 +81,7 @@ class Steering:
         force = force and not directory.manifest.is_watched
         self._commands.stop(force=force)
         for attempt in directory.attempts()[-1:] if force else ():
-            if attempt.was_submitted and not (attempt.rank(0) or directory.mirror_link):
+            if attempt.was_submitted and not (attempt.rank(0) or directory.is_fetched):
                 attempt.conclude(State.STOPPED, "Stopped before a worker took it up.")
         status = self._wait_for(lambda _: False, timeout)
         if timeout and status.stop_unanswered:
@@ -156,7 +153,7 @@ class Steering:
 
     def _check_live(self, name: Name, timeout: float) -> Status:
         """An ended run takes only what it can obey when it is resumed."""
-        self.keep_mirrored(wait=bool(timeout))
+        self.up_to_date(wait=bool(timeout))
         status = self.status()
         if status.state.has_ended:
             self.prepare_to("steer the ended run", wait=False)

@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from livefit.arrays.writing.destination import check_replaceable
-from livefit.errors import ExistingFileError, OptionError, RunError
+from livefit.errors import ExistingFileError, LivefitError, OptionError, RunError
 from livefit.files import PathLike, absolute, appearing_whole
 from livefit.hooks import call_hook
 from livefit.launch.job_file import load_job, load_job_model, read_runs_checkpoint
@@ -24,11 +24,13 @@ from livefit.models.modes import ready_to_predict
 from livefit.models.onnx_file import check_onnx, save_onnx
 from livefit.models.stored_loss import MissingLoss
 from livefit.pickling.compat import named_as_in
+from livefit.rank.resume_state import Checkpoint
 from livefit.rank.resuming import checkpoint_file, frozen_weights
 from livefit.run.choosing import Which, choose
 from livefit.runs.code import code_changes, code_versions, edited_files, read_code
 from livefit.runs.directory import RunDirectory
-from livefit.runs.upgrade import attributes_in
+from livefit.runs.settable import Setting
+from livefit.runs.upgrade import attributes_in, hides_hyperparameters
 
 _SCRIPT = "run.model().to_torchscript(path)"
 _OTHER_FORMATS = {
@@ -45,7 +47,7 @@ _TORCH_FILES = (".pt", ".pth", ".ckpt")
 class Restored(NamedTuple):
     model: Any
     step: int
-    attributes: dict[str, Any]
+    attributes: dict[str, Setting]
     """Those that were changed in training."""
 
 
@@ -60,7 +62,8 @@ def restore_model(directory: RunDirectory, which: Which) -> Restored:
         return Restored(ready_to_predict(model), step, attributes)
     built: Any = build_model(description.as_json(), content["state_dict"])
     if isinstance(built.loss_fn, MissingLoss):
-        with suppress(Exception):  # predicting needs no loss, and training says what is missing
+        # Predicting needs no loss, and training says what is missing.
+        with suppress(ImportError, OSError, RuntimeError, LivefitError):
             built.loss_fn = _own_loss(directory, content["state_dict"])
     put_into(built, attributes)
     return Restored(built, step, attributes)
@@ -82,12 +85,12 @@ def has_outdated_files(directory: RunDirectory, checkpoint: Path) -> bool:
     return bool(edited_since(directory.job, _code_version_in(content)))
 
 
-def _code_version_in(content: dict[str, Any]) -> int:
-    return content.get("livefit", {}).get("code", 0)
+def _code_version_in(content: Checkpoint) -> int:
+    return (content.get("livefit") or {}).get("code", 0)
 
 
-def _code_changes_in(content: dict[str, Any]) -> int | None:
-    return content.get("livefit", {}).get("code_changes")
+def _code_changes_in(content: Checkpoint) -> int | None:
+    return (content.get("livefit") or {}).get("code_changes")
 
 
 def load_last_into(model: Any, directory: RunDirectory) -> None:
@@ -160,8 +163,7 @@ def lightning_file(directory: RunDirectory, which: Which) -> Path:
             return file
         content = read_runs_checkpoint(file, directory.job, mapped=True)
     else:
-        # Format 1 hid some hyperparameters from Lightning.
-        hides = "hyper_parameters" not in content and (arguments or "pickled" in content)
+        hides = hides_hyperparameters(content, arguments)
         if not (hides or frozen_weights.KEY in content):
             return file
         if hides and arguments is None:
@@ -175,13 +177,13 @@ def lightning_file(directory: RunDirectory, which: Which) -> Path:
     return whole
 
 
-def _own_loss(directory: RunDirectory, weights: dict[str, Any]) -> Any:
+def _own_loss(directory: RunDirectory, weights: dict[str, torch.Tensor]) -> Any:
     model = load_job_model(directory.job)
     model.load_state_dict(weights)  # a loss may have learned, too
     return ready_to_predict(model).loss_fn
 
 
-def _read(directory: RunDirectory, which: Which) -> tuple[int, dict[str, Any]]:
+def _read(directory: RunDirectory, which: Which) -> tuple[int, Checkpoint]:
     while True:
         (step, _), file = choose(directory, which)
         try:
@@ -193,7 +195,7 @@ def _read(directory: RunDirectory, which: Which) -> tuple[int, dict[str, Any]]:
                 raise
 
 
-def prepare_for(model: Any, content: dict[str, Any]) -> bool:
+def prepare_for(model: Any, content: Checkpoint) -> bool:
     """Call the hooks that come before a checkpoint's weights. Return False if `setup` failed."""
     is_complete = True
     if content["state_dict"].keys() - model.state_dict().keys() and overrides(model, "setup"):
@@ -207,7 +209,7 @@ def prepare_for(model: Any, content: dict[str, Any]) -> bool:
     return is_complete
 
 
-def _load(model: Any, content: dict[str, Any]) -> None:
+def _load(model: Any, content: Checkpoint) -> None:
     """Load weights as `load_from_checkpoint` does, also into layers that only `setup` makes."""
     prepare_for(model, content)
     put_into(model, attributes_in(content))

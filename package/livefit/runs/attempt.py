@@ -4,15 +4,15 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from livefit.errors import FormatError
+from livefit.errors import FormatError, on_failure
 from livefit.files import write_json
 from livefit.records import Record, read_record
 from livefit.runs.attempt_records import Outcome, Placement, Ports, RankClaim, Request
-from livefit.runs.state import Reason, State, Status
+from livefit.runs.state import State, Status
 
 # Freed when the attempt ends, so that there is room to say that the disk is full.
 _RESERVE_BYTES = 128 * 1024
@@ -75,17 +75,15 @@ class Attempt:
     def age(self) -> float:
         return _seconds_since_change(self.path / "request.json")
 
-    @contextmanager
-    def failing_visibly(self) -> Iterator[None]:
+    def failing_visibly(self) -> AbstractContextManager[None]:
         """Fail the attempt if the block raises, so that no run stays queued for ever."""
-        try:
-            yield
-        except BaseException as error:
+
+        def fail(error: BaseException) -> None:
             if self.rank(0) is None:
                 reason = str(error) or "It was interrupted."
-                cause = f"The run could not be handed to the cluster. {reason}"
-                self.conclude(State.FAILED, cause)
-            raise
+                self.conclude(State.FAILED, f"The run could not be handed to the cluster. {reason}")
+
+        return on_failure(fail)
 
     def claim(self, rank: int, record: RankClaim) -> bool:
         """Take a rank. Dask may run a task twice, and only the first may train."""
@@ -156,26 +154,16 @@ class Attempt:
     def progress(self) -> Status | None:
         return read_record(self.path / "progress.json", Status)
 
-    def conclude(
-        self,
-        state: State,
-        cause: str = "",
-        traceback: str = "",
-        step: int | None = None,
-        reason: Reason = None,
-        rank: int | None = None,
-    ) -> None:
-        """Record how the attempt ended.
+    def conclude(self, state: State, cause: str = "", traceback: str = "", **details: Any) -> None:
+        """Record how the attempt ended, with any other fields of an `Outcome`.
 
-        Only the first call counts, since later failures follow from it. `step` is where a rank
-        failed, which may be later than its last report.
+        Only the first call counts, since later failures follow from it.
         """
-        if self.is_gone:
-            return
-        (self.path / "reserve").unlink(missing_ok=True)
-        tail, now = traceback[-30_000:], time.time()
-        outcome = Outcome(state=state, cause=cause, traceback=tail, step=step, time=now)
-        self._write_once("outcome.json", outcome.changed(reason=reason, rank=rank))
+        if not self.is_gone:
+            (self.path / "reserve").unlink(missing_ok=True)
+            details = {"reason": None, "time": time.time()} | details
+            outcome = Outcome(state=state, cause=cause, traceback=traceback[-30_000:], **details)
+            self._write_once("outcome.json", outcome)
 
     @property
     def outcome(self) -> Outcome | None:

@@ -1,13 +1,17 @@
 """What the files of an attempt hold. docs/formats.md says who writes each."""
 
+import time
+from dataclasses import replace
 from typing import Literal
 
-from pydantic import AliasChoices, Field, model_validator
+from pydantic import Field, model_validator
 
 from livefit.records import Record
 from livefit.runs.processes import ProcessId
 from livefit.runs.state import Reason, State, Status
-from livefit.runs.upgrade import upgraded_outcome
+from livefit.runs.upgrade import upgraded_outcome, upgraded_request
+
+SILENT_SECONDS = 10
 
 
 class Environment(Record):
@@ -49,10 +53,12 @@ class Request(Record):
     """The commands before this one were meant for earlier attempts."""
     time: float
     restarts: int = 0
-    in_caller: bool = Field(default=False, validation_alias=AliasChoices("in_caller", "is_watched"))
+    in_caller: bool = False
     """Whether the user's own process trains, and stands in for every worker."""
     sweep: str = ""
     """The sweep that placed it. Its trials may share a device, as it counts them itself."""
+
+    _upgraded = model_validator(mode="before")(upgraded_request)
 
 
 class Usage(Record):
@@ -89,6 +95,7 @@ class Outcome(Record):
     cause: str
     traceback: str = ""
     step: int | None = None
+    """Where a rank failed, which may be later than its last report."""
     time: float = 0
     reason: Reason = None
     rank: int | None = None
@@ -111,3 +118,14 @@ class MirrorLink(Record):
     is_gone: bool = False
     """Whether the scheduler answered, but had no worker left on that machine."""
     lost: bool = False
+
+    def as_last_heard(self) -> Status:
+        """A run in a replica goes on training while it is out of touch, so silence is no end."""
+        status, silence = self.status, time.time() - self.contact
+        if silence < SILENT_SECONDS:
+            return status
+        cause = f"No word from {self.host} for {silence:.0f} s: "
+        cause += self.trouble or "wait(), a dashboard or `livefit watch` fetches the latest"
+        if self.lost:
+            return replace(status, state=State.LOST, cause=cause, seconds_left=None)
+        return replace(status, stalled=True, cause=f"Out of touch; it may be training on. {cause}")

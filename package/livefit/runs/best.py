@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from livefit.records import validated
 from livefit.runs.recorded import metric_names as metrics
 from livefit.runs.saved import Saved
-from livefit.runs.upgrade import was_negated
+from livefit.runs.upgrade import upgraded_scores
 
 Mode = Literal["min", "max"]
 Basis = Literal[
@@ -79,11 +79,8 @@ class Scores:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
+        stored = upgraded_scores(stored)
         scores = {Saved.parse(key): float(e) for key, e in stored.items() if key[:1].isdecimal()}
-        if "mode" not in stored:
-            return cls._from_format_1(
-                validated(stored.get("name") or "", str) or "val_loss", scores
-            )
         asked = {Saved.parse(key): names for key, names in stored["asked"].items()}
         if stored["mode"] is None:
             return cls(None, {}, stored["unranked"], asked)
@@ -128,12 +125,3 @@ class Scores:
             f"No checkpoint counts as the best, so model() gives the last. To name a best, give "
             f"the trainer monitor={self.unranked[0]!r} and mode='max' or 'min'."
         )
-
-    @classmethod
-    def _from_format_1(cls, name: str, scores: dict[Saved, float]) -> Self:
-        if not scores:
-            return cls(None, {}, [], {})
-        if (criterion := Criterion.from_names([name])) is None:
-            return cls(None, {}, [name], {})
-        sign = -1 if was_negated(name) else 1
-        return cls(criterion, {saved: sign * score for saved, score in scores.items()}, [], {})

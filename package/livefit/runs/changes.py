@@ -1,14 +1,15 @@
 """Which settings were changed in mid-run, and from which step on."""
 
 import json
-from bisect import bisect_left
 from typing import Any, NamedTuple
 
 from livefit.runs.commands import Command
 from livefit.runs.directory import RunDirectory
 from livefit.runs.manifest import Manifest, RateChange
 from livefit.runs.recorded.digest import ControlEvent
+from livefit.runs.settable import Setting
 from livefit.runs.status import read_status
+from livefit.runs.upgrade import rate_at_start
 
 RATE, RATE_SCALE = "optimizer.lr", "optimizer.lr_scale"
 
@@ -17,13 +18,13 @@ class Change(NamedTuple):
     """The values that hold for the steps after `step`, by their paths."""
 
     step: int
-    values: dict[str, Any]
+    values: dict[str, Setting]
 
 
 def value_changes(manifest: Manifest, events: list[ControlEvent]) -> list[tuple[int, Change]]:
     """Each change comes with the number of its event, or with -1 if it was made before a fork."""
     changes = [(-1, Change(*each)) for each in manifest.earlier_values]
-    held: dict[str, Any] = {RATE_SCALE: 1}
+    held: dict[str, Setting] = {RATE_SCALE: 1}
     for _, change in changes:
         held |= change.values
     for number, event in enumerate(events):
@@ -47,7 +48,7 @@ def all_changes(
     return [change for _, change in sorted(numbered, key=lambda each: (each[1].step, each[0]))]
 
 
-def describe_values(values: dict[str, Any]) -> str:
+def describe_values(values: dict[str, Setting]) -> str:
     def text(path: str, value: Any) -> str:
         if path == RATE_SCALE:
             return f"lr × {value:g}"
@@ -56,10 +57,10 @@ def describe_values(values: dict[str, Any]) -> str:
     return ", ".join(text(*each) for each in values.items())
 
 
-def pending_values(directory: RunDirectory) -> dict[str, Any]:
+def pending_values(directory: RunDirectory) -> dict[str, Setting]:
     """Return the values that were set while no rank was there to take them."""
     obeyed = read_status(directory).commands_obeyed
-    values: dict[str, Any] = {}
+    values: dict[str, Setting] = {}
     for number, command in enumerate(directory.commands.since(0)):
         if command.name == "set" and directory.replies.read(number) is None:
             values |= command.content
@@ -73,15 +74,12 @@ def rate_changes(
 ) -> list[tuple[int, RateChange]]:
     """Each change comes with the number of its event, or with -1 if it was made before a fork."""
     changes = [(-1, change) for change in manifest.earlier_rates]
-    given = [each for each in commands if each.name == "set_lr"]
-    times = [each.time for each in given]
+    given = [(each.time, each.rate) for each in commands if each.name == "set_lr"]
     for number, event in enumerate(events):
         if event.name == "set_lr":
             rate = None if event.value is None else float(event.value)
-        elif event.tells_rate:
-            rate = event.rate
-        elif event.kind == "started" and (earlier := bisect_left(times, event.time)):
-            rate = given[earlier - 1].rate
+        elif event.kind == "started":
+            rate = rate_at_start(event, given)
         else:
             continue
         if rate != (changes[-1][1][1] if changes else None):

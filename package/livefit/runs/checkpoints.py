@@ -94,7 +94,7 @@ class Checkpoints:
     def _stored_scores(self) -> Scores:
         file = self.path / "scores.json"
         try:
-            # A power cut could leave one of format 1 empty.
+            # A power cut may have left it empty.
             return Scores.from_json(json.loads(file.read_bytes() or "{}"))
         except FileNotFoundError:
             return Scores.from_json({})

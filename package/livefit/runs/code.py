@@ -82,7 +82,7 @@ def read_files(paths: Iterable[str]) -> dict[str, str]:
     return texts
 
 
-def current_definitions(names: Iterable[str]) -> dict[str, Any]:
+def current_definitions(names: Iterable[str]) -> dict[str, object]:
     """Return the classes and functions that these names now stand for in the notebook or script."""
     found = {name: vars(sys.modules["__main__"]).get(name) for name in names}
     return {

@@ -6,9 +6,10 @@ import os
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired
 
 from pydantic import Field, model_validator
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from livefit.errors import FormatError, OptionError
 from livefit.records import Record, read_record
@@ -19,7 +20,7 @@ Name = Literal[
     "pause", "resume", "stop", "checkpoint", "set_lr", "set", "call", "rewind", "profile",
     "extend",
 ]  # fmt: skip
-Sender = Literal["pruner", "sweep"] | None
+Sender = Literal["pruner", "scorer", "sweep"] | None
 
 _FORCED, _IN_PASSING = 1, 0  # how a stop and a checkpoint store that
 _APPEARING_SECONDS = 2
@@ -69,8 +70,7 @@ class Command(Record):
     @property
     def content(self) -> dict[str, Any]:
         """The values of a `set`, or the `name` and the pickled `function` of a `call`."""
-        content: dict[str, Any] = json.loads(str(self.value))
-        return content
+        return json.loads(str(self.value))
 
 
 class Commands:
@@ -137,12 +137,19 @@ def checked_rate(rate: Any) -> float | None:
     return float(rate)
 
 
+class ProfileRow(TypedDict):
+    name: str
+    calls_per_step: float
+    cpu_ms_per_step: float
+    cpu_share: float
+    gpu_ms_per_step: NotRequired[float]
+
+
 class Reply(Record):
     step: int
     refusal: str = ""
     note: str = ""
-    rows: list[dict[str, Any]] = Field(default_factory=list)
-    """A profile's table."""
+    rows: list[ProfileRow] = Field(default_factory=list)
 
 
 class Replies:

@@ -81,6 +81,11 @@ class RunDirectory:
         return parent.parent if (parent / SWEEP_MANIFEST).exists() else parent
 
     @property
+    def is_fetched(self) -> bool:
+        """Whether its files arrive from workers that cannot see it, and so may lag."""
+        return self.mirror.exists()
+
+    @property
     def mirror_link(self) -> MirrorLink | None:
         return read_record(self.mirror, MirrorLink)
 

@@ -94,3 +94,8 @@ class Manifest(Record):
     def is_watched(self) -> bool:
         """Whether a plain Lightning trainer made it, so that it has no job and no checkpoints."""
         return self.front == "Watch"
+
+    @property
+    def fails_on_nan(self) -> bool:
+        """Otherwise training goes on with a loss that is not finite, as it does in Lightning."""
+        return self.front == "LightningTrainer" or self.settings.max_rewinds > 0

@@ -54,9 +54,8 @@ def last_good_checkpoint(directory: RunDirectory) -> Saved:
 def before_divergence(directory: RunDirectory) -> Saved | None:
     """Return where to go on from, if the run has diverged and its last checkpoint had begun to."""
     outcome = next((each.outcome for each in directory.attempts()[-1:]), None)
-    if not (
-        outcome and outcome.reason == "diverged" and (newest := directory.checkpoints.newest())
-    ):
+    newest = directory.checkpoints.newest() if outcome and outcome.reason == "diverged" else None
+    if newest is None:
         return None
     good = last_good_checkpoint(directory)
     if (best := directory.checkpoints.best()) and best._saved != directory.checkpoints.all()[0]:
@@ -69,8 +68,7 @@ def abandon_after(
 ) -> None:
     """Make `to` the last checkpoint. Later ones that were asked for or `spared` are moved aside."""
     step, last_kept = to.step, to if to.step else None
-    history, checkpoints = History(directory.events), directory.checkpoints
-    history.refresh()
+    history, checkpoints = History.read(directory.events), directory.checkpoints
     curves = {name: _after(step, series) for name, series in history.series.items()}
     name = f"{count_rewinds(directory):04d}"
     record = Rewind(

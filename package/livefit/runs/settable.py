@@ -11,6 +11,8 @@ from livefit.errors import OptionError
 from livefit.files import read_json
 
 RATE_NAMES = ("learning_rate", "lr")
+Setting = bool | int | float | str | list[Any] | tuple[Any, ...] | None
+"""A value that `set` takes, and that a checkpoint keeps of a model's attributes."""
 KINDS = {bool: "True or False", int: "a whole number", float: "a number", str: "a text"}
 
 
@@ -38,7 +40,7 @@ def _is_like(old: Any, new: Any) -> bool:
     return old is None or type(old) is type(new) or (takes_fractions and type(new) in (int, float))
 
 
-def checked_values(values: Any) -> dict[str, Any]:
+def checked_values(values: Any) -> dict[str, Setting]:
     if not (isinstance(values, Mapping) and all(isinstance(path, str) for path in values)):
         raise OptionError(
             f"Give the values as a dict by their paths, such as {{'dropout.p': 0.2}}, and not as "
@@ -56,7 +58,7 @@ def checked_values(values: Any) -> dict[str, Any]:
     return checked
 
 
-def check_paths(settable: Path, values: dict[str, Any]) -> None:
+def check_paths(settable: Path, values: dict[str, Setting]) -> None:
     """Check them against what the run last listed, while no rank is there to answer."""
     if known := read_json(settable):
         for path, value in values.items():

@@ -10,7 +10,7 @@ from typing import Any
 from livefit.errors import FormatError
 from livefit.records import validated
 from livefit.runs.attempt import Attempt
-from livefit.runs.attempt_records import MirrorLink, Outcome, RankClaim, Request
+from livefit.runs.attempt_records import SILENT_SECONDS, MirrorLink, Outcome, RankClaim, Request
 from livefit.runs.best import Scores
 from livefit.runs.commands import Command
 from livefit.runs.directory import MANIFEST, RunDirectory, attempts_in
@@ -20,7 +20,6 @@ from livefit.runs.processes import is_alive
 from livefit.runs.state import State, Status
 from livefit.runs.test_results import TestResult
 
-SILENT_SECONDS = 10
 _UNCLAIMED_SECONDS, _SLOW_WORKER_SECONDS = 120, 3600
 _UNANSWERED_SECONDS = 5
 
@@ -92,7 +91,7 @@ def _gone_or_damaged(directory: RunDirectory) -> Status | None:
 
 def _derive(directory: RunDirectory) -> Status:
     if link := directory.mirror_link:
-        return _as_last_heard(link)
+        return link.as_last_heard()
     attempts = directory.attempts()
     if not attempts and directory.manifest.trial and _is_driven(directory.path.parent):
         return Status(State.QUEUED, cause="Its sweep starts it once a worker is free.")
@@ -160,18 +159,6 @@ def _run_ahead(claims: list[RankClaim | None]) -> str:
                 f"It is behind {claim.behind}, which keeps its worker until it is stopped or ends."
             )
     return ""
-
-
-def _as_last_heard(link: MirrorLink) -> Status:
-    """A run in a replica goes on training while it is out of touch, so silence is no end."""
-    status, silence = link.status, time.time() - link.contact
-    if silence < SILENT_SECONDS:
-        return status
-    cause = f"No word from {link.host} for {silence:.0f} s: "
-    cause += link.trouble or "wait(), a dashboard or `livefit watch` fetches the latest"
-    if link.lost:
-        return replace(status, state=State.LOST, cause=cause, seconds_left=None)
-    return replace(status, stalled=True, cause=f"Out of touch; it may be training on. {cause}")
 
 
 def _is_supervised(attempt: Attempt, number: int, claim: RankClaim | None) -> bool:

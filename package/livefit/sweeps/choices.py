@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import optuna
+from optuna.distributions import BaseDistribution
 
 SEED = "seed"
 _LABEL_LENGTH = 60
@@ -31,7 +32,7 @@ def labels_of(choices: Sequence[Any]) -> list[Any]:
     return labels
 
 
-def combination(grid: dict[str, list[Any]], number: int) -> dict[str, Any]:
+def combination(grid: dict[str, list[Any]], number: int) -> dict[str, object]:
     """The last parameter changes fastest, as in nested loops."""
     chosen = {}
     for name, values in reversed(grid.items()):
@@ -46,10 +47,10 @@ class InOrder(optuna.samplers.BaseSampler):
     def __init__(self, grid: dict[str, list[Any]]) -> None:
         self._grid = grid
 
-    def infer_relative_search_space(self, study: Any, trial: Any) -> dict[str, Any]:
+    def infer_relative_search_space(self, study: Any, trial: Any) -> dict[str, BaseDistribution]:
         return {}
 
-    def sample_relative(self, study: Any, trial: Any, search_space: Any) -> dict[str, Any]:
+    def sample_relative(self, study: Any, trial: Any, search_space: Any) -> dict[str, object]:
         return {}
 
     def sample_independent(

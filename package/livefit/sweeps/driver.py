@@ -49,7 +49,7 @@ def drive(path: str, number: int) -> None:
         (driver := Driver(directory, attempt)).run()
     except KeeperGoneError:
         pass  # an attempt without an outcome is lost, and can be resumed
-    except BaseException as error:
+    except BaseException as error:  # it runs the user's sampler and pruner
         traceback.print_exception(error)
         for trial in driver.live if driver else ():
             with suppress(OSError):
@@ -66,10 +66,8 @@ class Driver:
         grid = self._manifest.grid
         sampler = self._recipe.sampler if grid is None else InOrder(grid)
         self._journal = Journal(directory, sampler, self._recipe.pruner)
-        self._scorer, self._pace = (
-            Scorer(self._journal, self._recipe.prunes_until),
-            Pace(directory.status().seconds),
-        )
+        self._scorer = Scorer(self._journal, self._recipe.prunes_until)
+        self._pace = Pace(directory.status().seconds)
         self._budget, self._obeyed = directory.budget(), attempt.request.first_command
         self._read = self._obeyed
         self._unmade: list[int] = []

@@ -9,7 +9,7 @@ import signal
 import time
 import traceback
 import uuid
-from contextlib import suppress
+from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -112,18 +112,12 @@ class _Keeper:
         attempt = self._attempt
         output, (channel, theirs) = Output(attempt, self._directory.log), multiprocessing.Pipe()
         own, callers = {"MPLBACKEND": "agg"}, self._handover.variables
-        where: dict[str, Any] = {"path": self._name, "number": attempt.number}
-        with channel, theirs:
-            try:
-                pipe = (*output.pipe, theirs.fileno())
-                child = Child("livefit.sweeps.driver:drive", own, pipe, callers, **where)
-                try:
-                    self._client = get_client()
-                    code = self._serve(child, channel)
-                finally:
-                    child.end()
-            finally:
-                output.finish()
+        with channel, theirs, closing(output):
+            pipe, function = (*output.pipe, theirs.fileno()), "livefit.sweeps.driver:drive"
+            child = Child(function, own, pipe, callers, path=self._name, number=attempt.number)
+            with closing(child):
+                self._client = get_client()
+                code = self._serve(child, channel)
         if code is not None:
             how = f"by {signal.Signals(-code).name}" if code < 0 else f"with status {code}"
             cause = f"Its driver (pid {child.pid}) ended {how}. {GOES_ON}"
@@ -170,10 +164,8 @@ class _Keeper:
     def _start(self, number: int, attempts: int, slot: Slot) -> bool:
         run, sweep = self._directory.trial(number), self._directory.manifest
         cluster = sweep.cluster
-        if (run.manifest.cluster, run.manifest.caller) != (
-            cluster,
-            sweep.caller,
-        ):  # resumed elsewhere
+        is_elsewhere = run.manifest.cluster != cluster or run.manifest.caller != sweep.caller
+        if is_elsewhere:  # the sweep has been resumed
             run.amend(cluster=cluster, caller=run.manifest.caller.with_path_of(sweep.caller))
         for address in {rank.address for rank in slot.ranks if cluster.target} - self._tried:
             self._tried.add(address)  # one that failed every trial at once would get them all
@@ -182,8 +174,7 @@ class _Keeper:
             )
             if self._problems[address]:
                 return False
-        options: dict[str, Any] = {"gpu": slot.gpu, "restarts": 0, "sweep": self._name}
-        if attempt := open_attempt(run, attempts + 1, slot.ranks, **options):
+        if attempt := open_attempt(run, attempts + 1, slot.ranks, gpu=slot.gpu, sweep=self._name):
             with attempt.failing_visibly():
                 hand_over(self._client, run, attempt, self._handover)
         return True

@@ -5,9 +5,9 @@ import threading
 import time
 from collections import deque
 from contextlib import suppress
-from typing import Any
 
 import optuna
+from optuna.distributions import BaseDistribution
 from optuna.trial import FrozenTrial, TrialState
 
 from livefit.errors import LivefitError
@@ -48,7 +48,7 @@ class Ledger:
             stored = study.get_trials(deepcopy=False) if study else []
             stored = [each for each in stored if each.state != TrialState.WAITING]
             trials = [self._trial(each, criterion, status) for each in stored]
-        distributions: dict[str, Any] = {}
+        distributions: dict[str, BaseDistribution] = {}
         for each in stored:
             distributions |= each.distributions
         is_grid, budget = self._manifest.grid is not None, self._directory.budget()
@@ -99,17 +99,8 @@ def _from_study(stored: FrozenTrial, criterion: Criterion | None, sweep: Status)
     value = min(finite, key=criterion.signed, default=None) if criterion else None  # type: ignore[arg-type]
     state = _STATES.get(stored.state, "stopped" if sweep.state.has_ended else "making")
     cause = stored.user_attrs.get(CAUSE, "")
-    return Trial(
-        stored.number,
-        state,
-        stored.params,
-        value,
-        curve,
-        None,
-        cause,
-        None,
-        stored.state.is_finished(),
-    )
+    is_over = stored.state.is_finished()
+    return Trial(stored.number, state, stored.params, value, curve, None, cause, None, is_over)
 
 
 def _from_run(told: Trial, run: RunDirectory, criterion: Criterion | None) -> Trial:
@@ -120,24 +111,16 @@ def _from_run(told: Trial, run: RunDirectory, criterion: Criterion | None) -> Tr
     is_alike = best and criterion and (best.name, best.mode) == (criterion.name, criterion.mode)
     value = best.value if best and is_alike else None
     state, cause = str(status.state), status.cause
+    is_lost = status.state == State.LOST
+    has_failed = told.state == "failed" and status.state.has_ended and (value is None or is_lost)
     if status.reason == "pruned":
         state = "pruned"
-    elif (
-        told.state == "failed"
-        and status.state.has_ended
-        and (value is None or status.state == State.LOST)
-    ) or (told.state == "pruned" and status.state == State.LOST):
+    elif has_failed or (told.state == "pruned" and is_lost):
         state, cause = told.state, told.cause
     if is_altered := run.is_altered_trial():
         cause = f"Its settings were changed after the sweep had made it. {cause}".strip()
-    curve = Validations(run.validations).read()
-    found: dict[str, Any] = {
-        "score": value,
-        "curve": curve,
-        "seconds": status.seconds,
-        "is_altered": is_altered,
-    }
-    return told._replace(state=state, cause=cause, folder=run.path, **found)
+    told = told._replace(score=value, curve=Validations(run.validations).read(), folder=run.path)
+    return told._replace(state=state, cause=cause, seconds=status.seconds, is_altered=is_altered)
 
 
 class Pace:

@@ -26,11 +26,8 @@ def checked_seconds(max_time: Any) -> float | None:
     if max_time is None:
         return None
     seconds = max_time.total_seconds() if isinstance(max_time, timedelta) else max_time
-    if (
-        isinstance(seconds, bool)
-        or not isinstance(seconds, Real)
-        or not 0 < float(seconds) < math.inf
-    ):
+    is_number = isinstance(seconds, Real) and not isinstance(seconds, bool)
+    if not (is_number and 0 < float(seconds) < math.inf):
         raise OptionError(
             f"max_time is a number of seconds or a timedelta, above 0, but is {max_time!r:.60}."
         )

@@ -71,7 +71,7 @@ class Maker:
             reply = (found if name in _PROPERTIES else found(*arguments, **options)), None
         except (ValueError, TypeError) as error:  # such as a low above its high
             reply = None, error
-        except Exception as error:
+        except Exception as error:  # the user's own sampler may raise anything
             sampler = type(trial.study.sampler).__name__
             raise RunError(f"Its sampler, {sampler}, failed: {explain_error(error)}") from error
         with suppress(OSError):
@@ -98,7 +98,7 @@ class DriversTrial:
 
     def __init__(self, number: int, connection: Connection) -> None:
         self.number, self._connection = number, connection
-        self._objects: dict[str, Any] = {}
+        self._objects: dict[str, object] = {}
 
     def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any:
         labels = labels_of(choices := list(choices))
@@ -134,7 +134,7 @@ def _make(directory: SweepDirectory, recipe: Recipe, number: int, connection: Co
         _write(directory, trial, _call(recipe, trial))
     except optuna.TrialPruned as error:
         result = Made(f"make() pruned it. {error}".strip(), is_pruned=True)
-    except BaseException as error:
+    except BaseException as error:  # one trial's failure does not end the sweep
         result = Made(f"make() failed: {explain_error(error)}", from_users_code(error))
         traceback.print_exception(error)
     if result.cause:

@@ -62,9 +62,7 @@ def save_recipe(recipe: Recipe, directory: SweepDirectory) -> list[Cluster]:
         pickler = job_pickler(file, references := _RecipeReferences(store))
         try:
             pickler.dump(recipe._asdict())
-        except OSError:
-            raise
-        except Exception as error:
+        except pickle.PicklingError as error:
             culprit = name_culprit([recipe.make], _RecipeReferences)
             raise OptionError(
                 f"make cannot be sent to the cluster: {error}.{culprit} Open files, "
@@ -85,7 +83,7 @@ def load_recipe(directory: SweepDirectory) -> Recipe:
         with (path := directory.recipe / _FILE).open("rb") as file:
             unpickler = job_unpickler(file, directory.recipe)
             fields, (patches, settings) = unpickler.load(), unpickler.load()
-            surroundings = unpickler.load()["surroundings"] if file.peek(1) else {}
+            surroundings = unpickler.load()["surroundings"] if file.peek(1) else None
     except (EOFError, FileNotFoundError, pickle.UnpicklingError) as error:
         raise FormatError(f"{path} cannot be read ({error}). Restore it from a copy.") from error
     for patch in patches:

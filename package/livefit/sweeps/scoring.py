@@ -45,17 +45,14 @@ class Scorer:
         if len(values) <= trial.reported:
             return
         if other := self._other_metric(trial):
-            trial.stop(other)
+            trial.stop(other, "scorer")
             return
         held = self._journal.trial(trial.number)
         for step, value in enumerate(values[trial.reported :], trial.reported + 1):
             held.report(value, step)
             trial.reported, self._has_scored = step, self._has_scored or math.isfinite(value)
-            if (
-                not trial.is_stopping
-                and held.should_prune()
-                and trial.fraction <= self._prunes_until
-            ):
+            is_poor = not trial.is_stopping and held.should_prune()
+            if is_poor and trial.fraction <= self._prunes_until:
                 assert self._journal.criterion
                 trial.stop(
                     f"Pruned after validation {step}, with {self._journal.criterion.name} "

@@ -15,11 +15,12 @@ from livefit import __version__
 from livefit.caller import Caller
 from livefit.cluster.choosing import default_backend
 from livefit.cluster.cluster import Cluster
-from livefit.errors import OptionError
+from livefit.errors import OptionError, on_failure
 from livefit.files import PathLike, absolute
 from livefit.imports import refuse_start_by_import
 from livefit.run.starting import naming_a_full_disk
 from livefit.runs.directory import reserve_folder
+from livefit.runs.manifest import ClusterChoice
 from livefit.runs.sweep_directory import SWEEP_FORMAT, SweepDirectory, SweepManifest
 from livefit.sweeps.choices import SEED, as_python, labels_of
 from livefit.sweeps.keeper import start_driver
@@ -84,12 +85,7 @@ def sweep(
     _check_call(make, "one trial, as in make(trial)", None)
     seed = _checked_seed(seed)
     recipe = Recipe(
-        make,
-        None,
-        sampler or CurveSampler(seed),
-        _pruner(pruner),
-        seed,
-        _until(pruner),
+        make, None, sampler or CurveSampler(seed), _pruner(pruner), seed, _until(pruner)
     )
     count = None if trials is None else checked_count("trials", trials)
     return _start(recipe, count, max_time, parallel, per_gpu, cluster, root, name)
@@ -159,37 +155,34 @@ def _start(
     if not isinstance(cluster, Cluster | None):
         raise OptionError(f"cluster must be a livefit Cluster, but is a {type(cluster).__name__}.")
     values = recipe.values
-    fields: dict[str, Any] = {
-        "name": str(name or f"{'grid' if values else 'sweep'}-{time.strftime('%m%d-%H%M%S')}"),
-        "grid": values and {key: labels_of(each) for key, each in values.items()},
-        "trials": trials,
-        "max_time": checked_seconds(max_time),
-        "parallel": None if parallel is None else checked_count("parallel", parallel),
-        "per_gpu": checked_count("per_gpu", per_gpu),
-    }
+    title = str(name or f"{'grid' if values else 'sweep'}-{time.strftime('%m%d-%H%M%S')}")
+    manifest = SweepManifest(
+        format=SWEEP_FORMAT,
+        livefit=__version__,
+        created=time.time(),
+        name=title,
+        grid=values and {key: labels_of(each) for key, each in values.items()},
+        trials=trials,
+        max_time=checked_seconds(max_time),
+        parallel=None if parallel is None else checked_count("parallel", parallel),
+        per_gpu=checked_count("per_gpu", per_gpu),
+        cluster=ClusterChoice(),
+        caller=Caller.here(),
+    )
     with naming_a_full_disk(absolute(root)):
-        directory = SweepDirectory(reserve_folder(absolute(root), fields["name"]))
-        try:
+        directory = SweepDirectory(reserve_folder(absolute(root), title))
+        with on_failure(lambda _: shutil.rmtree(directory.path, ignore_errors=True)):
             directory.make_folders()
-            named = save_recipe(recipe, directory)
-            backend = (chosen := cluster or next(iter(named), None)) and chosen.backend
-            backend = backend or default_backend()
+            named = [*filter(None, [cluster]), *save_recipe(recipe, directory)]
+            backend = named[0].backend if named else default_backend()
             if any(each.backend.choice != backend.choice for each in named):
                 raise OptionError(
                     "make names another cluster than the sweep's. Leave it out there."
                 )
-            fields |= {"format": SWEEP_FORMAT, "livefit": __version__, "created": time.time()}
-            directory.publish(SweepManifest(**fields, cluster=backend.choice, caller=Caller.here()))
+            directory.publish(manifest.changed(cluster=backend.choice))
             start_driver(backend, directory, 1)
-        except BaseException:
-            shutil.rmtree(directory.path, ignore_errors=True)
-            raise
-    if (
-        name
-        and (earlier := directory.path.with_name(str(name))) != directory.path
-        and earlier.exists()
-    ):
-        print(f"{earlier.name} exists, so this sweep is {directory.path.name}.")
+    if name and title != directory.path.name and (directory.path.parent / title).exists():
+        print(f"{title} exists, so this sweep is {directory.path.name}.")
     return Sweep(directory)
 
 

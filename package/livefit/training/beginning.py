@@ -14,7 +14,6 @@ from livefit.loading.seeding import RandomState, generators_of
 from livefit.rank.compat.lightning_internals import set_progress
 from livefit.rank.compat.logged_results import reset_metrics
 from livefit.rank.job import Job
-from livefit.rank.surroundings import TrainerState
 
 _CONTAINERS = (list, dict, set)
 
@@ -22,9 +21,10 @@ _CONTAINERS = (list, dict, set)
 class Beginning:
     def __init__(self, trainer: Any, job: Job, folder: Path) -> None:
         self._trainer, self._model, self._folder = trainer, job.model, folder
-        self._start = TrainerState(**job.start or {})
+        assert job.start
+        self._start = job.start
         self._generators = generators_of([*flattened(job.train_data), *flattened(job.val_data)])
-        self._random = RandomState.now(self._generators)._replace(of_cuda=self._start.random[3])
+        self._random = RandomState.now(self._generators)._replace(of_cuda=job.start["random"][3])
         self._trained = [(each, each.requires_grad) for each in job.model.parameters()]
         layers = [each for each in job.model.modules() if not _is_lazy(each)]
         held = [e for e in vars(job.model).values() if isinstance(e, Optimizer | LRScheduler)]
@@ -52,7 +52,7 @@ class Beginning:
         if with_weights:
             self._restore_weights()
         self._trainer.callbacks = self._callbacks
-        set_progress(self._trainer, self._start.progress)
+        set_progress(self._trainer, self._start["progress"])
         self._random.restore(self._generators)
 
     def _restore_weights(self) -> None:

@@ -49,7 +49,7 @@ class ClusterCalls(TrainerCore, RunTrainer):
     _has_optimizers = True
     _tested_data: TestedData | None
     """What the last call on the cluster has noted of its data."""
-    _data: dict[str, Any]
+    _data: dict[str, object]
     """The last call's loaders by stage, or the module that makes them."""
 
     train_dataloader = _loaders("train", "train_dataloader")
@@ -104,7 +104,7 @@ class ClusterCalls(TrainerCore, RunTrainer):
             yield
         except RunError as failure:
             original, run = None, self._launched
-            with suppress(Exception):  # it may not have been pickled
+            with suppress(OSError, ImportError, AttributeError):  # not pickled, or unknown here
                 if run and run.status.failed_rank == 0:
                     directory = run._directory
                     original = read_result(

@@ -186,7 +186,7 @@ class TrainerCore:
         job: Job,
         settings: Settings,
         name: str,
-        details: dict[str, Any],
+        details: dict[str, object],
         rate: float | None = None,
     ) -> Run:
         refuse_pruning_callback(job)

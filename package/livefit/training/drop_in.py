@@ -20,16 +20,16 @@ from livefit.lightning_packages import class_in, common_package, is_a
 from livefit.loading.identity import identify_data
 from livefit.loading.seeding import RandomState
 from livefit.pickling.compat import compiled_whole
-from livefit.rank.compat.lightning_internals import is_only_tuning, progress_of
+from livefit.rank.compat.either_package import move_to_package
+from livefit.rank.compat.lightning_internals import is_only_tuning
 from livefit.rank.job import Job
 from livefit.rank.setup.compiling import Compiling
 from livefit.rank.setup.trainer import DDP_OPTIONS, USERS_COMPILE, listed
-from livefit.rank.surroundings import TrainerState
+from livefit.rank.surroundings import trainer_state
 from livefit.run.evaluating import keep_test_scores
 from livefit.run.limits import ZERO_UNLESS_SEEDED
 from livefit.run.options import (
     ENVIRONMENT,
-    LEFT_TO_LIGHTNING,
     check_model,
     check_options,
     quietly,
@@ -45,7 +45,6 @@ from livefit.runs.settings import Settings
 from livefit.runs.state import State
 from livefit.training.cluster_calls import ClusterCalls
 from livefit.training.core import check_loss, package_of_job, seeded
-from livefit.training.either_package import move_to_package
 from livefit.training.in_caller import fit_in_caller
 from livefit.training.lightning_arguments import (
     chosen_ddp,
@@ -160,7 +159,8 @@ class Trainer(ClusterCalls):
             max_rewinds=max_rewinds,
             keep_checkpoints=keep_checkpoints,
             seed=ZERO_UNLESS_SEEDED,
-            **LEFT_TO_LIGHTNING,
+            max_epochs=None,  # Lightning's own arguments and the user's loaders decide these two
+            shuffle=False,
         )
         _check(settings, options | {"plugins": travelling}, compile)
         self._set_up(cluster, root, name, checked_tags(tags, notes))
@@ -263,12 +263,8 @@ class Trainer(ClusterCalls):
         fit, self._tested_data = self._last_fit, None
         is_as_trained = fit and fit.has_its_attributes(model or self.lightning_module)
         results = self._evaluate("test", model, dataloaders, datamodule, arguments)
-        if (
-            results
-            and fit
-            and is_as_trained
-            and (tested := fit.checkpoint_of(self.lightning_module))
-        ):
+        tested = fit.checkpoint_of(self.lightning_module) if fit and is_as_trained else None
+        if fit and tested and results:
             data = self._tested_data or identify_data(self.test_dataloaders)
             keep_test_scores(fit.run._directory, tested, data, results)
         return results
@@ -395,7 +391,8 @@ class Trainer(ClusterCalls):
         with new_directory(self._root, name) as directory:
             attempt = open_own_attempt(directory, [this_process(self.strategy.root_device)])
             self._fill(directory, job, seeded(settings), name, cluster, True, loader=loader)
-        RandomState(*TrainerState(**job.start or {}).random).restore()  # pickling may have drawn
+        assert job.start
+        RandomState(*job.start["random"]).restore()  # pickling may have drawn
         self.run = run = Run(directory)
 
         def show(shown: ExitStack) -> Callable[[], object]:
@@ -457,8 +454,7 @@ class Trainer(ClusterCalls):
             for name in ("log", "log_dict"):
                 vars(callback).pop(name, None)
         options = self._options_now() | ({USERS_COMPILE: compiling} if compiling else {})
-        may_use_gpu = self._settings.use_gpu is not False
-        start = TrainerState.describe(progress_of(self), self.datamodule, gpu=may_use_gpu)
+        start = trainer_state(self, gpu=self._settings.use_gpu is not False)
         return Job(model, train, val, options, method, arguments, start=start)
 
     def _options_now(self) -> dict[str, Any]:

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from livefit.errors import RunError
+from livefit.errors import RunError, on_failure
 from livefit.models.modes import eval_layers, set_eval_layers
-from livefit.rank.compat.lightning_internals import replacing
+from livefit.rank.compat.replaced_methods import replacing
 from livefit.rank.compat.torch_internals import keeping_calls
 from livefit.rank.fitting import Fit
 from livefit.rank.job import Job
@@ -55,21 +55,21 @@ def fit_in_caller(
         log.save_newest()
         interrupts.force_if_asked()
 
+    def conclude(error: BaseException) -> None:
+        conclude_with(attempt, error)
+        if isinstance(error, OSError) and attempt.is_gone:
+            raise RunError(f"The folder {directory.path} was renamed or deleted.") from error
+
     with ExitStack() as shown, interrupts.handled(), ExitStack() as undo:
         log = undo.enter_context(copying_output(directory.log(0)))
         undo.enter_context(alive(attempt, each_second))
-        try:
-            if directory.manifest.settings.threads:
-                undo.callback(torch.set_num_threads, torch.get_num_threads())
-            undo.callback(set_variables, {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS")})
-            set_eval_layers(job.model, eval_layers(job.model))
-            beginning, on_poll = Beginning(trainer, job, directory.job), showing(shown)
-            work_to_the_end(directory, attempt, 0, lambda: job, work)
-        except BaseException as error:
-            conclude_with(attempt, error)
-            if isinstance(error, OSError) and attempt.is_gone:
-                raise RunError(f"The folder {directory.path} was renamed or deleted.") from error
-            raise
+        undo.enter_context(on_failure(conclude))
+        if directory.manifest.settings.threads:
+            undo.callback(torch.set_num_threads, torch.get_num_threads())
+        undo.callback(set_variables, {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS")})
+        set_eval_layers(job.model, eval_layers(job.model))
+        beginning, on_poll = Beginning(trainer, job, directory.job), showing(shown)
+        work_to_the_end(directory, attempt, 0, lambda: job, work)
 
 
 @contextmanager

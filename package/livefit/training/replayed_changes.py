@@ -32,30 +32,23 @@ class ReplayChanges(Callback):
         return {"changes": self.changes, "_stored": {}}
 
     def state_dict(self) -> dict[str, Any]:
-        """Lightning stores this in a checkpoint."""
         return self._held.state() if hasattr(self, "_held") else {}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Lightning calls this to go on from a checkpoint."""
         self._stored = state_dict
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
-        """Lightning calls this."""
         self._held, self._left = Held(ResumeState(**self._stored)), list(self.changes)
         self._held.on_fit_start(trainer, module)
 
     def on_train_batch_start(self, trainer: Trainer, *args: Any) -> None:
-        """Lightning calls this."""
         self._held.take_due(trainer, self._left)
 
     def on_before_optimizer_step(self, trainer: Trainer, *args: Any) -> None:
-        """Lightning calls this."""
         self._held.on_before_optimizer_step(trainer)
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any) -> None:
-        """Lightning calls this."""
         self._held.on_train_batch_end(trainer)
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
-        """Lightning calls this."""
         self._held.rate.release_optimizers()

@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
@@ -73,7 +74,8 @@ class EndOfFit:
             return Chosen(self._end, checkpoints.final() or checkpoints.file(self._end))
         versions = {checkpoints.file(each): each.version for each in checkpoints.all()}
         for file in (*self._files, *versions):
-            with suppress(Exception):  # it may be gone, or hold other things than weights
+            # It may be gone or damaged, or hold other things than weights.
+            with suppress(OSError, EOFError, RuntimeError, UnpicklingError, KeyError):
                 content = torch.load(file, "cpu", weights_only=True, mmap=True)
                 if checksums_in(content).items() <= weights.items():  # it may leave some out
                     return Chosen(Saved(int(content["global_step"]), versions.get(file, 0)), file)

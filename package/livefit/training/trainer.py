@@ -68,7 +68,7 @@ class LightningTrainer(TrainerCore):
         strategy: "ddp", or "ddp_find_unused_parameters_true".
         unsqueeze_dim: An axis to add to each element of a sample, such as 0 for a channel.
         cluster: Where to train. None is the last `Cluster.local()`, or a new local cluster.
-        seed: For order, patches, augmentation and dropout. Without it, an earlier
+        seed: For the samples' order, augmentation and dropout. Without it, an earlier
             `lightning.seed_everything` decides.
         root: The folder that holds the runs.
         name: The name of the runs. By default it is the model's class and the time.

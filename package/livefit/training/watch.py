@@ -3,8 +3,8 @@
 import os
 import sys
 import warnings
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, wraps
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +13,7 @@ import torch
 from lightning.pytorch import Callback
 
 from livefit.caller import Caller
+from livefit.errors import LivefitError
 from livefit.files import PathLike, absolute
 from livefit.lightning_packages import PYTORCH_LIGHTNING
 from livefit.rank.attaching import attached
@@ -25,7 +26,6 @@ from livefit.rank.resume_state import Position, ResumeState
 from livefit.rank.setup.stop_reason import RunTrainer
 from livefit.rank.steering.command_loop import CommandLoop, OwnCommand
 from livefit.run.hyperparameters import describe_hyperparameters
-from livefit.run.options import LEFT_TO_LIGHTNING
 from livefit.run.own_attempt import alive, conclude_with, open_own_attempt, this_process
 from livefit.run.run import Run
 from livefit.run.starting import new_directory, run_name
@@ -165,7 +165,7 @@ class WatchedRecording(Callback):
 
     def open(self, root: Path, name: str | None, ranks: list[Placement]) -> Run | None:
         name = run_name(name, self._trainer.lightning_module)
-        try:
+        with self._giving_up_on_errors():
             with new_directory(root, name) as self._directory:
                 self._attempt = open_own_attempt(self._directory, ranks)
                 _publish(self._directory, name, self._trainer)
@@ -174,9 +174,7 @@ class WatchedRecording(Callback):
             self._alive.enter_context(alive(self._attempt))
             self._recorder.remark("watch", f"It cannot be resumed or forked. {WATCHED_ONLY}")
             return Run(self._directory)
-        except Exception as error:
-            self._give_up(error)
-            return None
+        return None
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         batches = getattr(trainer.train_dataloader, "batch_sampler", None)
@@ -216,18 +214,22 @@ class WatchedRecording(Callback):
         self._pass(lambda _: self._alive.close())
 
     def _pass(self, action: Callable[[Recorder], Any]) -> Any:
-        try:
+        with self._giving_up_on_errors():
             return self._recorder and action(self._recorder)
-        except Exception as error:
+
+    @contextmanager
+    def _giving_up_on_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # nothing of livefit's may fail the user's fit
             self._give_up(error)
-            return None
 
     def _give_up(self, error: Exception) -> None:
         recorder, self._recorder = self._recorder, None
         if recorder:
             cause = f"Recording ended here, while training went on: {error}"
-            with suppress(Exception), self._alive:
-                with suppress(OSError):
+            with suppress(OSError, LivefitError), self._alive:
+                with suppress(OSError, TypeError, ValueError):
                     recorder.close()
                 self._attempt.conclude(State.LOST, cause)
         with suppress(Warning):  # not even if warnings are errors may it fail the fit
@@ -237,15 +239,13 @@ class WatchedRecording(Callback):
 
 def _publish(directory: RunDirectory, name: str, trainer: Any) -> None:
     module = trainer.lightning_module
-    own: dict[str, Any] = {
-        "max_epochs": trainer.max_epochs,
-        "devices": trainer.num_devices,
-        "seed": 0,
-    }
-    unused: dict[str, Any] = {"tensorboard": False, "max_restarts": 0}
-    unused |= dict.fromkeys(("checkpoint_seconds", "max_pause_seconds"), 0)
-    settings: dict[str, Any] = (
-        LEFT_TO_LIGHTNING | own | unused | {"use_gpu": None, "num_nodes": trainer.num_nodes}
+    settings = Settings(
+        max_epochs=trainer.max_epochs,
+        devices=trainer.num_devices,
+        num_nodes=trainer.num_nodes,
+        shuffle=False,
+        checkpoint_seconds=0,
+        max_pause_seconds=0,
     )
     options = {"max_steps": trainer.max_steps} if trainer.max_steps > 0 else {}
     if seed := os.environ.get("PL_GLOBAL_SEED"):  # without `seed_everything`, it is unknown
@@ -257,7 +257,7 @@ def _publish(directory: RunDirectory, name: str, trainer: Any) -> None:
         hyperparameters=describe_hyperparameters(module),
         axes=None,
         samples=None,
-        settings=Settings(**settings),
+        settings=settings,
         options=options,
         cluster=ClusterChoice(),
         caller=Caller.here(),

@@ -87,7 +87,7 @@ class WatchedRun:
     def held_rate(self) -> float | None:
         if rates := [each.rate for each in self._commands if each.name == "set_lr"]:
             return rates[-1]
-        starts = [event.rate for event in self.history.control_events if event.tells_rate]
+        starts = [event.rate for event in self.history.control_events if event.kind == "started"]
         return starts[-1] if starts else self._inherited_rate
 
     @property

@@ -140,7 +140,7 @@ def _runs(host: "LiveHost") -> list[Any]:
             ) from error
     attempts = [path for worker in workers for queue in worker.values() for path in queue]
     runs = []
-    for folder in dict.fromkeys(Path(attempt).parents[1] for attempt in attempts):
+    for folder in dict.fromkeys(Path(attempt).parents[1] for attempt in attempts if attempt):
         try:
             runs.append(lf.open_run(folder))
         except lf.LivefitError as error:

@@ -8,21 +8,20 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from distributed import Client
 
-from livefit.cluster.calls import call
+from livefit.cluster.calls import call, if_reachable
 from livefit.cluster.mirror import copying
 from livefit.cluster.mirror.replicas import remove_replica, shared_files
 from livefit.cluster.remote import known_backend
 from livefit.errors import FormatError
-from livefit.runs.attempt_records import MirrorLink, Placement
+from livefit.runs.attempt_records import SILENT_SECONDS, MirrorLink, Placement
 from livefit.runs.checkpoints import UNSYNCED
 from livefit.runs.commands import Command
 from livefit.runs.directory import INBOX, MANIFEST, RunDirectory
 from livefit.runs.state import State, Status
-from livefit.runs.status import SILENT_SECONDS, read_status
+from livefit.runs.status import read_status
 
 _POLL_SECONDS = 0.15
 _RETRY_SECONDS = 2
@@ -94,7 +93,7 @@ class _Fetcher(threading.Thread):
                     break
         self.has_tried.set()
         if self._link and self._is_gone():
-            with suppress(Exception):
+            with if_reachable():
                 address = self._find_worker(self._link)
                 call(self._client, address, _abandon, self._link.path, seconds=_ANSWER_SECONDS)
         self._disconnect()
@@ -112,7 +111,7 @@ class _Fetcher(threading.Thread):
                 return None
             try:
                 status = self._fetch(link)
-            except Exception as error:
+            except Exception as error:  # a broken link shows as errors of many kinds
                 self._disconnect()
                 link = _with_trouble(link, error)
             else:
@@ -154,15 +153,9 @@ class _Fetcher(threading.Thread):
                 Path(root, name).unlink(missing_ok=True)
         if not has_ended:
             return status
-        directory.attempts()[-1].conclude(
-            status.state,
-            status.cause,
-            status.traceback,
-            status.step,
-            status.reason,
-            status.failed_rank,
-        )
-        with suppress(Exception):
+        details = {"step": status.step, "reason": status.reason, "rank": status.failed_rank}
+        directory.attempts()[-1].conclude(status.state, status.cause, status.traceback, **details)
+        with if_reachable():
             ask(remove_replica, link.path, seconds=_ANSWER_SECONDS)
         directory.mirror.unlink()
         return None
@@ -172,10 +165,15 @@ class _Fetcher(threading.Thread):
         if not self._client:
             self._client, self._address = known_backend(link.target).new_client(), ""
         if not self._address:
-            options: dict[str, Any] = {"on_error": "ignore", "callback_timeout": _ANSWER_SECONDS}
             machine = self._client.nthreads(callback_timeout=_ANSWER_SECONDS)
             nearby = [address for address in machine if link.ip in address]
-            answers = self._client.run(_has_replica, link.path, workers=nearby, **options)
+            answers = self._client.run(
+                _has_replica,
+                link.path,
+                workers=nearby,
+                on_error="ignore",
+                callback_timeout=_ANSWER_SECONDS,
+            )
             self._address = next((address for address, has in answers.items() if has), "")
         if not self._address:
             raise _NoWorkerError(f"no Dask worker is left on {link.host}, which has its files")
@@ -183,7 +181,7 @@ class _Fetcher(threading.Thread):
 
     def _disconnect(self) -> None:
         client, self._client = self._client, None
-        with suppress(Exception):
+        with if_reachable():
             if client:
                 client.close(timeout=2)
 

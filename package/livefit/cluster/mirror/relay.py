@@ -133,14 +133,7 @@ def _read_update(attempt: Attempt, ranks: list[int]) -> _Update:
 def _apply_update(attempt: Attempt, update: _Update) -> None:
     ranks, outcome, ports = update
     if outcome and attempt.outcome is None:
-        attempt.conclude(
-            outcome.state,
-            outcome.cause,
-            outcome.traceback,
-            outcome.step,
-            outcome.reason,
-            outcome.rank,
-        )
+        attempt.conclude(**dict(outcome))
     if ports and not attempt.ports:
         attempt.announce_ports(ports)
     for rank, claim, silence in ranks:

@@ -4,30 +4,44 @@ import re
 import sys
 import warnings
 from itertools import filterfalse
-from typing import Any
+from typing import Any, TypedDict
 
 from livefit.errors import OptionError
 from livefit.launch.job_pickling import definitions_of, is_unimportable
-from livefit.launch.surroundings.logging_setup import adopt_logging, describe_logging
-from livefit.launch.surroundings.module_values import adopt_objects, adopt_values, changed_values
+from livefit.launch.surroundings.logging_setup import LoggingSetup, adopt_logging, describe_logging
+from livefit.launch.surroundings.module_values import (
+    Value,
+    adopt_objects,
+    adopt_values,
+    changed_values,
+)
 from livefit.pickling.picklers import Pickler
 from livefit.runs.code import module_of
 
 _NOISE = (".*smaller than the logging interval", ".*LeafSpec")  # the latter is Lightning's doing
 
 
-def describe_surroundings(pickler: Pickler) -> dict[str, Any]:
+class Surroundings(TypedDict):
+    values: list[Value]
+    objects: list[Value]
+    logging: LoggingSetup
+    warnings: list[tuple[Any, ...]]
+
+
+def describe_surroundings(pickler: Pickler) -> Surroundings:
     """Call this once the job is pickled. The result names none of livefit's classes."""
     modules = dict.fromkeys(filter(None, map(module_of, [*pickler.met, *definitions_of(pickler)])))
     names = {name for code in pickler.codes for name in code.co_names}
-    values = changed_values(filterfalse(is_unimportable, modules), names)
-    return values | {"logging": describe_logging(), "warnings": _describe_filters()}
+    values, objects = changed_values(filterfalse(is_unimportable, modules), names)
+    return Surroundings(
+        values=values, objects=objects, logging=describe_logging(), warnings=_describe_filters()
+    )
 
 
-def adopt_surroundings(described: dict[str, Any], device: str = "cpu") -> str:
-    """Return a remark on what is otherwise here, or ""."""
+def adopt_surroundings(described: Surroundings | None, device: str = "cpu") -> str:
+    """Return a remark on what is otherwise here, or "". An older job has no surroundings."""
     remark = ""
-    if described:  # run format 2 has none
+    if described:
         adopt_values(described["values"])
         remark = adopt_logging(described["logging"])
         others = adopt_objects(described["objects"], device)

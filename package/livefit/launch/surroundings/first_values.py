@@ -20,9 +20,9 @@ _HARMLESS = {
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
-def first_values(body: list[ast.stmt], outer: Mapping[str, Any]) -> dict[str, Any]:
+def first_values(body: list[ast.stmt], outer: Mapping[str, Any]) -> dict[str, object]:
     """Work out the assignments that need none of the user's code. `outer` has the other names."""
-    known: dict[str, Any] = {}
+    known: dict[str, object] = {}
     for statement in body:
         if isinstance(statement, _DEFINITIONS):
             continue
@@ -34,7 +34,7 @@ def first_values(body: list[ast.stmt], outer: Mapping[str, Any]) -> dict[str, An
     return known
 
 
-def library_names(module: ModuleType) -> dict[str, Any]:
+def library_names(module: ModuleType) -> dict[str, object]:
     """Return the names in a module that stand for Python's or a library's code."""
     names = vars(builtins) | {"__file__": module.__file__}
     for name, value in vars(module).items():
@@ -46,7 +46,7 @@ def library_names(module: ModuleType) -> dict[str, Any]:
     return names
 
 
-def _assigned(statement: ast.stmt, scope: dict[str, Any]) -> dict[str, Any]:
+def _assigned(statement: ast.stmt, scope: dict[str, object]) -> dict[str, object]:
     if not (isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value):
         return {}
     targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
@@ -64,5 +64,5 @@ def _is_harmless(call: ast.Call) -> bool:
     return parts[-1] in _HARMLESS or ".".join(parts[-2:]) in _HARMLESS
 
 
-def _may_change(name: ast.Name, known: dict[str, Any]) -> bool:
+def _may_change(name: ast.Name, known: dict[str, object]) -> bool:
     return not isinstance(name.ctx, ast.Load) or isinstance(known.get(name.id), list | dict | set)

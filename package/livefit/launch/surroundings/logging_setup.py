@@ -6,18 +6,36 @@ from collections.abc import MutableMapping, MutableSequence
 from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from livefit.caller import is_users_file
 from livefit.errors import OptionError
 from livefit.launch.job_pickling import job_pickler
 from livefit.launch.surroundings.plain_values import has_plain_state
-from livefit.pickling.picklers import dumps, loads
+from livefit.pickling.picklers import CANNOT_PICKLE, dumps_or_none, loads
 
 _TAKEN_WHOLE = ("lightning", "pytorch_lightning")  # their docs tell users to add handlers
 
 
-def describe_logging() -> dict[str, Any]:
+class _Handler(TypedDict):
+    name: str
+    """What to call it in a message, if a rank may have to do without it."""
+    copy: tuple[type, dict[str, object]] | None
+    is_lost: bool
+    file: str
+    encoding: str | None
+    is_silent: bool
+    level: int
+    style: bytes | None
+
+
+class LoggingSetup(TypedDict):
+    disabled: int
+    levels: dict[str, int]
+    loggers: dict[str, tuple[bool, bool, list[_Handler]]]
+
+
+def describe_logging() -> LoggingSetup:
     named = logging.root.manager.loggerDict.items()
     loggers = {name: each for name, each in list(named) if isinstance(each, logging.Logger)}
     loggers[""] = logging.root
@@ -33,7 +51,7 @@ def describe_logging() -> dict[str, Any]:
     }
 
 
-def refuse_lost_handlers(described: dict[str, Any]) -> None:
+def refuse_lost_handlers(described: LoggingSetup) -> None:
     handlers = (each for *_, own in described["loggers"].values() for each in own)
     if names := ", ".join({each["name"]: None for each in handlers if each["is_lost"]}):
         raise OptionError(
@@ -43,7 +61,7 @@ def refuse_lost_handlers(described: dict[str, Any]) -> None:
         )
 
 
-def adopt_logging(described: dict[str, Any]) -> str:
+def adopt_logging(described: LoggingSetup) -> str:
     """Return a remark on the handlers whose records go to the run's log instead, or ""."""
     logging.disable(described["disabled"])
     for name, level in described["levels"].items():
@@ -52,11 +70,12 @@ def adopt_logging(described: dict[str, Any]) -> str:
     for name, (propagates, is_disabled, handlers) in described["loggers"].items():
         logger = logging.getLogger(name)
         logger.propagate, logger.disabled = propagates, is_disabled
-        for each in logger.handlers[:]:
-            logger.removeHandler(each)
+        for handler in logger.handlers[:]:
+            logger.removeHandler(handler)
         for each in handlers:
             if not (each["file"] and Path(each["file"]).parent.is_dir()):
-                replaced[each["name"]], each = None, each | {"file": ""}
+                replaced[each["name"]] = None
+                each["file"] = ""
             logger.addHandler(_rebuild(each))
     names = ", ".join(filter(None, replaced))
     return names and f"What you log to {names} goes to this run's log instead."
@@ -72,7 +91,7 @@ def _is_a_librarys(name: str) -> bool:
     return not any(map(is_users_file, places))
 
 
-def _describe(handler: logging.Handler) -> dict[str, Any]:
+def _describe(handler: logging.Handler) -> _Handler:
     """Files and the terminal are opened again, and any other handler is copied if it can be."""
     file = handler.baseFilename if isinstance(handler, logging.FileHandler) else ""
     kind, stream = type(handler), getattr(handler, "stream", None)
@@ -81,9 +100,7 @@ def _describe(handler: logging.Handler) -> dict[str, Any]:
     home = kind.__module__.partition(".")[0]
     is_chosen = home == "logging" or not _is_a_librarys(home)
     is_other = is_chosen and not (is_silent or isinstance(handler, logging.StreamHandler))
-    copy, style = _copy_of(handler) if is_other else None, None
-    with suppress(Exception):  # it then has the default format
-        style = dumps((handler.formatter, handler.filters))
+    copy = _copy_of(handler) if is_other else None
     is_kept = is_shown or is_silent or copy
     return {
         "name": (file or kind.__name__) if is_chosen and not is_kept else "",
@@ -93,11 +110,11 @@ def _describe(handler: logging.Handler) -> dict[str, Any]:
         "encoding": getattr(handler, "encoding", None),
         "is_silent": is_silent,
         "level": handler.level,
-        "style": style,
+        "style": dumps_or_none((handler.formatter, handler.filters)),
     }
 
 
-def _copy_of(handler: logging.Handler) -> tuple[type, dict[str, Any]] | None:
+def _copy_of(handler: logging.Handler) -> tuple[type, dict[str, object]] | None:
     """Python's own handlers connect again by themselves. A list in another one collects records."""
     kind, common = type(handler), vars(logging.Handler())
     state = {name: each for name, each in vars(handler).items() if name not in common}
@@ -105,20 +122,20 @@ def _copy_of(handler: logging.Handler) -> tuple[type, dict[str, Any]] | None:
         state |= dict.fromkeys(state.keys() & {"sock", "socket"})
     elif any(isinstance(each, MutableSequence | MutableMapping) for each in state.values()):
         return None
-    with suppress(Exception):  # its class refers to something that cannot be pickled
+    with suppress(*CANNOT_PICKLE):  # its class refers to something that cannot be pickled
         job_pickler(BytesIO()).dump(kind)
         return (kind, state) if has_plain_state(kind, state) else None
     return None
 
 
-def _rebuild(described: dict[str, Any]) -> logging.Handler:
+def _rebuild(described: _Handler) -> logging.Handler:
     handler: logging.Handler = logging.StreamHandler()
     if described["is_silent"]:
         handler = logging.NullHandler()
     elif described["copy"]:
         kind, state = described["copy"]
         logging.Handler.__init__(handler := object.__new__(kind))
-        vars(handler).update(state)
+        handler.__dict__.update(state)
     elif described["file"]:
         handler = logging.FileHandler(described["file"], "a", described["encoding"], delay=True)
     handler.setLevel(described["level"])

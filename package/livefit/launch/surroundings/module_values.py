@@ -33,15 +33,18 @@ Value = tuple[str, Place, Any, int | None]
 _MOST_KEYS, _DEEPEST = 200, 5
 
 
-def changed_values(reached: Iterable[ModuleType], names: set[str]) -> dict[str, list[Value]]:
-    """Return `values` and `objects`. `names` are in the code that travels with the job."""
+def changed_values(
+    reached: Iterable[ModuleType], names: set[str]
+) -> tuple[list[Value], list[Value]]:
+    """Return values and other objects. `names` are in the code that travels with the job."""
     modules = users_modules(reached)
     read = names.union(*(_names_read(source_of(each)) for each in modules))
     imported_later = (e for name, e in sys.modules.copy().items() if name.split(".")[-1] in read)
     modules = users_modules([*modules, *filter(_is_module, imported_later)])
     read = read.union(*(_names_read(source_of(each)) for each in modules))
     read_whole = [vars(e).get(n) if n else e for e in modules for n in _looked_into(source_of(e))]
-    found: dict[str, list[Value]] = {"values": [], "objects": []}
+    values: list[Value] = []
+    objects: list[Value] = []
     for module in modules:
         if module.__name__ != "__main__" and not is_unimportable(module):
             name, source = module.__name__, source_of(module)
@@ -49,10 +52,10 @@ def changed_values(reached: Iterable[ModuleType], names: set[str]) -> dict[str, 
             used = set(vars(module)) if any(each is module for each in read_whole) else read
             for place, value, is_certain in _changed(module, body, library_names(module), used):
                 if is_certain or is_plain(value):
-                    found["values"].append((name, place, value, None if is_certain else checksum))
+                    values.append((name, place, value, None if is_certain else checksum))
                 else:
-                    found["objects"].append((name, place, tuple(describe_object(value)), checksum))
-    return found
+                    objects.append((name, place, tuple(describe_object(value)), checksum))
+    return values, objects
 
 
 def adopt_objects(objects: list[Value], device: str) -> dict[str, Described]:
@@ -87,7 +90,7 @@ def adopt_values(values: list[Value], undo: ExitStack | None = None) -> None:
 
 
 def _changed(
-    owner: Any, body: list[ast.stmt], outer: dict[str, Any], read: set[str]
+    owner: Any, body: list[ast.stmt], outer: dict[str, object], read: set[str]
 ) -> Iterator[tuple[Place, Any, bool]]:
     """Yield the places in a module or a class, their values, and whether the caller set those."""
     first, is_module = first_values(body, outer), isinstance(owner, ModuleType)

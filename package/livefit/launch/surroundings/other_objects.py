@@ -5,13 +5,14 @@ import re
 import zlib
 from contextlib import suppress
 from io import BytesIO
+from pickle import PicklingError
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from livefit.launch.surroundings.plain_values import is_secret
-from livefit.pickling.picklers import Pickler
+from livefit.pickling.picklers import CANNOT_PICKLE, Pickler
 
 _MOST_BYTES = 2**24
 _PASSWORD_IN_URL = re.compile(r"://[^/\s:]+:[^/\s@]+@")
@@ -26,7 +27,7 @@ class Described(NamedTuple):
     """Whether it cannot be pickled at all, like a file or a lock. Each process has its own."""
 
 
-class _NotToStoreError(Exception):
+class _NotToStoreError(PicklingError):
     """It holds a secret, or is too large."""
 
 
@@ -49,7 +50,7 @@ def describe_object(value: Any) -> Described:
 
     try:
         Pickler(file := _Bounded(), refer=refuse_secrets).dump(value)
-    except Exception as error:
+    except CANNOT_PICKLE as error:
         return Described(fingerprint(value), None, not isinstance(error, _NotToStoreError))
     return Described(zlib.crc32(content := file.getvalue()), content)
 
@@ -61,6 +62,6 @@ def fingerprint(value: Any) -> int:
             value = value.detach().cpu().flatten().view(torch.uint8)
         return zlib.crc32(np.ascontiguousarray(value).view(np.uint8).data)
     text = type(value).__qualname__
-    with suppress(Exception):
+    with suppress(Exception):  # a user's __repr__ may raise anything
         text += re.sub(r"0x[0-9a-f]+|\d{9,}", "", repr(value))  # without addresses
     return zlib.crc32(text.encode(errors="replace"))

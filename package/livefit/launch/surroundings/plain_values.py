@@ -70,12 +70,12 @@ def _parts(value: Any) -> list[Any] | None:
     return _unless_secret(vars(value), kind) if is_pythons and callable(value) else None
 
 
-def has_plain_state(kind: type, state: dict[str, Any]) -> bool:
+def has_plain_state(kind: type, state: dict[str, object]) -> bool:
     """Whether an object of this class, with these attributes, can be stored and made again."""
     return (parts := _unless_secret(state, kind)) is not None and is_plain(parts)
 
 
-def _unless_secret(named: dict[str, Any], *others: Any) -> list[Any] | None:
+def _unless_secret(named: dict[str, object], *others: Any) -> list[Any] | None:
     return None if any(is_secret(*each) for each in named.items()) else [*named.values(), *others]
 
 

@@ -16,19 +16,20 @@ from lightning.pytorch import Trainer
 from livefit.imports import is_rank
 from livefit.loading.loaders import Loader
 from livefit.loading.seeding import RandomState, generators_of
-from livefit.rank.compat.lightning_internals import (
-    idle_profiler,
-    logged_in_step,
-    quick_hook_names,
-    staying_on_its_device,
-)
+from livefit.rank.compat.lightning_internals import logged_in_step
 from livefit.rank.compat.logged_results import (
     describe_results,
     metric_states,
     reset_metrics,
     restore_result,
 )
-from livefit.rank.resume_state import Position
+from livefit.rank.compat.replaced_methods import (
+    idle_profiler,
+    quick_hook_names,
+    staying_on_its_device,
+)
+from livefit.rank.resume_state import LoggedSum, MetricStates, Position
+from livefit.rank.rewinding import Stopped
 
 if TYPE_CHECKING:
     from lightning.pytorch.loops import _TrainingEpochLoop as _Loop
@@ -105,8 +106,8 @@ class ResumingEpochLoop(_Loop):
         self._hooks, self._replays = hooks, replays
         self._random_at_epoch_start: RandomState | None = None
         self._random_before_batch: RandomState | None = None
-        self._loaders_before_batch: list[dict[str, Any]] | None = None
-        self._metrics_before_validation: dict[str, Any] = {}
+        self._loaders_before_batch: list[dict[str, object]] | None = None
+        self._metrics_before_validation: MetricStates = {}
         self._counted_epoch: int | None = None
         self._step_arguments: tuple[Any, tuple[str, ...]] = None, ()
         self.first_number = 0
@@ -167,7 +168,7 @@ class ResumingEpochLoop(_Loop):
     def modes_before_validation(self) -> dict[str, bool]:
         return self.val_loop._module_mode.mode if self.trainer.validating else {}
 
-    def metrics_outside_validation(self) -> dict[str, Any]:
+    def metrics_outside_validation(self) -> MetricStates:
         if self.trainer.validating:
             return self._metrics_before_validation
         return metric_states(self.trainer.lightning_module)
@@ -242,8 +243,8 @@ class ResumingEpochLoop(_Loop):
     def on_advance_end(self, data_fetcher: Any) -> None:
         try:
             super().on_advance_end(data_fetcher)
-        except BaseException as error:
-            if self.trainer.validating and not isinstance(error, Exception):  # a stop or a rewind
+        except (Stopped, KeyboardInterrupt, SystemExit):
+            if self.trainer.validating:
                 self.val_loop._on_evaluation_model_train()
                 self.val_loop._results.reset()
             raise
@@ -301,11 +302,11 @@ class ResumingEpochLoop(_Loop):
     def _generators(self) -> list[torch.Generator]:
         return generators_of(self.trainer.fit_loop._combined_loader.flattened)  # type: ignore[union-attr]
 
-    def _loader_states(self) -> list[dict[str, Any]]:
+    def _loader_states(self) -> list[dict[str, object]]:
         loaders: Any = self.trainer.fit_loop._combined_loader
         return self._loaders_before_batch or loaders._state_dicts()
 
-    def _restore_means(self, means: list[dict[str, Any]]) -> None:
+    def _restore_means(self, means: list[LoggedSum]) -> None:
         self.trainer._logger_connector._first_loop_iter = False  # or the next log clears them
         for each in means:
             restore_result(self.trainer, self._results, each)

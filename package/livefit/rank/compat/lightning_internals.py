@@ -1,71 +1,44 @@
 """What livefit needs of Lightning's trainer, and Lightning gives no public way to."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+import inspect
+from typing import Any, TypedDict, cast
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import BatchSizeFinder
+from torch import Tensor
 
-from livefit.lightning_packages import class_in, classes, package_of
+from livefit.lightning_packages import classes
+from livefit.rank.resume_state import Checkpoint
 from livefit.runs.best import Mode
 
 BOOKKEEPING = ("_current_fx_name", "_metric_attributes")
 """The attributes of a module that Lightning changes as it calls hooks and logs."""
-_NOTHING = nullcontext()
 _LOOPS = ("fit_loop", "validate_loop", "test_loop", "predict_loop")
 
 
-@contextmanager
-def replacing(owner: Any, name: str, method: Any) -> Iterator[None]:
-    """Give one object another method for a while."""
-    attributes = vars(owner)
-    before = {name: attributes[name]} if name in attributes else {}
-    attributes[name] = method
-    try:
-        yield
-    finally:
-        if attributes.get(name) is method:  # otherwise someone else has wrapped it since
-            del attributes[name]
-            attributes.update(before)
+class Progress(TypedDict):
+    """The counters of all loops, and other values that outlast a call of `fit` or `test`."""
+
+    fit_loop: Any
+    validate_loop: Any
+    test_loop: Any
+    predict_loop: Any
+    readings: list[Any]
 
 
-def idle_profiler(trainer: Any) -> AbstractContextManager[None]:
-    """Lightning's own does nothing, but makes a generator for each of some 30 hooks in a step."""
-    if type(trainer.profiler) not in classes("profilers.PassThroughProfiler"):
-        return _NOTHING
-    return replacing(trainer.profiler, "profile", lambda action_name: _NOTHING)
-
-
-def staying_on_its_device(result: Any) -> AbstractContextManager[None]:
-    """Each `log` moves its result to the value's device, and copies all its options to do so."""
-    move = result.to
-
-    def to(*arguments: Any, **options: Any) -> Any:
-        is_there = result.is_tensor and arguments == (result.value.device,) and not options
-        return result if is_there else move(*arguments, **options)
-
-    return replacing(result, "to", to)
-
-
-def dump_checkpoint(trainer: Trainer) -> dict[str, Any]:
+def dump_checkpoint(trainer: Trainer) -> Checkpoint:
     """The public `save_checkpoint` would write it through the user's `CheckpointIO`."""
-    return trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
+    return cast(Checkpoint, trainer._checkpoint_connector.dump_checkpoint(weights_only=False))
 
 
-def restore_states(trainer: Trainer, checkpoint: dict[str, Any]) -> None:
+def restore_states(trainer: Trainer, checkpoint: Checkpoint) -> None:
     """Load the model, the callbacks and the optimizers again, in the middle of a fit."""
     connector = trainer._checkpoint_connector
-    connector._loaded_checkpoint = checkpoint
+    connector._loaded_checkpoint = dict(checkpoint)
     connector.restore_model()
     connector.restore_callbacks()
     connector.restore_optimizers_and_schedulers()
     connector._loaded_checkpoint = {}
-
-
-def metrics_receiver(trainer: Trainer) -> Any:
-    """Return the object whose `log_metrics` gets all that is logged, even with no logger."""
-    return trainer.logger or trainer._logger_connector
 
 
 def has_met_minimums(trainer: Trainer) -> bool:
@@ -90,12 +63,12 @@ def logged_in_validation(trainer: Trainer) -> dict[str, Mode | None]:
     return logged
 
 
-def logged_in_step(trainer: Trainer) -> dict[str, Any]:
+def logged_in_step(trainer: Trainer) -> dict[str, Tensor]:
     """Return what the last training step logged, as tensors, whatever `log_every_n_steps` is."""
     return trainer.fit_loop.epoch_loop._results.metrics(on_step=True)["log"]
 
 
-def set_metrics(trainer: Trainer, metrics: dict[str, dict[str, Any]]) -> None:
+def set_metrics(trainer: Trainer, metrics: dict[str, dict[str, Tensor | float]]) -> None:
     """Each call of Lightning's makes new dicts, so those that the user kept stay as they are."""
     trainer._logger_connector.reset_metrics()
     for name, values in metrics.items():
@@ -112,14 +85,13 @@ def takes_loaders_in_turn(trainer: Trainer) -> bool:
     return loop._combined_loader._mode == "sequential"
 
 
-def progress_of(trainer: Trainer) -> dict[str, Any]:
-    """Return the counters of all loops, and other values that outlast a call of `fit` or `test`."""
-    progress = {name: getattr(trainer, name).state_dict() for name in _LOOPS}
+def progress_of(trainer: Trainer) -> Progress:
+    progress: Any = {name: getattr(trainer, name).state_dict() for name in _LOOPS}
     progress["fit_loop"]["state_dict"].pop("combined_loader", None)
     return progress | {"readings": [getattr(*each) for each in _readings(trainer)]}
 
 
-def set_progress(trainer: Trainer, progress: dict[str, Any]) -> None:
+def set_progress(trainer: Trainer, progress: Progress) -> None:
     """Set the counters. `load_state_dict` alone would make the next call a restart."""
 
     def settle(loop: Any) -> None:
@@ -129,7 +101,7 @@ def set_progress(trainer: Trainer, progress: dict[str, Any]) -> None:
                 settle(inner)
 
     for name in _LOOPS:
-        getattr(trainer, name).load_state_dict(progress[name])
+        getattr(trainer, name).load_state_dict(progress.get(name))
         settle(getattr(trainer, name))
     for (owner, name), value in zip(_readings(trainer), progress["readings"], strict=True):
         setattr(owner, name, value)
@@ -160,22 +132,11 @@ def batch_size_attribute(finder: BatchSizeFinder) -> str:
     return finder._batch_arg_name
 
 
-@contextmanager
-def quick_hook_names(module: Any) -> Iterator[None]:
-    """Lightning sets this name 50 times a step, and torch would check it for weights each time."""
-    kind = class_in(str(package_of(module)), "LightningModule")
-
-    def set_attribute(self: Any, name: str, value: Any) -> None:
-        if name == "_current_fx_name":
-            self.__dict__[name] = value
-        else:
-            super(kind, self).__setattr__(name, value)
-
-    is_ours = vars(kind).get("__setattr__") is None  # a fit in another thread may have set it
-    if is_ours:
-        kind.__setattr__ = set_attribute
-    try:
-        yield
-    finally:
-        if is_ours:
-            del kind.__setattr__
+def hook_owner() -> Any:
+    """Return the callback or module whose hook is running. Lightning keeps no note of it."""
+    frame, owners = inspect.currentframe(), classes("Callback") + classes("LightningModule")
+    while frame := frame and frame.f_back:
+        for name in ("self", "callback"):  # the latter in Lightning's loop over the callbacks
+            if isinstance(found := frame.f_locals.get(name), owners):
+                return found
+    return None

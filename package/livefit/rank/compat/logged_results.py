@@ -11,7 +11,8 @@ from lightning.pytorch import Trainer
 from torchmetrics import Metric
 
 from livefit.lightning_packages import class_in, package_of
-from livefit.rank.compat.lightning_internals import replacing
+from livefit.rank.compat.replaced_methods import replacing
+from livefit.rank.resume_state import LoggedSum, MetricStates
 
 _OPTIONS = (
     *("fx", "name", "prog_bar", "logger", "on_step", "on_epoch", "metric_attribute"),
@@ -24,7 +25,7 @@ _IN_A_BATCH = ("_step", "_batch_start", "_batch_end")
 Gather = Callable[[Any], list[Any]]
 
 
-def describe_results(results: Any) -> list[dict[str, Any]]:
+def describe_results(results: Any) -> list[LoggedSum]:
     """A result without a sum is a torchmetrics object, which keeps its own state."""
     return [
         {
@@ -40,7 +41,7 @@ def describe_results(results: Any) -> list[dict[str, Any]]:
     ]
 
 
-def restore_result(trainer: Trainer, results: Any, described: dict[str, Any]) -> None:
+def restore_result(trainer: Trainer, results: Any, described: LoggedSum) -> None:
     """A torchmetrics object that the module no longer has is passed over."""
     module, is_tensor = trainer.lightning_module, described["sum"] is not None
     package = str(package_of(module))
@@ -58,7 +59,7 @@ def restore_result(trainer: Trainer, results: Any, described: dict[str, Any]) ->
         results[described["key"]] = result.to(trainer.strategy.root_device)
 
 
-def metric_states(module: torch.nn.Module) -> dict[str, Any]:
+def metric_states(module: torch.nn.Module) -> MetricStates:
     """Copy the state of each torchmetrics object that has any. A `state_dict` leaves it out."""
     return {
         name: (layer._update_count, {n: _copied(e, "cpu") for n, e in layer.metric_state.items()})
@@ -67,7 +68,7 @@ def metric_states(module: torch.nn.Module) -> dict[str, Any]:
     }
 
 
-def restore_metric_states(module: torch.nn.Module, states: dict[str, Any]) -> None:
+def restore_metric_states(module: torch.nn.Module, states: MetricStates) -> None:
     """A state that does not fit, as after a change of the code, begins afresh."""
     for name, layer in module.named_modules():
         if isinstance(layer, Metric) and name in states:
@@ -86,7 +87,7 @@ def reset_metrics(module: torch.nn.Module) -> None:
             layer.reset()
 
 
-def _take_back_updates(module: torch.nn.Module, before: dict[str, Any]) -> None:
+def _take_back_updates(module: torch.nn.Module, before: MetricStates) -> None:
     """Their counts stay, since code asks for those to decide whether to compute with the others."""
     counts = [(each, each._update_count) for each in module.modules() if isinstance(each, Metric)]
     reset_metrics(module)
@@ -113,7 +114,7 @@ def combining_by_name(trainer: Trainer, loop: Any, gather: Gather) -> Iterator[N
     """
     results, borrowed = loop._results, list[str]()
     store, start, end = loop._store_dataloader_outputs, loop.on_run_start, loop.on_run_end
-    log, uneven, counted = results.log, list[bool](), dict[str, Any]()
+    log, uneven, counted = results.log, list[bool](), MetricStates()
 
     def repeats() -> list[bool]:
         return [getattr(each, "is_repeated", False) for each in loop._combined_loader.flattened]
@@ -172,7 +173,7 @@ def _combine(trainer: Trainer, results: Any, gather: Gather, *, counts: bool) ->
         if result.meta.fx.partition(".")[0].endswith(_IN_A_BATCH)  # a loader's number may follow
         and not (result.meta.sync.rank_zero_only or result.meta.sync.group)
     }
-    shares: dict[str, list[dict[str, Any]]] = {}
+    shares: dict[str, list[LoggedSum]] = {}
     for described in gather(describe_results(own) if counts else []):
         for each in described:
             shares.setdefault(each["key"], []).append(each)

@@ -83,6 +83,6 @@ def without_connection(item: Any) -> Any:
     return None
 
 
-def _place_of(run: Any) -> dict[str, Any]:
+def _place_of(run: Any) -> dict[str, str | None]:
     place = {"project": run.project, "entity": run.entity or None, "name": run.name}
     return place | {"mode": run.settings.mode}

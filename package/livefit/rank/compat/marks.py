@@ -110,7 +110,7 @@ class _Buffers:
         if not (is_same and self._refresh()):
             self._copy_anew(live)
 
-    def tables(self) -> list[tuple[Any, dict[str, Any]]]:
+    def tables(self) -> list[tuple[Any, dict[str, object]]]:
         return [
             (table, {name: self._copies.get(id(each), each) for name, each in before.items()})
             for table, before in zip(self._tables, self._names, strict=True)
@@ -141,7 +141,7 @@ class _Buffers:
                 self._large[id(each)], self._copies[id(each)] = each, _Large(each, version_of(each))
 
 
-def _kept_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
+def _kept_attributes(attributes: dict[str, object]) -> dict[str, object]:
     return attributes | {
         name: _kept(value)
         for name, value in attributes.items()
@@ -182,6 +182,6 @@ def _found(kept: Any, depth: int = 3) -> Any:
     return found
 
 
-def _refill(table: dict[str, Any], content: dict[str, Any]) -> None:
+def _refill(table: dict[str, object], content: dict[str, object]) -> None:
     table.clear()
     table.update(content)

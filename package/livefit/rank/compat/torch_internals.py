@@ -2,7 +2,7 @@
 
 import ctypes
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -46,7 +46,7 @@ def import_dynamo() -> None:
     import torch._dynamo  # noqa: F401
 
 
-def is_one_cycle(scheduler_state: dict[str, Any]) -> bool:
+def is_one_cycle(scheduler_state: Container[str]) -> bool:
     return "_schedule_phases" in scheduler_state
 
 

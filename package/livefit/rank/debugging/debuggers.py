@@ -1,5 +1,6 @@
 """Callbacks that turn a fit in the caller's own process into a few steps, or into a replay."""
 
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -9,6 +10,7 @@ from lightning.pytorch.utilities import move_data_to_device
 from livefit.loading.seeding import RandomState, seed_all
 from livefit.models.knobs import put_into
 from livefit.rank.compat.epoch_loop import epoch_loop
+from livefit.rank.compat.replaced_methods import batches_from
 from livefit.rank.debugging.failed_step import FailedStep, dataset_indices
 from livefit.rank.debugging.nan_origin import NanOrigin
 from livefit.rank.held import Held
@@ -67,7 +69,7 @@ class OneStep(Debugger):
 
     def __init__(self, failed: FailedStep, seed: int, *, seeks_nan: bool) -> None:
         super().__init__(seeks_nan=seeks_nan)
-        self._failed, self._seed = failed, seed
+        self._failed, self._seed, self._until_taken = failed, seed, ExitStack()
 
     def begin(self, stored: ResumeState) -> ResumeState:
         return stored.changed(position=Position(self._failed.step, self._failed.epoch))
@@ -75,7 +77,7 @@ class OneStep(Debugger):
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         super().on_train_start(trainer, module)
         epoch_loop(trainer).first_number = self._failed.number or 0
-        trainer.strategy.batch_to_device = partial(self._take_over, trainer)  # type: ignore[method-assign]
+        self._until_taken.enter_context(batches_from(trainer, partial(self._take_over, trainer)))
 
     def on_train_batch_start(self, trainer: Trainer, module: Any, batch: Any, number: int) -> None:
         failed = self._failed
@@ -93,7 +95,7 @@ class OneStep(Debugger):
     def _take_over(self, trainer: Trainer, *args: Any, **options: Any) -> Any:
         """Lightning has begun the epoch, and asks for its first batch on the device."""
         failed, module = self._failed, trainer.lightning_module
-        del trainer.strategy.batch_to_device
+        self._until_taken.close()
         module.load_state_dict(failed.weights)
         put_into(module, failed.values)
         if failed.number is None:

@@ -23,6 +23,7 @@ from livefit.rank.compat.torch_internals import version_of
 from livefit.rank.job import is_stand_in
 from livefit.rank.layer_states import has_finite_weights
 from livefit.rank.recorder import Recorder
+from livefit.runs.settable import Setting
 
 FAILED_STEPS = "failed-step-*.pkl"
 
@@ -31,8 +32,8 @@ class FailedStep(NamedTuple):
     rank: int
     step: int
     epoch: int
-    weights: dict[str, Any]
-    values: dict[str, Any]
+    weights: dict[str, Tensor]
+    values: dict[str, Setting]
     """The model's plain attributes, by path."""
     number: int | None = None
     """The batch's number in its epoch, or None if a validation failed."""

@@ -14,16 +14,17 @@ import torch
 
 from livefit.pickling.compat import live_classes
 from livefit.pickling.picklers import Definitions, Unpickler, dumps, loads
+from livefit.rank.resume_state import Checkpoint
 from livefit.rank.resuming.frozen_weights import put_back
 
 _PLAIN = (type(None), bool, int, float, str, torch.Tensor, torch.nn.Parameter)
 
 
-def write_checkpoint(content: dict[str, Any], file: IO[bytes], *, weights_only: bool) -> None:
+def write_checkpoint(checkpoint: Checkpoint, file: IO[bytes], *, weights_only: bool) -> None:
     """With `weights_only`, all but plain values are stored as bytes, so that torch can load the
     file without unpickling.
     """
-    content = dict(content)
+    content = dict(checkpoint)
     if weights_only and (other := [key for key in content if not _is_plain(content[key])]):
         pickled = bytearray(dumps({key: content.pop(key) for key in other}))
         content["pickled"] = torch.frombuffer(pickled, dtype=torch.uint8)
@@ -44,26 +45,21 @@ def write_checkpoint(content: dict[str, Any], file: IO[bytes], *, weights_only: 
         torch.serialization.set_crc32_options(had_sums)
 
 
-def read_plain_values(path: Path, *, mapped: bool = False) -> dict[str, Any]:
+def read_plain_values(path: Path, *, mapped: bool = False) -> Checkpoint:
     """Read a checkpoint that was written with `weights_only`. Nothing is unpickled."""
     return torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)
 
 
 def read_checkpoint(
     path: Path, definitions: Callable[[], Definitions], *, mapped: bool = False, whole: bool = True
-) -> dict[str, Any]:
+) -> Checkpoint:
     """`definitions` gives the job's classes from a notebook, which the file names in `__main__`.
 
     Unless it is to be `whole`, the frozen weights that it leaves out are not fetched.
     """
     reader = SimpleNamespace(Unpickler=Unpickler, __name__="pickle")
-    options: dict[str, Any] = {
-        "weights_only": False,
-        "mmap": mapped,
-        "fallback": cache(definitions),
-        "live": live_classes(),
-    }
-    content: dict[str, Any] = torch.load(path, "cpu", reader, **options)
+    options = {"fallback": cache(definitions), "live": live_classes()}
+    content = torch.load(path, "cpu", reader, weights_only=False, mmap=mapped, **options)
     if "pickled" in content:
         content.update(loads(content.pop("pickled").numpy(), device="cpu"))
     return put_back(content, path) if whole else content

@@ -2,17 +2,19 @@
 
 import zipfile
 import zlib
+from collections.abc import Mapping
 from copy import copy
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 import torch
 
 from livefit.errors import FormatError
 from livefit.files import read_json, sync_to_disk, write_json
+from livefit.rank.resume_state import Checkpoint
 
-KEY = "livefit_frozen"
+KEY: Final = "livefit_frozen"
 _INDEX = "frozen.json"
 _WORTH_BYTES = 2**20
 _IN_ITS_PLACE = "This weight is stored with the run's job. Use run.checkpoint_path()."
@@ -59,8 +61,8 @@ class FrozenWeights:
         self._stored = {name: Stored(*e) for name, e in (read_json(job / _INDEX) or {}).items()}
         self._unsynced = {each.file for each in self._stored.values()}
 
-    def leave_out(self, content: dict[str, Any]) -> dict[str, Any]:
-        weights = copy(content.get("state_dict", {}))
+    def leave_out(self, content: Checkpoint) -> Checkpoint:
+        weights = copy(content["state_dict"])
         same = {
             name: stored
             for name, stored in self._stored.items()
@@ -69,7 +71,8 @@ class FrozenWeights:
         if sum(weights[name].nbytes for name in same) < _WORTH_BYTES:
             return content
         weights.update(dict.fromkeys(same, _IN_ITS_PLACE))
-        return content | {"state_dict": weights, KEY: {n: list(e) for n, e in same.items()}}
+        places = {name: list(stored) for name, stored in same.items()}
+        return content | {"state_dict": weights, KEY: places}
 
     def sync(self) -> None:
         """A checkpoint survives a power cut only if these files do."""
@@ -84,7 +87,7 @@ def are_left_out(checkpoint: Path) -> bool:
         return KEY.encode() in archive.read(next(pickles))
 
 
-def put_back(content: dict[str, Any], checkpoint: Path) -> dict[str, Any]:
+def put_back(content: Checkpoint, checkpoint: Path) -> Checkpoint:
     for name, stored in content.pop(KEY, {}).items():
         content["state_dict"][name] = Stored(*stored).read(checkpoint.parents[1] / "job")
     return content
@@ -97,13 +100,13 @@ def is_dense(weight: Any) -> bool:
     return weight.is_contiguous() and not (weight.is_quantized or weight.is_meta)
 
 
-def checksums(weights: dict[str, Any]) -> dict[str, int]:
+def checksums(weights: Mapping[str, object]) -> dict[str, int]:
     tensors = {name: each for name, each in weights.items() if type(each) is torch.Tensor}
     strided = {n: e.contiguous() for n, e in tensors.items() if e.layout == torch.strided}
     return {name: checksum(each) for name, each in strided.items() if is_dense(each)}
 
 
-def checksums_in(content: dict[str, Any]) -> dict[str, int]:
+def checksums_in(content: Checkpoint) -> dict[str, int]:
     """Return those of a checkpoint's weights, without reading the ones that it leaves out."""
     frozen = {name: Stored(*each).checksum for name, each in content.get(KEY, {}).items()}
     return checksums(content["state_dict"]) | frozen

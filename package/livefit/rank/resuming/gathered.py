@@ -17,6 +17,7 @@ from livefit.pickling.picklers import dumps, loads
 from livefit.rank.attaching import has_own_state
 from livefit.rank.compat.marks import ROWS, TABLES
 from livefit.rank.compat.torch_internals import version_of
+from livefit.runs.settable import Setting
 
 Place = tuple[str, str]
 """The key of an object, and the name of one of its attributes."""
@@ -104,9 +105,9 @@ class Gathered(Callback):
         return {p: _copied(e) for p, e in values.items() if p not in (*unfit, *lost)}, lost
 
 
-def users_objects(trainer: Trainer) -> dict[str, Any]:
+def users_objects(trainer: Trainer) -> dict[str, object]:
     """Return the module, the callbacks that have no `state_dict`, and their helpers, by a key."""
-    found: dict[str, Any] = {"module": trainer.lightning_module}
+    found: dict[str, object] = {"module": trainer.lightning_module}
     for each in trainer.callbacks:  # type: ignore[attr-defined]
         if not has_own_state(each):
             name = type(each).__name__
@@ -120,7 +121,7 @@ def users_objects(trainer: Trainer) -> dict[str, Any]:
     }
 
 
-def stamps(objects: dict[str, Any]) -> dict[Place, Any]:
+def stamps(objects: dict[str, object]) -> dict[Place, Any]:
     """Describe each attribute so that a change shows, also one in place."""
     return {
         (key, name): stamp(value)
@@ -189,7 +190,7 @@ class ChangedAttributes:
     def __init__(self, module: nn.Module) -> None:
         self.given = _values(module)
         self._at_start = self.given
-        self._layers: dict[str, Any] = {}
+        self._layers: dict[str, tuple[dict[Place, Any], list[Any]]] = {}
 
     def start(self, module: nn.Module) -> None:
         """What `setup` has set by now, it will set again."""
@@ -197,7 +198,7 @@ class ChangedAttributes:
         own = ((name, e) for name, e in module.named_modules() if is_users_class(type(e)))
         self._layers = {name: (stamps({"": each}), _parts(each)) for name, each in own}
 
-    def of(self, module: nn.Module, by_hand: Container[str]) -> dict[str, Any]:
+    def of(self, module: nn.Module, by_hand: Container[str]) -> dict[str, Setting]:
         return {
             path: value
             for path, value in _values(module).items()
@@ -215,7 +216,7 @@ class ChangedAttributes:
         return _parts(layer) == parts and all(is_plain(e) or type(e) is list for e in others)
 
 
-def _values(module: nn.Module) -> dict[str, Any]:
+def _values(module: nn.Module) -> dict[str, Setting]:
     return {path: knob.value for path, knob in module_knobs(module).items()}
 
 

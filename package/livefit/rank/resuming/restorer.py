@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
@@ -17,17 +17,16 @@ from livefit.lightning_packages import is_a
 from livefit.rank.attaching import has_users_hook, is_search
 from livefit.rank.clock import Clock
 from livefit.rank.compat.epoch_loop import epoch_loop
-from livefit.rank.compat.lightning_internals import batch_size_attribute, replacing, restore_states
+from livefit.rank.compat.lightning_internals import batch_size_attribute, restore_states
+from livefit.rank.compat.replaced_methods import instead_of_search, loading_by
 from livefit.rank.debugging.failed_step import FAILED_STEPS
 from livefit.rank.group import Group
 from livefit.rank.job import Job
 from livefit.rank.layer_states import restore_layers
-from livefit.rank.resume_state import Position, ResumeState
+from livefit.rank.resume_state import Checkpoint, Origin, Position, ResumeState
 from livefit.rank.resuming.checkpoint_file import read_checkpoint
 from livefit.runs.code import code_changes, code_versions
 from livefit.runs.directory import MANIFEST, RunDirectory
-
-_OPTIMIZER_STATES = ("optimizer_states", "lr_schedulers")
 
 
 class Restorer(Callback):
@@ -54,27 +53,29 @@ class Restorer(Callback):
                 file.unlink()
 
         self.path = checkpoints.file(saved) if saved else None
-        self._content = self._read() if self.path else {}
+        self._content: Checkpoint = self._read() if self.path else {}
         self.stored = ResumeState(**self._content.get("livefit", {}))
         self._is_pending = self.path is not None
         self._code, self._optimizers = len(code_versions(directory.job)), ""
         self._code_changes = len(code_changes(directory.job))
         self._optimizers_are_new = False
-        self._saved_states = [self._content.get(key, []) for key in _OPTIMIZER_STATES]
+        self._saved_states = [
+            self._content.get("optimizer_states", []),
+            self._content.get("lr_schedulers", []),
+        ]
 
-    def origin(self) -> dict[str, Any]:
-        code = {"code": self._code, "code_changes": self._code_changes}
-        return code | {"optimizers": self._optimizers}
+    def origin(self) -> Origin:
+        return Origin(code=self._code, code_changes=self._code_changes, optimizers=self._optimizers)
 
     @contextmanager
     def loading_for(self, trainer: Trainer) -> Iterator[None]:
         load = trainer.strategy.load_checkpoint
 
-        def load_ours(path: Any, *args: Any, **options: Any) -> dict[str, Any]:
+        def load_ours(path: Any, *args: Any, **options: Any) -> Checkpoint:
             if Path(path) == self.path:
                 content, self._content = self._content, {}
                 return content
-            content = load(path, *args, **options)
+            content = cast(Checkpoint, load(path, *args, **options))
             if "livefit" not in content or self.path:
                 return content
             # `ckpt_path` is another run's checkpoint, which Lightning's own restart would misread.
@@ -83,7 +84,7 @@ class Restorer(Callback):
             epoch_loop(trainer).begin_at(self.stored.position)
             return content
 
-        with replacing(trainer.strategy, "load_checkpoint", load_ours), self._replaced:
+        with loading_by(trainer, load_ours), self._replaced:
             yield
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
@@ -92,7 +93,7 @@ class Restorer(Callback):
                 self._continue_saving(callback)
             elif is_search(callback):
                 take_found = partial(self._take_found, callback)
-                self._replaced.enter_context(replacing(callback, "on_fit_start", take_found))
+                self._replaced.enter_context(instead_of_search(callback, take_found))
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
         """Lightning is about to load the optimizers' state, which would overrule newer code."""
@@ -134,13 +135,13 @@ class Restorer(Callback):
             for callback in trainer.checkpoint_callbacks:
                 content.get("callbacks", {}).pop(callback.state_key, None)
             if self._optimizers_are_new:
-                content |= {key: [] for key in _OPTIMIZER_STATES}
+                content |= {"optimizer_states": [], "lr_schedulers": []}
             restore_states(trainer, content)
         if self.stored.layers:
             restore_layers(trainer, self.stored.layers)
             self.stored = self.stored.changed(layers=None)  # which frees its gradients
 
-    def _read(self) -> dict[str, Any]:
+    def _read(self) -> Checkpoint:
         assert self.path
         content = read_checkpoint(self.path, lambda: self._definitions)
         del content["loops"]  # see ResumingEpochLoop
@@ -150,7 +151,7 @@ class Restorer(Callback):
 
     def _continue_saving(self, callback: ModelCheckpoint) -> None:
         """Keep saving to the same folder, despite the logger's new version. A fork starts anew."""
-        states = self._content.get("callbacks", {})
+        states: Any = self._content.get("callbacks", {})
         parent = self._directory.manifest.parent
         if parent and parent.step == self.stored.position.step:
             states.pop(callback.state_key, None)
@@ -172,13 +173,8 @@ def _describe_optimizers(trainer: Trainer) -> str:
     """Return a digest of the optimizers as they were just made: kinds, options and weights."""
     names = {id(each): name for name, each in trainer.lightning_module.named_parameters()}
     parts: list[Any] = [
-        (
-            type(each.scheduler).__name__,
-            each.interval,
-            each.frequency,
-            _plain(each.scheduler.state_dict()),
-        )
-        for each in trainer.lr_scheduler_configs
+        (type(e.scheduler).__name__, e.interval, e.frequency, _plain(e.scheduler.state_dict()))
+        for e in trainer.lr_scheduler_configs
     ]
     for optimizer in trainer.optimizers:
         for group in optimizer.param_groups:

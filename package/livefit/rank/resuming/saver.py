@@ -4,14 +4,12 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from lightning.pytorch import Trainer
 
 from livefit.errors import DivergedError
 from livefit.files import appearing_whole, link_or_copy, sync_to_disk
 from livefit.lightning_packages import is_a
-from livefit.models.stored_loss import CHECKPOINT_KEY
 from livefit.rank.attaching import has_users_hook, may_change_model
 from livefit.rank.compat.epoch_loop import epoch_loop
 from livefit.rank.compat.lightning_internals import dump_checkpoint, restore_states
@@ -19,6 +17,7 @@ from livefit.rank.held import Held
 from livefit.rank.layer_states import describe_layers, has_finite_weights
 from livefit.rank.recorder import AFTER_DIVERGENCE
 from livefit.rank.recording.best_metric import BestTracker
+from livefit.rank.resume_state import Checkpoint, Origin
 from livefit.rank.resuming.checkpoint_file import read_checkpoint, write_checkpoint
 from livefit.rank.resuming.frozen_weights import FrozenWeights, checksums, checksums_in
 from livefit.rank.resuming.gathered import ChangedAttributes, Gathered
@@ -26,6 +25,7 @@ from livefit.rank.resuming.loggers import logged_rows
 from livefit.rank.session import Session
 from livefit.runs.checkpoints import is_whole
 from livefit.runs.saved import Saved
+from livefit.runs.settable import Setting
 from livefit.runs.upgrade import attributes_in
 
 _AVERAGING = ("callbacks.StochasticWeightAveraging", "callbacks.WeightAveraging")
@@ -43,9 +43,8 @@ class CheckpointSaver:
         best: BestTracker,
         gathered: Gathered,
         threads: list[int],
-        origin: Callable[[], dict[str, Any]],
+        origin: Callable[[], Origin],
     ) -> None:
-        """`origin` says which code the state comes from."""
         directory = session.directory
         self._checkpoints, self._frozen = directory.checkpoints, FrozenWeights(directory.job)
         self._group, self._recorder, self._clock = session.group, session.recorder, session.clock
@@ -59,7 +58,7 @@ class CheckpointSaver:
         self._syncing: Future[None] | None = None
         self._definitions, self._saved = session.job.definitions, Saved(0)
         self._changed = ChangedAttributes(session.job.model)
-        self._validated: tuple[int, dict[str, Any]] = -1, {}
+        self._validated: tuple[int, dict[str, Setting]] = -1, {}
         self._gathered, self._saved_step = gathered, -1
         self._scored_weights: object = None
 
@@ -82,7 +81,7 @@ class CheckpointSaver:
         before = self._scored_weights
         return bool(before) and before != checksums(trainer.lightning_module.state_dict())
 
-    def attributes(self, trainer: Trainer) -> dict[str, Any]:
+    def attributes(self, trainer: Trainer) -> dict[str, Setting]:
         callbacks = trainer.callbacks  # type: ignore[attr-defined]
         holders = (getattr(each, "_held", None) for each in callbacks)  # `ReplayChanges` has one
         by_hand = {path for e in holders if isinstance(e, Held) for path in e.values.values}
@@ -178,7 +177,7 @@ class CheckpointSaver:
             file = self._checkpoints.final_file(last.step)
             self._write(self._frozen.leave_out(content), file, sync=True)
 
-    def _place_for(self, new: dict[str, Any] | Path, step: int) -> Saved:
+    def _place_for(self, new: Checkpoint | Path, step: int) -> Saved:
         """It replaces one of the same model, and so inherits its score and its names."""
         last = max(self._checkpoints.all(), default=None)
         if last is None or last.step != step:
@@ -187,15 +186,15 @@ class CheckpointSaver:
         is_same = is_whole(file) and self._model_in(file) == self._model_in(new)
         return last if is_same else Saved(step, last.version + 1)
 
-    def _model_in(self, checkpoint: dict[str, Any] | Path) -> object:
+    def _model_in(self, checkpoint: Checkpoint | Path) -> object:
         content = self._read(checkpoint) if isinstance(checkpoint, Path) else checkpoint
         attributes = repr(sorted(attributes_in(content).items()))  # in which NaN equals NaN
         return content["livefit"].get("code"), attributes, checksums_in(content)
 
-    def _read(self, file: Path) -> dict[str, Any]:
+    def _read(self, file: Path) -> Checkpoint:
         return read_checkpoint(file, lambda: self._definitions, mapped=True, whole=False)
 
-    def _content(self, trainer: Trainer, *, is_scored: bool = False) -> dict[str, Any]:
+    def _content(self, trainer: Trainer, *, is_scored: bool = False) -> Checkpoint:
         step, attributes = self._validated
         if not (is_scored and step == trainer.global_step):
             # A value that was set during a validation has not been applied yet.
@@ -218,9 +217,9 @@ class CheckpointSaver:
         }
         return content
 
-    def _write(self, content: dict[str, Any], path: Path, *, sync: bool) -> None:
+    def _write(self, content: Checkpoint, path: Path, *, sync: bool) -> None:
         if self._arguments is not None:  # for load_from_checkpoint
-            content = {"hyper_parameters": self._arguments, CHECKPOINT_KEY: self._loss, **content}
+            content = {"hyper_parameters": self._arguments, "livefit_loss": self._loss, **content}
         with appearing_whole(path, sync=sync) as draft, draft.open("wb") as file:
             write_checkpoint(content, file, weights_only=self._arguments is not None)
 

@@ -1,13 +1,12 @@
 """Lightning's trainer, which here also notes who asks it to stop."""
 
-import inspect
 from typing import Any
 
 from lightning.pytorch import Trainer
 
-from livefit.lightning_packages import classes, is_a
+from livefit.lightning_packages import is_a
 from livefit.rank.clock import Clock
-from livefit.rank.compat.lightning_internals import has_met_minimums
+from livefit.rank.compat.lightning_internals import has_met_minimums, hook_owner
 
 
 class RunTrainer(Trainer):
@@ -25,7 +24,7 @@ class RunTrainer(Trainer):
     def should_stop(self, value: bool) -> None:
         if not value:
             self._stopped_by = None
-        elif not self._should_stop and not isinstance(who := _caller(), Clock):
+        elif not self._should_stop and not isinstance(who := hook_owner(), Clock):
             self._stopped_by = who, self.current_epoch
         self._should_stop = value
 
@@ -39,13 +38,3 @@ class RunTrainer(Trainer):
         name = "A callback" if who is None else type(who).__name__
         advice = " Signaling Trainer to stop."
         return f"{name} ended the run in epoch {epoch + 1}. {reason.removesuffix(advice)}"
-
-
-def _caller() -> Any:
-    """The callback or module whose hook is running."""
-    frame, owners = inspect.currentframe(), classes("Callback") + classes("LightningModule")
-    while frame := frame and frame.f_back:
-        for name in ("self", "callback"):  # the latter in Lightning's loop over the callbacks
-            if isinstance(found := frame.f_locals.get(name), owners):
-                return found
-    return None

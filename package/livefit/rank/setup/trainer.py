@@ -5,12 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch.callbacks import Checkpoint, ProgressBar
-from lightning.pytorch.plugins import Precision
 from lightning.pytorch.utilities.compile import from_compiled
 
 from livefit.hooks import call_hook
-from livefit.lightning_packages import is_a
+from livefit.lightning_packages import class_in, is_a, package_of
 from livefit.models.modes import set_eval_layers
 from livefit.rank.group import Group
 from livefit.rank.job import Job
@@ -39,10 +37,7 @@ def assemble_trainer(
 ) -> RunTrainer:
     model, options = job.model, dict(job.options)
     model.prepare_data_per_node = False
-    if job.eval_layers is None:
-        model.train()
-    else:
-        set_eval_layers(model, job.eval_layers)
+    set_eval_layers(model, job.eval_layers)
     for name in ("data_on_device", "max_time", "compile"):
         options.pop(name, None)
     for name, how in job.compiled.items():
@@ -59,31 +54,32 @@ def assemble_trainer(
     if settings.tensorboard:  # its logger takes the place of Lightning's default
         logger = listed(logger) or False
     strategy: Any = "auto"
+    environment = class_in(str(package_of(model)), "plugins.environments.LightningEnvironment")()
     ddp: dict[str, Any] = {"find_unused_parameters": settings.strategy.endswith("_true")}
     ddp |= options.pop(DDP_OPTIONS, {})
     if group.has_met:
-        strategy = strategy_class(**ddp)
+        strategy, environment = strategy_class(**ddp), group
         strategy.remark = recorder.remark
     defaults = {
         "max_epochs": -1,
         "default_root_dir": folder,
-        "enable_checkpointing": any(isinstance(each, Checkpoint) for each in theirs),
-        "enable_progress_bar": any(isinstance(each, ProgressBar) for each in theirs),
+        "enable_checkpointing": any(is_a(each, "callbacks.Checkpoint") for each in theirs),
+        "enable_progress_bar": any(is_a(each, "callbacks.ProgressBar") for each in theirs),
         "enable_model_summary": False,
         "num_sanity_val_steps": 0,
     }
-    if not any(isinstance(each, Precision) for each in listed(options.get("plugins"))):
+    if not any(is_a(each, "plugins.Precision") for each in listed(options.get("plugins"))):
         defaults["precision"] = _default_precision(model, gpu=gpu)
     limits = {name: getattr(settings, name) for name in _LIMITS}
     options |= {name: limit for name, limit in limits.items() if limit is not None}
     trainer = job.trainer or object.__new__(RunTrainer)
-    RunTrainer.__init__(
+    type(trainer).__init__(
         trainer,
         accelerator="cuda" if gpu else "cpu",
         devices=1,
         num_nodes=group.size,
         strategy=strategy,
-        plugins=[group, *listed(options.pop("plugins", None))],
+        plugins=[environment, *listed(options.pop("plugins", None))],
         callbacks=theirs,
         logger=logger,
         **{**defaults, **options},

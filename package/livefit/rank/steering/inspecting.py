@@ -6,8 +6,7 @@ import traceback
 import warnings
 from base64 import b64decode
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from lightning.pytorch import Trainer
@@ -20,22 +19,17 @@ from livefit.files import appearing_whole
 from livefit.lightning_packages import classes
 from livefit.loading.seeding import own_randomness
 from livefit.models.modes import evaluating
-from livefit.pickling.picklers import dumps, loads
+from livefit.pickling.picklers import CANNOT_PICKLE, dumps, dumps_error, loads
 from livefit.rank.group import Group
 from livefit.rank.job import is_stand_in
-from livefit.runs.commands import Replies, Reply
+from livefit.runs.commands import ProfileRow, Replies, Reply
 
 _MOST_ROWS = 300
 _HOOK = re.compile(r"^\[(\w+)\](?:\w+(?:\{.*\})?\.)?", re.DOTALL)
 
 
-class Outcome(NamedTuple):
-    result: Any = None
-    error: BaseException | None = None
-
-
 def call_on_module(trainer: Trainer, group: Group, pickled: str) -> bytes:
-    """Return rank 0's pickled `Outcome`, or that of the first rank on which the function raised."""
+    """Pickle a list of rank 0's result, or the error of the first rank on which there was one."""
     module = trainer.lightning_module
     try:
         function: Callable[[Any], Any] = loads(b64decode(pickled), device=str(module.device))
@@ -48,18 +42,16 @@ def call_on_module(trainer: Trainer, group: Group, pickled: str) -> bytes:
     return next(filter(None, failures), content)
 
 
-def _pickled(outcome: Outcome) -> bytes:
-    def refer(item: Any) -> str | None:
-        return "trainer" if isinstance(item, trainers) else None
-
-    trainers = classes("Trainer")
-    return dumps(outcome, by_value=is_stand_in, refer=refer)
-
-
 def _pickled_result(result: Any) -> bytes:
+    trainers = classes("Trainer")
+    result = apply_to_collection(result, torch.Tensor, _without_graph)
     try:
-        return _pickled(Outcome(apply_to_collection(result, torch.Tensor, _without_graph)))
-    except Exception as error:
+        return dumps(
+            [result],
+            by_value=is_stand_in,
+            refer=lambda item: "trainer" if isinstance(item, trainers) else None,
+        )
+    except CANNOT_PICKLE as error:
         raise RunError(
             f"The function has run, but its result cannot be sent back: {error}. Return tensors, "
             "arrays or plain values."
@@ -73,12 +65,9 @@ def _without_graph(tensor: torch.Tensor) -> torch.Tensor:
 def _pickled_error(error: BaseException, rank: int) -> bytes:
     frames = traceback.format_tb(error.__traceback__)[1:]
     note = f"It was raised on rank {rank}, and the run goes on.\n{''.join(frames)}".rstrip()
-    with suppress(Exception):  # not every exception can be pickled, or be rebuilt from that
-        if isinstance(error, Exception):
-            error.add_note(note)
-            loads(content := _pickled(Outcome(error=error)), device="cpu", resolve=str)
-            return content
-    return _pickled(Outcome(error=RunError(f"{type(error).__name__}: {error}\n{note}")))
+    error.add_note(note)
+    content = isinstance(error, Exception) and dumps_error(error, by_value=is_stand_in)
+    return content or dumps(RunError(f"{type(error).__name__}: {error}\n{note}"))
 
 
 class _NamedHooks(PassThroughProfiler):
@@ -122,14 +111,17 @@ class Profiling:
         if trainer.is_global_zero:
             self._replies.write(self._number, reply)
 
-    def _rows(self, steps: int) -> list[dict[str, Any]]:
+    def _rows(self, steps: int) -> list[ProfileRow]:
         """Each row has its own time, without that of what it calls, so the shares add up to 1."""
         events, rows = self._profile.key_averages(), []
         total = sum(each.self_cpu_time_total for each in events) or 1
         for each in events:
-            row = {"name": each.key, "calls_per_step": each.count / steps}
-            row["cpu_ms_per_step"] = each.self_cpu_time_total / steps / 1e3
-            row["cpu_share"] = each.self_cpu_time_total / total
+            row = ProfileRow(
+                name=each.key,
+                calls_per_step=each.count / steps,
+                cpu_ms_per_step=each.self_cpu_time_total / steps / 1e3,
+                cpu_share=each.self_cpu_time_total / total,
+            )
             if self._gpu:
                 row["gpu_ms_per_step"] = each.self_device_time_total / steps / 1e3
             rows.append(row)

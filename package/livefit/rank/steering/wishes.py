@@ -14,6 +14,7 @@ from livefit.runs.changes import RATE_SCALE
 from livefit.runs.commands import Reply
 from livefit.runs.directory import RunDirectory
 from livefit.runs.rewinds import read_rewinds
+from livefit.runs.settable import Setting
 
 
 class Wishes(NamedTuple):
@@ -21,7 +22,7 @@ class Wishes(NamedTuple):
 
     rate: float | None
     scale: float
-    values: list[tuple[int | None, dict[str, Any]]]
+    values: list[tuple[int | None, dict[str, Setting]]]
     """In their order, each with the number of its command if that has had no reply."""
 
 

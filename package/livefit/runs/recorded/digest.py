@@ -30,11 +30,6 @@ class ControlEvent(Record):
     """How many versions of its code the job had then."""
     rewound: bool = False
 
-    @property
-    def tells_rate(self) -> bool:
-        """In format 1, a start does not say which learning rate was held."""
-        return "rate" in self.model_fields_set
-
 
 @dataclass
 class Digest:

@@ -36,7 +36,7 @@ class EventWriter:
     def write(self, kind: str, step: int, **fields: Any) -> None:
         self.write_all([{"kind": kind, "step": step, "time": round(time.time(), 3), **fields}])
 
-    def write_all(self, events: Iterable[dict[str, Any]]) -> None:
+    def write_all(self, events: Iterable[dict[str, object]]) -> None:
         """Append events with one call to the system, which costs more than encoding them."""
         first = index.block_at(self._size)
         self._size += self._file.write("".join(f"{_encode(each)}\n" for each in events).encode())
