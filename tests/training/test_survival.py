@@ -115,7 +115,7 @@ def test_a_killed_process_is_named_and_leaves_no_orphan(victim, target, number, 
     ("trap", "state", "cause"),
     [
         ("dataset", "failed", "(?s)KeyError: 'no such trace'.*in __getitem__"),
-        ("memory", "failed", "Rank 1: Out of memory. Use a smaller batch_size or patch"),
+        ("memory", "failed", "Rank 1: Out of memory. Use a smaller batch_size or model"),
         ("write", "lost", "Rank 0 .* SIGKILL"),
     ],
 )
