@@ -1,7 +1,7 @@
 """Pure functions that explain why a process finds no NVIDIA driver, or none that responds."""
 
+from livefit.gpus.builds import pip_install
 from livefit.gpus.facts import RESTART, Facts, Finding
-from livefit.gpus.wheels import pip_install
 
 _WINDOWS_DRIVER = "install NVIDIA's Windows driver, and none inside WSL"
 

@@ -1,16 +1,18 @@
-"""Pure functions that explain why this build of torch does not suit the driver or a GPU."""
+"""Why this build of torch does not suit the driver or a GPU, and how to install one that does."""
 
+import shlex
 from collections.abc import Sequence
 
 from livefit.gpus.facts import RESTART, Facts, Finding, Gpu, TestedGpu
 from livefit.gpus.masks import read_mask
-from livefit.gpus.wheels import (
-    LEAST_DRIVER,
-    capabilities_of,
-    driver_suits,
-    has_kernels,
-    install_for,
-    reinstall_torch,
+
+_LEAST_DRIVER = {11: 450, 12: 525, 13: 580}
+"""The oldest driver for each major CUDA version, from NVIDIA's "Minor Version Compatibility"."""
+# Index, CUDA major, lowest and highest compute capability: from torch.cuda's table of releases.
+_BUILDS = (
+    ("cu130", 13, (7, 5), (12, 9)),
+    ("cu126", 12, (5, 0), (9, 9)),
+    ("cu129", 12, (7, 5), (12, 9)),
 )
 
 
@@ -24,9 +26,9 @@ def cpu_build(facts: Facts) -> Finding | None:
 
 def old_driver(facts: Facts) -> Finding | None:
     major = int((facts.torch_cuda or "0").split(".")[0])
-    if driver_suits(facts, major) and "too old" not in str(facts.error):
+    if _driver_suits(facts, major) and "too old" not in str(facts.error):
         return None
-    needed = f"driver {LEAST_DRIVER[major]} or newer" if major in LEAST_DRIVER else "a newer one"
+    needed = f"driver {_LEAST_DRIVER[major]} or newer" if major in _LEAST_DRIVER else "a newer one"
     driver = f"Driver {facts.driver}" if facts.driver else "The driver"
     cause = (
         f"{driver} is too old for torch {facts.torch}, which is built for CUDA "
@@ -61,7 +63,7 @@ def unfit_gpu(facts: Facts, gpu: TestedGpu) -> Finding | None:
     if not _lacks_kernels(facts, gpu):
         return None
     cards: list[Gpu] = [*facts.cards, *facts.failures, *facts.gpus]
-    command = install_for(facts, capabilities_of(cards))
+    command = _install_for(facts, _capabilities(cards))
     both = "Or install a build for all the cards, and restart the kernel:"
     return Finding(
         "no-kernels",
@@ -76,12 +78,13 @@ def unfit_gpu(facts: Facts, gpu: TestedGpu) -> Finding | None:
 
 def _lacks_kernels(facts: Facts, card: Gpu) -> bool:
     built, capability = facts.architectures, card.get("capability")
-    is_unfit = bool(built and capability and not has_kernels(built, capability))
+    is_unfit = bool(built and capability and not _has_kernels(built, capability))
     return is_unfit or "no kernel image" in str(card.get("error"))
 
 
 def _generation(card: Gpu) -> str:
-    return "sm_{}{}".format(*capability) if (capability := card.get("capability")) else ""
+    capability = card.get("capability")
+    return "sm_{}{}".format(*capability) if capability else ""
 
 
 def _other_build(kind: str, cause: str, facts: Facts, cards: Sequence[Gpu]) -> Finding:
@@ -97,3 +100,51 @@ def _other_build(kind: str, cause: str, facts: Facts, cards: Sequence[Gpu]) -> F
 
 def _upgrade(facts: Facts) -> str:
     return f"Upgrade the driver{' in Windows, never inside WSL,' * facts.in_wsl} to 580 or newer"
+
+
+def pip_install(facts: Facts, *arguments: str) -> str:
+    """Return an install command for the probed interpreter, which may not be the shell's."""
+    if facts.has_pip:
+        return shlex.join([facts.python, "-m", "pip", "install", *arguments])
+    return shlex.join(["uv", "pip", "install", "--python", facts.python, *arguments])
+
+
+def reinstall_torch(facts: Facts, cards: Sequence[Gpu]) -> str:
+    """Return the command for a build that suits all cards, or else the newest, or else ""."""
+    capabilities = _capabilities(cards)
+    return _install_for(facts, capabilities) or _install_for(facts, capabilities[-1:])
+
+
+def _capabilities(cards: Sequence[Gpu]) -> list[tuple[int, ...]]:
+    """Return the known compute capabilities of the cards, oldest first."""
+    return sorted(tuple(known) for card in cards if (known := card.get("capability")))
+
+
+def _install_for(facts: Facts, capabilities: list[tuple[int, ...]]) -> str:
+    """Return the command for a build that suits the driver and all capabilities, or else ""."""
+    for index, cuda, lowest, highest in _BUILDS:
+        if _driver_suits(facts, cuda) and all(lowest <= each <= highest for each in capabilities):
+            url = f"https://download.pytorch.org/whl/{index}"
+            return pip_install(facts, "--force-reinstall", "torch", "--index-url", url)
+    return ""
+
+
+def _driver_suits(facts: Facts, cuda_major: int) -> bool:
+    """Return whether the driver supports this CUDA version. An unknown driver is assumed to."""
+    if facts.driver_cuda:
+        return int(facts.driver_cuda.split(".")[0]) >= cuda_major
+    release = (facts.driver or "").split(".")[0]
+    return not release.isdecimal() or int(release) >= _LEAST_DRIVER.get(cuda_major, 0)
+
+
+def _has_kernels(architectures: list[str], capability: list[int]) -> bool:
+    """Return whether a build of torch has kernels for a card of this compute capability.
+
+    Machine code runs on later cards of the same major version, and PTX on any later card.
+    """
+    for architecture in architectures:
+        kind, _, number = architecture.rstrip("af").partition("_")
+        built = [int(number[:-1]), int(number[-1])]
+        if built <= capability and (kind == "compute" or built[0] == capability[0]):
+            return True
+    return False

@@ -6,11 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from livefit.gpus.absence import no_driver, wsl_driver_fails
-from livefit.gpus.builds import cpu_build, no_kernels, old_driver, unfit_gpu
+from livefit.gpus.builds import (
+    cpu_build,
+    no_kernels,
+    old_driver,
+    pip_install,
+    reinstall_torch,
+    unfit_gpu,
+)
 from livefit.gpus.facts import RESTART, Facts, Finding, gigabytes
-from livefit.gpus.hiding import empty_mig, masked
-from livefit.gpus.masks import read_mask
-from livefit.gpus.wheels import pip_install, reinstall_torch
+from livefit.gpus.masks import empty_mig, masked, read_mask
 
 FULL_BYTES = 2**30
 
@@ -91,8 +96,8 @@ def busy(facts: Facts, ours: frozenset[int] = frozenset()) -> Finding | None:
 
 
 def shadowed(facts: Facts, folder_name: str | None = None) -> Finding | None:
-    files = [Path(file) for file in facts.shadowing]
-    if not (files := [file for file in files if folder_name in (None, file.parent.name)]):
+    files = [file for file in map(Path, facts.shadowing) if folder_name in (None, file.parent.name)]
+    if not files:
         return None
     folders = list(dict.fromkeys(file.parent for file in files))
     kept = ":".join(entry for entry in facts.library_path if Path(entry) not in folders)

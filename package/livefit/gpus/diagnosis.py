@@ -1,15 +1,15 @@
 """Pure functions that turn the facts from the kernel, a fresh process and workers into findings."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from livefit.gpus.absence import silent_nvml
+from livefit.gpus.builds import pip_install
 from livefit.gpus.causes import busy, explain, left_out, shadowed
 from livefit.gpus.facts import FRESH, KERNEL, Facts, Finding, gigabytes
-from livefit.gpus.hiding import empty_mig, masked
-from livefit.gpus.wheels import pip_install
+from livefit.gpus.masks import empty_mig, masked
 
 _SMALL_SHM = 256 * 2**20  # Docker's default is 64 MB
 
@@ -19,22 +19,19 @@ def diagnose(places: Mapping[str, Facts]) -> list[Finding]:
     kernel, fresh = places[KERNEL], places[FRESH]
     workers = {place: facts for place, facts in places.items() if place not in (KERNEL, FRESH)}
     ours = frozenset(facts.pid for facts in places.values())
-    seen: dict[Finding, list[str]] = {}
     can_train = any(facts.works for facts in workers.values())
+    found = {}
     for place, facts in places.items():
         causes = [(place == KERNEL and _stale_kernel(kernel, fresh)) or explain(facts)]
         if facts.works or (facts.failures and place in workers and can_train):
             causes = [*causes * facts.works, *left_out(facts)]
-        for finding in dict.fromkeys(filter(None, [*causes, *_secondary_findings(facts, ours)])):
-            seen.setdefault(finding, []).append(place)
-    findings = [
-        finding if len(where) == len(places) else replace(finding, places=tuple(where))
-        for finding, where in seen.items()
-    ]
+        found[place] = [*causes, *_secondary_findings(facts, ours)]
+    findings = list(_placed(found, len(places)))
     if can_train:
         findings = list(map(_excuse_client_without_gpu, findings))
     local = [_other_server(kernel), _no_dask_cuda(fresh), _kernel_holds_memory(kernel)]
-    findings += [*filter(None, local), *_mismatches(kernel, workers), *_shared_gpus(workers)]
+    mismatches = {place: [compare_environments(kernel, facts)] for place, facts in workers.items()}
+    findings += [*filter(None, local), *_placed(mismatches, len(places)), *_shared_gpus(workers)]
     return sorted(findings, key=lambda finding: not finding.is_fault)
 
 
@@ -120,12 +117,14 @@ def _kernel_holds_memory(kernel: Facts) -> Finding | None:
     return Finding("kernel-memory", cause, fix, is_fault=False)
 
 
-def _mismatches(kernel: Facts, workers: Mapping[str, Facts]) -> Iterator[Finding]:
+def _placed(found: Mapping[str, Iterable[Finding | None]], everywhere: int) -> Iterator[Finding]:
+    """Yield each finding once, with its places unless there are `everywhere` of them."""
     seen: dict[Finding, list[str]] = {}
-    for place, facts in workers.items():
-        if finding := compare_environments(kernel, facts):
+    for place, findings in found.items():
+        for finding in dict.fromkeys(filter(None, findings)):
             seen.setdefault(finding, []).append(place)
-    return (replace(finding, places=tuple(where)) for finding, where in seen.items())
+    for finding, where in seen.items():
+        yield finding if len(where) == everywhere else replace(finding, places=tuple(where))
 
 
 def compare_environments(kernel: Facts, worker: Facts) -> Finding | None:

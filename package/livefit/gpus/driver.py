@@ -1,10 +1,19 @@
 """Query the NVIDIA driver through NVML, which does not initialise CUDA. Any call may fail."""
 
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 import pynvml
 
 from livefit.gpus.facts import Card
+
+
+class Driver(TypedDict, total=False):
+    """The fields of `Facts` that come from the driver."""
+
+    driver: str | None
+    driver_cuda: str | None
+    cards: list[Card]
+    nvml_errors: dict[str, str]
 
 
 class _Nvml:
@@ -28,14 +37,13 @@ class _Nvml:
     def ask(self, call: str, *arguments: Any, optional: bool = False) -> Any:
         try:
             return getattr(pynvml, f"nvml{call}")(*arguments)
-        except Exception as error:
+        except Exception as error:  # a broken driver gives more kinds than NVMLError
             if not optional:
                 self.errors.setdefault(f"nvml{call}", str(error))
             return None
 
 
-def read_driver() -> dict[str, Any]:
-    """Return the fields of `Facts` that come from the driver."""
+def read_driver() -> Driver:
     with _Nvml() as nvml:
         if nvml.errors:
             return {"nvml_errors": nvml.errors}

@@ -9,36 +9,35 @@ from contextlib import suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, distributions, version
 from pathlib import Path
-from typing import Any
 
 import psutil
 
 from livefit import __version__
+from livefit.gpus.facts import Facts
 
 _NVIDIA = "0x10de"
 _DISPLAY_CLASS = "0x03"
 
 
-def read_machine() -> dict[str, Any]:
-    """Return the fields of `Facts` that need neither torch nor the driver."""
+def read_machine() -> Facts:
     library_path = list(filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)))
     markers = ("/.dockerenv", "/run/.containerenv", "/.singularity.d")
-    return {
-        "host": socket.gethostname(),
-        "pid": os.getpid(),
-        "python": sys.executable,
-        "prefix": os.path.realpath(sys.prefix),
-        "has_pip": any(distributions(name="pip")),  # find_spec would set off a hook of setuptools
-        "versions": installed_versions(),
-        "pci_gpus": count_pci_gpus(Path("/sys/bus/pci/devices")),
-        "in_container": any(map(os.path.exists, markers)) or "KUBERNETES_PORT" in os.environ,
-        "in_wsl": "microsoft" in platform.release().lower(),
-        "has_wsl_driver": has_wsl_driver(Path("/usr/lib/wsl")),
-        "shm_free": shutil.disk_usage("/dev/shm").free if Path("/dev/shm").is_dir() else None,
-        "library_path": library_path,
-        "shadowing": find_shadowing(library_path, sys.path),
-        "mask": os.environ.get("CUDA_VISIBLE_DEVICES"),
-    }
+    return Facts(
+        host=socket.gethostname(),
+        pid=os.getpid(),
+        python=sys.executable,
+        prefix=os.path.realpath(sys.prefix),
+        has_pip=any(distributions(name="pip")),  # find_spec would set off a hook of setuptools
+        versions=installed_versions(),
+        pci_gpus=count_pci_gpus(Path("/sys/bus/pci/devices")),
+        in_container=any(map(os.path.exists, markers)) or "KUBERNETES_PORT" in os.environ,
+        in_wsl="microsoft" in platform.release().lower(),
+        has_wsl_driver=has_wsl_driver(Path("/usr/lib/wsl")),
+        shm_free=shutil.disk_usage("/dev/shm").free if Path("/dev/shm").is_dir() else None,
+        library_path=library_path,
+        shadowing=find_shadowing(library_path, sys.path),
+        mask=os.environ.get("CUDA_VISIBLE_DEVICES"),
+    )
 
 
 @cache

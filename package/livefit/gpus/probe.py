@@ -5,8 +5,8 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from tempfile import TemporaryFile
 from typing import Any
@@ -26,7 +26,7 @@ def probe(
     *, every_gpu: bool = False, dask_cuda: bool = False, seconds: float = TIMEOUT_SECONDS
 ) -> Facts:
     """Run a convolution in this process: on the first GPU that can, or on the CPU if none shows."""
-    facts = Facts(**read_machine())
+    facts = read_machine()
     steps: dict[str, Callable[[], None]] = {
         "asking the driver": lambda: vars(facts).update(read_driver()),
         "importing torch or running the convolution": lambda: _test_torch(facts, every_gpu),
@@ -60,7 +60,7 @@ def probe_fresh(*, seconds: float = TIMEOUT_SECONDS, **options: Any) -> Facts:
         try:
             process.wait(seconds * 1.5 + 5)
         except subprocess.TimeoutExpired:
-            return Facts(**read_machine(), hung=True, error="The probe hung, and was ended.")
+            return replace(read_machine(), hung=True, error="The probe hung, and was ended.")
         finally:
             process.kill()
             with suppress(subprocess.TimeoutExpired):
@@ -71,11 +71,11 @@ def probe_fresh(*, seconds: float = TIMEOUT_SECONDS, **options: Any) -> Facts:
         if line.startswith(_MARK):
             return Facts(**json.loads(line.removeprefix(_MARK)))
     error = f"The probe ended with status {process.returncode}. {''.join(lines[-1:])}"
-    return Facts(**read_machine(), error=error)
+    return replace(read_machine(), error=error)
 
 
 def _test_torch(facts: Facts, every_gpu: bool) -> None:
-    try:
+    with _failure_as(facts, "error"):
         import torch
 
         facts.torch, facts.torch_cuda = str(torch.__version__), torch.version.cuda
@@ -87,8 +87,6 @@ def _test_torch(facts: Facts, every_gpu: bool) -> None:
             facts.device = "cpu"
             if facts.has_gpu and facts.torch_cuda:
                 torch.cuda.init()  # raises the error that is_available() swallows
-    except Exception as error:  # whatever went wrong is the finding
-        facts.error = _first_line(error)
 
 
 def _try_gpus(facts: Facts, every_gpu: bool) -> None:
@@ -135,11 +133,17 @@ def _convolve(device: str) -> None:
 
 
 def _try_dask_cuda(facts: Facts) -> None:
-    try:
-        if facts.gpus:
+    if facts.gpus:
+        with _failure_as(facts, "dask_cuda_error"):
             import dask_cuda  # noqa: F401
-    except Exception as error:
-        facts.dask_cuda_error = _first_line(error)
+
+
+@contextmanager
+def _failure_as(facts: Facts, field: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # whatever went wrong is the finding
+        setattr(facts, field, _first_line(error))
 
 
 def _first_line(error: Exception) -> str:

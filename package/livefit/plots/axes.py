@@ -33,6 +33,17 @@ class Axis(NamedTuple):
             return 1
         return float(steps[0]) if steps[0] and np.allclose(steps, steps[0], atol=0) else None
 
+    def at(self, positions: range) -> "Axis":
+        return self._replace(numbers=self.numbers[positions])
+
+    def described(self) -> dict[str, object]:
+        """Describe it for a browser. Evenly spaced numbers are sent as the first alone."""
+        numbers, spacing = self.numbers, self.spacing
+        about = {"name": self.name, "label": self.label, "unit": self.unit, "size": len(numbers)}
+        if spacing:
+            return about | {"first": float(numbers[0]), "spacing": spacing}
+        return about | {"all": numbers.tolist()}
+
     def place(self, index: int) -> str:
         """Name a position, as in "Inline 112", "Time 4.5 ms" or "Trace index 7"."""
         number = f"{self.numbers[index]:.10g}"

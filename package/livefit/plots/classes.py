@@ -34,9 +34,8 @@ def overlaid(
     grey = np.rint(in_grey(amplitudes) * (_GREYS - 1))[..., None] * 255 / (_GREYS - 1)
     known = (labels >= 0) & (labels < len(table))
     share = opacity * known[..., None]
-    mixed = (1 - share) * np.nan_to_num(grey) + share * table[
-        np.where(known, labels, 0).astype(int)
-    ]
+    tint = table[np.where(known, labels, 0).astype(int)]
+    mixed = (1 - share) * np.nan_to_num(grey) + share * tint
     return np.concatenate([mixed, 255 * np.isfinite(grey)], -1).astype(np.uint8)
 
 

@@ -8,9 +8,6 @@ from matplotlib.figure import Figure
 from livefit.colours import TRAINING, VALIDATION
 from livefit.plots.figures import InlineFigure
 
-_TRAINING: dict[str, Any] = {"color": TRAINING, "linewidth": 0.7, "alpha": 0.7}
-_VALIDATION: dict[str, Any] = {"color": VALIDATION, "marker": "."}
-
 
 def plot_history(history: Any, title: str) -> Figure:
     """Plot the training and validation loss, and up to three other validation metrics."""
@@ -23,8 +20,10 @@ def plot_history(history: Any, title: str) -> Figure:
     for axis, names in zip(axes, [losses, *([name] for name in others)], strict=True):
         for name in names:
             points = history[["step", name]].dropna()
-            style = _TRAINING if name == "train_loss" else _VALIDATION
-            axis.plot(points["step"], points[name], label=name, **style)
+            if name == "train_loss":
+                axis.plot(points["step"], points[name], label=name, c=TRAINING, lw=0.7, alpha=0.7)
+            else:
+                axis.plot(points["step"], points[name], ".-", label=name, c=VALIDATION)
         axis.set_title("loss" if names is losses else names[0], parse_math=False)
         axis.set_xlabel("Step")
         axis.grid(alpha=0.25)

@@ -114,7 +114,8 @@ def _mosaic(samples: NDArray[Any], rows: int, columns: int) -> NDArray[Any]:
     """Join samples with gaps between: narrow ones side by side, flat ones one below the other."""
     axis = 1 if rows >= _NARROW * columns else 0
     shown = samples[:2] if not axis and 2 * rows > columns else samples
-    if (factor := 32 // max(shown.shape[1:])) > 1:  # so that the gap is thin
+    factor = 32 // max(shown.shape[1:])
+    if factor > 1:  # so that the gap is thin
         shown = shown.repeat(factor, 1).repeat(factor, 2)
     gap = np.full_like(shown[0, :, :1] if axis else shown[0, :1], np.nan)
     return np.concatenate([part for sample in shown for part in (gap, sample)][1:], axis)

@@ -23,6 +23,11 @@ from livefit.plots.slices import positions_with_traces
 
 _TRACE_SAMPLES = 300
 _SCORED_SAMPLES = 2**25
+_TRACE_STYLES = {
+    "Original": ("0.55", 0.9, 1),
+    "Target": (TRAINING, 2.6, 0.6),
+    "Prediction": (VALIDATION, 1.2, 1),
+}
 
 
 def plot_prediction(
@@ -59,7 +64,8 @@ def plot_prediction(
         section = positions_with_traces(source, 0)[0]
     section = _index_or_middle("section", section, source.shape[0] if source.ndim > 2 else 1)
     panels = {name: _section(array, section, time_axis) for name, array in arrays.items()}
-    if trace is None and len(live := np.flatnonzero(np.isfinite(panels["Original"]).any(1))):
+    live = np.flatnonzero(np.isfinite(panels["Original"]).any(1))
+    if trace is None and len(live):
         trace = int(live[len(live) // 2])
     trace = _index_or_middle("trace", trace, len(panels["Original"]))
     described = axes_of(list(arrays.values()), time_axis if source.ndim > 1 else -1)
@@ -111,9 +117,8 @@ def open_alike(
     source = arrays["Original"]
     for name, array in arrays.items():
         if "channel" in source.axes and array.ndim < source.ndim == 4:  # the masks of colour images
-            arrays[name] = rearranged(
-                array, [0, None, 1, 2] if array.ndim == 3 else [None, None, 0, 1], ()
-            )
+            order: Any = [0, None, 1, 2] if array.ndim == 3 else [None, None, 0, 1]
+            arrays[name] = rearranged(array, order, ())
         elif array is not source and "row" not in source.axes:
             arrays[name] = placed_on(array, source)
     shapes = {name.lower(): array.shape for name, array in arrays.items()}
@@ -125,7 +130,7 @@ def open_alike(
     if math.prod(shapes["original"]) == 0:
         raise DataError(f"There is nothing to plot: the arrays have shape {shapes['original']}.")
     if upright and "row" in source.axes:
-        order: Any = [*range(source.ndim - 2), source.ndim - 1, source.ndim - 2]
+        order = [*range(source.ndim - 2), source.ndim - 1, source.ndim - 2]
         axes = tuple(source.axes[axis] for axis in order)
         return {name: rearranged(array, order, axes) for name, array in arrays.items()}
     return arrays
@@ -137,9 +142,8 @@ def number_axis(drawn: Any, axis: Axis, ticks: int) -> None:
     is_whole = spacing is None or bool((numbers % 1 == 0).all())
     locator = MaxNLocator(ticks, integer=is_whole, steps=[1, 2, 5, 10], min_n_ticks=1)
     if spacing:
-        places = (
-            np.array(locator.tick_values(numbers.min(), numbers.max())) - numbers[0]
-        ) / spacing
+        values = np.array(locator.tick_values(numbers.min(), numbers.max()))
+        places = (values - numbers[0]) / spacing
     else:
         places = np.array(locator.tick_values(0, len(numbers) - 1))
     inside = places[(places > -1e-6) & (places < len(numbers) - 1 + 1e-6)]
@@ -181,13 +185,9 @@ def _draw_trace(axis: Axes, traces: dict[str, NDArray[np.float64]], time: Axis) 
     length = min(_TRACE_SAMPLES, len(time.numbers))
     energy = np.convolve(np.nan_to_num(traces["Original"]) ** 2, np.hanning(length), "valid")
     window = slice(int(energy.argmax()), int(energy.argmax()) + length)
-    styles: dict[str, dict[str, Any]] = {
-        "Original": {"color": "0.55", "linewidth": 0.9},
-        "Target": {"color": TRAINING, "linewidth": 2.6, "alpha": 0.6},
-        "Prediction": {"color": VALIDATION, "linewidth": 1.2},
-    }
     for name, values in traces.items():
-        axis.plot(time.numbers[window], values[window], label=name, **styles[name])
+        colour, width, alpha = _TRACE_STYLES[name]
+        axis.plot(time.numbers[window], values[window], label=name, c=colour, lw=width, alpha=alpha)
     axis.margins(x=0)
     axis.set_xlabel(time.label, parse_math=False)
     axis.set_ylabel("Amplitude")

@@ -63,7 +63,8 @@ def plot_run(
             _draw_plot(axis, plot, ticks=3)
     if panels:
         shape = (2, 2) if lines else (1, len(panels))
-        _draw_panels((row := next(rows)).subplots(*shape, squeeze=False).flat, panels, lines=lines)
+        row = next(rows)
+        _draw_panels(row.subplots(*shape, squeeze=False).flat, panels, lines=lines)
         _draw_classes(row, legend)
     return figure
 
@@ -144,7 +145,8 @@ def style_axes(axis: Axes, title: str, ticks: int, *, is_log: bool = False) -> N
 
 def _draw_legend(axis: Axes, curves: int) -> None:
     by_colour = {line.get_color(): line for line in reversed(axis.lines[:curves])}
-    if 0 < len(lines := list(by_colour.values())[::-1]) <= _IN_LEGEND:
+    lines = list(by_colour.values())[::-1]
+    if 0 < len(lines) <= _IN_LEGEND:
         style: dict[str, Any] = {"fontsize": _POINTS, "labelcolor": _INK, "edgecolor": "none"}
         labels = [f" {line.get_label()}" for line in lines]  # a leading _ would hide it
         legend = axis.legend(lines, labels, facecolor="white", ncols=1 + len(lines) // 6, **style)

@@ -30,9 +30,8 @@ def plot_trials(
     upper, *lower = figure.subfigures(len(heights), squeeze=False, height_ratios=heights).flat
     curves, scores = upper.subplots(1, 2, sharey=True)
     layered = sorted(trials, key=lambda each: (each.number == best, not each.is_pruned))
-    colours = [
-        VALIDATION if e.number == best else _PRUNED if e.is_pruned else TRAINING for e in layered
-    ]
+    colours = [_PRUNED if each.is_pruned else TRAINING for each in layered]
+    colours[-1] = VALIDATION  # the best is on top
     lines = [np.column_stack([np.arange(len(e.values)) + 1, e.values]) for e in layered]
     widths = [2 if each.number == best else 0.9 for each in layered]
     curves.add_collection(LineCollection(lines, colors=colours, linewidths=widths))
