@@ -15,7 +15,7 @@ SURVEY, TRUTH = two_layers()
 
 
 def hold(annotator, position):
-    answers(annotator, {"kind": "hold", "where": [0, position], "isOn": True})
+    answers(annotator, {"kind": "hold", "where": [0, position], "held": True})
 
 
 def test_new_labels_reach_the_run_and_the_same_call_brings_it_back(cluster):

@@ -22,9 +22,12 @@ def shown(live):
 
 
 def answers(live, *messages):
-    """What is sent in reply to `messages`, as (content, buffers) by kind."""
+    """What is sent in reply to `messages`, as (content, buffers) by kind.
+
+    Those that name no part are for the first.
+    """
     with live._lock, mock.patch.object(shown(live).widget, "send") as send:
-        live._refresh(*messages)
+        live._refresh(*({"part": live._views[0]} | message for message in messages))
     assert not live._frame.state["trouble"], live._frame.state["trouble"]
     sent = [
         (json.loads(json.dumps(c.args[0], allow_nan=False)), c.args[1]) for c in send.mock_calls

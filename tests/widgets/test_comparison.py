@@ -109,7 +109,7 @@ def test_a_deleted_folder_is_said_in_its_row_and_the_others_go_on():
     gone, live = Logged("gone").log(train_loss=[1]).end(), Logged("live")
     comparison = lf.compare([gone, live.run])
     colour = rows_of(comparison)["live"]["colour"]
-    shown(comparison)._refresh({"part": "runs", "kind": "open", "key": "0"})
+    shown(comparison)._refresh({"part": "comparison", "kind": "open", "key": "0"})
     with comparison._lock:
         shutil.rmtree(gone.path)
     live.log(train_loss=[1, 2]).end()
@@ -121,8 +121,8 @@ def test_a_deleted_folder_is_said_in_its_row_and_the_others_go_on():
 def test_a_row_opens_its_runs_card_which_steers_it():
     first, second = Logged("first").end(), Logged("second").log(train_loss=[1])
     comparison = lf.compare([first, second.run])
-    answers(comparison, {"part": "runs", "kind": "open", "key": "1"})
-    folder = comparison._run_part.state["folder"]
+    answers(comparison, {"part": "comparison", "kind": "open", "key": "1"})
+    folder = comparison._opened.part.state["folder"]
     answers(
         comparison, {"part": "run", "kind": "click", "folder": folder, "click": {"action": "stop"}}
     )

@@ -24,7 +24,7 @@ from livefit.labels.volume import Labels
 from livefit.prediction.streaming import write_classes
 from livefit.progress_bar import progress_bar
 from livefit.run.run import Run
-from livefit.widgets.card import Card, Message, Part
+from livefit.widgets.card import Card, Part
 from livefit.widgets.live import LiveWidget
 from livefit.widgets.still import Still
 
@@ -71,6 +71,8 @@ class Annotator(LiveWidget):
         >>> annotator.labels[0, :, :8] = 1
     """
 
+    _views = ("painting",)
+
     def __init__(
         self, array: Any, labels: Any, model: Any, idle_seconds: float, options: dict[str, Any]
     ) -> None:
@@ -102,7 +104,8 @@ class Annotator(LiveWidget):
     @property
     def score(self) -> float | None:
         """The mean IoU on the painted labels of held-out slices, or None if they are too few."""
-        return score.mean_iou if (score := self._follower.rescore()) else None
+        score = self._follower.rescore()
+        return score.mean_iou if score else None
 
     def start(self) -> Run:
         """Train on the labels, from the weights that the run has. It does not wait.
@@ -163,15 +166,13 @@ class Annotator(LiveWidget):
         return write_classes(network, array, destination, names, report)
 
     def _network(self) -> nn.Module:
-        if (network := self.model) is None:
+        network = self.model
+        if network is None:
             raise RunError("The model has not trained yet. Paint some labels, and start it.")
         return network
 
     def _build(self, card: Card) -> None:
         self._view.attach(Part(card, "painting"))
-
-    def _hear(self, message: Message) -> None:
-        self._view.hear(message)
 
     def _draw(self) -> None:
         is_live, self._phase = self._view.draw()

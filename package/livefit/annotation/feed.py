@@ -73,10 +73,12 @@ class Feed:
         labels = self._slices.labels(self._labels.merged, section)
         is_used = (labels < self._classes) & ~self._map.held_out[traces_of(section)]
         labels = before = np.where(is_used, labels, np.uint8(UNLABELLED))
-        if (file := self._file(section, "npz")).exists():
+        file = self._file(section, "npz")
+        if file.exists():
             with np.load(file) as stored:
-                if np.array_equal(before := stored["labels"], labels):
-                    return
+                before = stored["labels"]
+            if np.array_equal(before, labels):
+                return
         elif self._sent is not None:
             before = np.full_like(labels, UNLABELLED)
         _save(file, labels=labels, fresh=is_used & (labels != before))

@@ -7,10 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from livefit.annotation.learner import Learner
-from livefit.annotation.overlay import Overlay
-from livefit.annotation.scores import Score, held_out_score
+from livefit.annotation.overlay import Overlay, Score, held_out_score
 from livefit.annotation.slices import Slice, Slices
-from livefit.errors import warnings_wanted_in
 from livefit.labels.volume import Labels
 from livefit.widgets import kernel
 
@@ -32,7 +30,7 @@ class Follower:
         self.wanted: Slice | None = None
         self.overlay: Overlay | None = None
         self.score: Score | None = None
-        self.trouble = ""
+        self.trouble, self._is_live = "", False
         self._scored: object = None
         self._overlay_due = self._score_due = self._touched = 0.0
         self._woken, self._starting, self._is_running = threading.Event(), threading.Lock(), False
@@ -60,50 +58,51 @@ class Follower:
         return self.score
 
     def _follow(self) -> None:
-        warnings_wanted_in.set([])
         while True:
             self._woken.clear()
-            before, is_live = self._shown(), False
-            try:
-                with np.errstate(all="ignore"):
-                    is_live, self.trouble = self._step(), ""
-            except Exception as error:  # such as a full disk, which may pass
-                self.trouble = f"{type(error).__name__}: {error}"
-                is_live = self._labels.path.exists()
+            before = self._shown()
+            with np.errstate(all="ignore"):
+                error = kernel.attempt(self._step).error
+            self.trouble = f"{type(error).__name__}: {error}" if error else ""
+            if error:  # such as a full disk, which may pass
+                self._is_live = self._labels.path.exists()
                 self._woken.wait(_IDLE_SECONDS)
             if any(old is not new for old, new in zip(before, self._shown(), strict=True)):
                 self._on_change()
-            is_feeding = is_live and _newest[self._labels.path] is self
+            is_feeding = self._is_live and _newest[self._labels.path] is self
             with self._starting:
                 if not (self.wanted or is_feeding or self._woken.is_set()):
                     self._is_running = False
                     return
             is_behind = self.overlay and self.overlay.share < 1 and self._learner.network
-            self._woken.wait(_LIVE_SECONDS if is_live or is_behind else _IDLE_SECONDS)
+            self._woken.wait(_LIVE_SECONDS if self._is_live or is_behind else _IDLE_SECONDS)
 
     def _shown(self) -> tuple[object, ...]:
         return self.overlay and self.overlay.shown, self.score, self._learner.map.revision
 
-    def _step(self) -> bool:
+    def _step(self) -> None:
         learner, wanted = self._learner, self.wanted
         with self.lock:
             revision = learner.map.revision
             learner.keep_up()
-            is_live = bool(learner.run and not learner.run.state.has_ended)
-            if is_live and learner.is_outgrown and _newest[self._labels.path] is self:
+            self._is_live = bool(learner.run and not learner.run.state.has_ended)
+            if self._is_live and learner.is_outgrown and _newest[self._labels.path] is self:
                 learner.start()
         if revision != learner.map.revision:
             self._touched = time.monotonic()
-        if wanted and (network := learner.network):
-            if not (self.overlay and self.overlay.where == wanted):
-                self.overlay, self._overlay_due = Overlay(self._slices, wanted), 0
-            if self.overlay.is_behind(network) and (began := time.monotonic()) > self._overlay_due:
-                self.overlay.advance(network)
-                # The overlay takes its time from training, so it slows while nobody paints.
-                is_urgent = self.overlay.share < 1 or not is_live
-                rest = 0 if is_urgent else 1 if began < self._touched + _WATCHED_SECONDS else 15
-                self._overlay_due = began + (1 + rest) * (time.monotonic() - began)
-            elif (began := time.monotonic()) > self._score_due:
-                self.rescore()
-                self._score_due = began + max(_SCORE_SECONDS, 15 * (time.monotonic() - began))
-        return is_live
+        network = learner.network
+        if not (wanted and network):
+            return
+        if not (self.overlay and self.overlay.where == wanted):
+            self.overlay, self._overlay_due = Overlay(self._slices, wanted), 0
+        began = time.monotonic()
+        if self.overlay.is_behind(network) and began > self._overlay_due:
+            self.overlay.advance(network)
+            # The overlay takes its time from training, so it slows while nobody paints.
+            rest = 1 if began < self._touched + _WATCHED_SECONDS else 15
+            if self.overlay.share < 1 or not self._is_live:
+                rest = 0
+            self._overlay_due = began + (1 + rest) * (time.monotonic() - began)
+        elif began > self._score_due:
+            self.rescore()
+            self._score_due = began + max(_SCORE_SECONDS, 15 * (time.monotonic() - began))

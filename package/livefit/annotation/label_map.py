@@ -78,7 +78,8 @@ def covering(wanted: NDArray[Any], axes: list[int], most: int) -> list[Slice]:
         # Inlines are preferred, since the whole survey is predicted along them.
         merits = {axis: wanted.sum(1 - axis) * room[axis] / (1 + 3 * axis) for axis in axes}
         axis = max(axes, key=lambda each: merits[each].max())
-        chosen.append(Slice(axis, position := int(merits[axis].argmax())))
+        position = int(merits[axis].argmax())
+        chosen.append(Slice(axis, position))
         wanted[(slice(None),) * axis + (position,)] = False
         count = len(room[axis])
         room[axis] = np.minimum(room[axis], np.abs(np.arange(count) - position) * most / count)

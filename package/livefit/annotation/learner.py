@@ -109,12 +109,14 @@ class Learner:
     def _start_anew(self, goes_on: bool) -> Run:
         model = self._blank(len(self._labels.classes))
         classes, feeds = len(call_hook(model, "classes")), []
-        if goes_on := goes_on and self.network is not None:
+        goes_on = goes_on and self.network is not None
+        if goes_on:
             _inherit(model, self.network)
 
         def fill(inbox: Path) -> None:
             inbox.mkdir()
-            feeds.append(feed := Feed(inbox, self._slices, self._labels, self.map, classes))
+            feed = Feed(inbox, self._slices, self._labels, self.map, classes)
+            feeds.append(feed)
             if goes_on and self.feed:
                 feed.seen = self.feed.seen
             feed.update()
@@ -134,9 +136,8 @@ class Learner:
             size = height, min(width, _TRACES)
         patches = PaintedPatches(size, slices.channels, time_is_last=slices.time == 2)
         publisher = WeightPublisher(patches, self._idle_seconds)
-        options = self._options | {
-            "callbacks": [*listed(self._options.get("callbacks")), publisher]
-        }
+        callbacks = [*listed(self._options.get("callbacks")), publisher]
+        options = self._options | {"callbacks": callbacks}
         if isinstance(model, UNet):
             model._left_open = frozenset()  # the first strokes are no ground for a plan
         return LightningTrainer(model, max_epochs=-1, devices=1, **options), patches
@@ -150,7 +151,9 @@ class Learner:
 
     def _take_weights(self, file: Path) -> None:
         with suppress(FileNotFoundError, SafetensorError):  # the next ones will be whole
-            if (stamp := ((stat := file.stat()).st_ino, stat.st_mtime_ns)) != self._stamp:
+            stat = file.stat()
+            stamp = stat.st_ino, stat.st_mtime_ns
+            if stamp != self._stamp:
                 network = self._blank(self.classes)
                 network.load_state_dict(load(file.read_bytes()))
                 self.network, self._stamp = network.eval(), stamp
@@ -175,7 +178,8 @@ def _checked(model: Any, labels: Labels, slices: Slices) -> LightningModule | No
         count = _outputs_of(model, slices.channels) or len(labels.classes)
         names = labels.classes[:count] if count <= len(labels.classes) else count
         model = Supervised(model, classes=names)
-    if not isinstance(model, LightningModule) or not (classes := call_hook(model, "classes")):
+    classes = call_hook(model, "classes") if isinstance(model, LightningModule) else None
+    if not classes:
         raise OptionError(
             "model must be a torch network that gives a logit for each class, a model with "
             "classes, such as UNet(classes=labels.classes), or the file of one."
@@ -198,7 +202,7 @@ def _checked(model: Any, labels: Labels, slices: Slices) -> LightningModule | No
 
 def _outputs_of(network: nn.Module, channels: int) -> int | None:
     """The labels may have gained classes since the network was built."""
-    with suppress(Exception), evaluating(network):  # the run names what is wrong with it
+    with suppress(Exception), evaluating(network):  # the user's code, whose fault the run names
         output = network(torch.zeros(1, channels, 64, 64))
         output = next(iter(output.values())) if isinstance(output, dict) else output
         return max(2, (output if torch.is_tensor(output) else output[0]).shape[1])

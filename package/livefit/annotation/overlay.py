@@ -1,4 +1,4 @@
-"""The model's prediction for a slice, and the places in which it is least sure."""
+"""The model's prediction for a slice, where it is least sure, and its score on held-out labels."""
 
 import time
 from dataclasses import dataclass
@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from scipy.ndimage import maximum_filter, uniform_filter
 from torch import nn
 
-from livefit.annotation.slices import Slice, Slices
+from livefit.annotation.label_map import covering
+from livefit.annotation.slices import Slice, Slices, traces_of
 from livefit.arrays.classes import UNLABELLED
 from livefit.labels.chunks import Bytes
 from livefit.labels.volume import Labels
@@ -18,7 +19,8 @@ from livefit.prediction.streaming import probabilities_of
 
 DOUBT_LEVELS = 15
 _TURN_SECONDS = 0.4
-_SECTIONS = 16
+_SECTIONS = 16  # the most that a suggestion or a score looks at
+_FEWEST_SAMPLES = 200
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -109,3 +111,27 @@ def suggest(
                 found.append((best, Place(section, *(slice(at, at + n) for at, n in starts))))
                 merit[tuple(slice(max(0, at - n), at + n) for at, n, _ in sides)] = 0
     return [place for _, place in sorted(found, key=lambda each: -each[0])[:count]]
+
+
+class Score(NamedTuple):
+    mean_iou: float
+    samples: int
+
+
+def held_out_score(
+    network: nn.Module, slices: Slices, labels: Labels, traces: NDArray[np.bool_]
+) -> Score | None:
+    """Return None unless these traces have enough painted samples, of two classes or more."""
+    matrix, left = np.zeros((256, 256), np.int64), traces.copy()
+    for section in covering(traces, slices.section_axes, _SECTIONS):
+        painted = slices.labels(labels, section)
+        is_scored = (painted != UNLABELLED) & left[traces_of(section)]
+        left[traces_of(section)] = False
+        if is_scored.any():
+            predicted = guess(network, slices, slices.amplitudes(section)).classes
+            np.add.at(matrix, (painted[is_scored], predicted[is_scored]), 1)
+    matrix = matrix[:UNLABELLED, :UNLABELLED]
+    if matrix.sum() < _FEWEST_SAMPLES or np.count_nonzero(matrix.sum(1)) < 2:
+        return None
+    unions = matrix.sum(0) + matrix.sum(1) - matrix.diagonal()
+    return Score(float((matrix.diagonal()[unions > 0] / unions[unions > 0]).mean()), matrix.sum())

@@ -13,10 +13,13 @@ from livefit.arrays.sections import Sections
 from livefit.errors import DataError
 from livefit.labels.chunks import Bytes, Points
 from livefit.labels.placing import label_axes
+from livefit.plots.slices import positions_with_traces
 
 _MOST_SAMPLES = 2**23
 _AT_ONCE = 2**22
 _NARROWEST = 32
+_NO_DATA, _SAMPLED = 255, 3
+_HEADROOM = 0.25  # beyond the percentiles, so that the browser can lower the contrast
 
 
 class Slice(NamedTuple):
@@ -106,6 +109,28 @@ class Slices:
     def fingerprint(self) -> int:
         middle = self.amplitudes(Slice(0, self.shape[0] // 2))
         return zlib.crc32(np.nan_to_num(middle).tobytes())
+
+
+class Shading:
+    """Amplitudes as shades for the browser, on one scale for all slices so that they compare."""
+
+    def __init__(self, slices: Slices) -> None:
+        positions = positions_with_traces(slices.array, 0 if slices.shape[0] > 1 else None)
+        self.position = 0 if slices.are_images else positions[0]
+        seen = [slices.amplitudes(Slice(0, at)).ravel()[::7] for at in positions[:_SAMPLED]]
+        values = np.concatenate(seen)
+        finite = values[np.isfinite(values)].astype(np.float64)
+        low, high = np.percentile(finite, [0.5, 99.5]) if finite.size else (0, 1)
+        if slices.are_images and slices.array.dtype == np.uint8:
+            low, high = 0, 255
+        span = high - low or np.ptp(finite) or 1
+        self._low, self._span = low - _HEADROOM * span, (1 + 2 * _HEADROOM) * span
+
+    def shades(self, amplitudes: NDArray[Any]) -> Bytes:
+        """Three channels are shown in colour, and of any other number the first."""
+        shown = amplitudes if len(amplitudes) == 3 else amplitudes[:1]
+        scaled = ((shown - self._low) / self._span).clip(0, 1) * (_NO_DATA - 1)
+        return np.nan_to_num(np.rint(scaled), nan=_NO_DATA).astype(np.uint8)
 
 
 def traces_of(section: Slice) -> tuple[Any, ...]:

@@ -71,7 +71,7 @@ class Strokes:
         return merged.ravel()[stroke.places] == UNLABELLED
 
     def _put(
-        self, stroke: Stroke, values: dict[str, Bytes], expected: dict[str, Any] | None = None
+        self, stroke: Stroke, values: dict[str, Bytes], expected: dict[str, Bytes] | None = None
     ) -> dict[str, Bytes]:
         folder = self._labels._folder
         points = self._slices.points(stroke.where, stroke.places, self._labels.ndim)

@@ -1,8 +1,10 @@
 """What the painting widget shows, and what its messages do."""
 
+import threading
 import time
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -13,21 +15,24 @@ from livefit.annotation.follower import Follower
 from livefit.annotation.label_map import held_range, hold_out
 from livefit.annotation.learner import Learner
 from livefit.annotation.overlay import DOUBT_LEVELS, Guess, Place
-from livefit.annotation.pictures import Shading, slice_still
-from livefit.annotation.scores import Foresight
-from livefit.annotation.slices import Slice, Slices
+from livefit.annotation.slices import Shading, Slice, Slices
 from livefit.annotation.strokes import Stroke, Strokes, as_runs
-from livefit.annotation.wording import facts, run_notices
+from livefit.arrays.classes import UNLABELLED
 from livefit.arrays.writing.segy import segy_behind
-from livefit.errors import LivefitError, warnings_wanted_in
+from livefit.errors import LivefitError
 from livefit.labels.placing import label_axes
 from livefit.plots.axes import axes_of
+from livefit.plots.classes import overlaid
+from livefit.plots.panels import Panel
+from livefit.plots.slices import thinned
+from livefit.runs.state import State, Status
+from livefit.watching.wording import Fact
 from livefit.widgets import kernel
-from livefit.widgets.browsing import described_axes
-from livefit.widgets.card import Message, Part
+from livefit.widgets.card import Notice, Part
 from livefit.widgets.still import Still
 
 _RECEIPTS, _MOST_MARKS = 200, 400
+_FEWEST_STROKES, _MOST_STROKES = 5, 20
 _QUIET_SECONDS = 3
 
 
@@ -39,9 +44,11 @@ class PaintingView:
     def __init__(self, owner: Any, slices: Slices, learner: Learner, follower: Follower) -> None:
         self._owner, self._labels = owner, owner.labels
         self._slices, self._learner, self._follower = slices, learner, follower
-        self._strokes, self._foresight = Strokes(slices, self._labels), Foresight()
+        self._strokes = Strokes(slices, self._labels)
+        self._foreseen: deque[float] = deque(maxlen=_MOST_STROKES)
+        """How much of each new stroke the overlay had right before it was painted."""
         axes = axes_of([slices.array])
-        self._axes = [None, *(axes[n] for n in label_axes(slices.array))][-3:]
+        self._axes: list[Any] = [None, *(axes[n] for n in label_axes(slices.array))][-3:]
         self._shading: Shading | None = None
         self._where: Slice | None = None
         self._unsaved: deque[tuple[str, Stroke]] = deque()
@@ -49,8 +56,9 @@ class PaintingView:
         self._heard: set[str | None] = {None}
         self._place: Place | None = None
         self._busy: set[str] = set()
-        self._said, self._save_error = ("", ""), ""
-        self._progress, self._is_cancelled, self._shows_doubt = 0.0, False, False
+        self._said: Notice | None = None
+        self._save_error = ""
+        self._progress, self._cancelled, self._shows_doubt = 0.0, threading.Event(), False
         self._touched = 0.0
         self._phase: Hashable = None
         self._out = self._free_name()
@@ -66,33 +74,28 @@ class PaintingView:
         return self._where
 
     def attach(self, part: Part) -> None:
-        self._part, self._sent = part, dict[str, Any]()
+        self._part, self._sent = part, dict[str, object]()
         slices = self._slices
-        axes = [each and described_axes([each])[0] for each in self._axes]
-        sides = {axis: slices.sides(axis) for axis in slices.directions}
+        axes = [each and each.described() for each in self._axes]
+        sides = [slices.sides(axis) if axis in slices.directions else None for axis in range(3)]
         content = {"axes": axes, "directions": slices.directions, "areImages": slices.are_images}
-        part.send("survey", content | {"sides": [sides.get(axis) for axis in range(3)]})
-
-    def hear(self, message: Message) -> None:
-        kind, self._touched = message["kind"], time.monotonic()
-        if kind == "slice":
-            self._where = Slice(*message["where"])
-            self._sent.pop("slice", None)  # the browser waits for an answer
-        elif kind == "stroke":
-            self._take_stroke(message)
-        elif kind == "doubt":
-            self._shows_doubt = message["isOn"]
-        elif kind in ("start", "stop", "suggest", "predict"):
-            self._in_background(kind, lambda: getattr(self, f"_{kind}")(message))
-        else:
-            self._said = "", ""
-            try:
-                self._change(kind, message)
-            except LivefitError as error:
-                self._said = "failure", str(error)
-            self._sent.pop("labels", None)
-        self._follower.wanted = self.where
-        self._follower.wake()
+        part.send("survey", content | {"sides": sides})
+        handlers: dict[str, Callable[..., object]] = {
+            "slice": self._go_to,
+            "stroke": self._take_stroke,
+            "doubt": self._show_doubt,
+            "undo": partial(self._change, self._undo),
+            "redo": partial(self._change, self._redo),
+            "add": partial(self._change, self._labels.add_class),
+            "class": partial(self._change, self._labels.change_class),
+            "hold": partial(self._change, self._hold),
+            "cancel": self._cancelled.set,
+            "start": partial(self._in_background, "start", self._start),
+            "stop": partial(self._in_background, "stop", self._stop),
+            "suggest": partial(self._in_background, "suggest", self._suggest),
+            "predict": partial(self._in_background, "predict", self._predict),
+        }
+        part.handlers = {kind: partial(self._hear, each) for kind, each in handlers.items()}
 
     def draw(self) -> tuple[bool, Hashable]:
         """Return whether more is expected soon, and a value that changes when a still is due."""
@@ -107,8 +110,6 @@ class PaintingView:
         is_training = bool(status and not status.state.has_ended)
         held, label_map = held_range(self._slices, where), self._learner.map
         marks = [np.flatnonzero(label_map.labelled.any(1 - n)) for n in range(2)]
-        failures = [self._save_error, follower.trouble]
-        notices = [("failure", text) for text in failures if text] + [self._said]
         overlay = follower.overlay if follower.overlay and follower.overlay.where == where else None
         place = self._place if self._place and self._place.section == where else None
         self._part.show(
@@ -117,10 +118,8 @@ class PaintingView:
                 "image": "".join(self._labels.of_images[where.position : where.position + 1]),
                 "state": str(status.state) if status else "not started",
                 "isTraining": is_training and not (status and status.state == "paused"),
-                "facts": facts(status, follower.score, self._foresight),
-                "notices": [
-                    e for e in notices + run_notices(self._learner, status, self._labels) if e[1]
-                ],
+                "facts": self._facts(status),
+                "notices": [each for each in self._notices(status) if each["text"]],
                 "classes": list(zip(described.classes, described.colours, strict=True)),
                 "busy": sorted(self._busy),
                 "hasModel": self._learner.network is not None,
@@ -141,15 +140,57 @@ class PaintingView:
         return bool(is_training or is_active), self._phase
 
     def still(self) -> Still:
-        where, state = self.where, self._part.state
-        place = axis.place(where.position) if (axis := self._axes[where.axis]) else ""
+        from livefit.plots.stills import plot_slices
+
+        where, state, slices = self.where, self._part.state, self._slices
+        axis = self._axes[where.axis]
+        place = axis.place(where.position) if axis else ""
         scores = (f"{label}: {value}" for label, value, _ in state["facts"][1:] if value != "–")
         summary = " · ".join(filter(None, [state["name"], place, state["state"], *scores]))
-        down, across = (self._axes[n] for n in self._slices.sides(where.axis))
-        layers = {"Labels": self._slices.labels(self._labels.merged, where)}
-        layers |= {"Prediction": guess.classes} if (guess := self._guess(where)) else {}
-        amplitudes = self._slices.amplitudes(where)
-        return Still(summary, slice_still(amplitudes, layers, across, down, state["classes"]))
+        layers = {"Labels": slices.labels(self._labels.merged, where)}
+        if guess := self._guess(where):
+            layers["Prediction"] = guess.classes
+        rows, columns = (thinned(range(size)) for size in slices.size(where.axis))
+        part, colours = np.ix_(rows, columns), [colour for _, colour in state["classes"]]
+        grey = slices.amplitudes(where)[0][part]
+        panels = {name: Panel(overlaid(grey, each[part], colours)) for name, each in layers.items()}
+        down, across = (self._axes[n] for n in slices.sides(where.axis))
+        figure = plot_slices(panels, across.at(columns), down.at(rows), state["classes"])
+        return Still(summary, figure)
+
+    def _facts(self, status: Status | None) -> list[Fact]:
+        held = "–", "too few held-out labels"
+        if score := self._follower.score:
+            held = f"{score.mean_iou:.3f}", f"on {score.samples:,} samples"
+        new = "–", f"fewer than {_FEWEST_STROKES} strokes so far"
+        if len(self._foreseen) >= _FEWEST_STROKES:
+            new = f"{np.mean(self._foreseen):.0%}", f"of the last {len(self._foreseen)}"
+        step = Fact("step", f"{status.step:,}" if status else "–")
+        return [step, Fact("held-out mean IoU", *held), Fact("new strokes foreseen", *new)]
+
+    def _notices(self, status: Status | None) -> Iterator[Notice]:
+        yield Notice(kind="failure", text=self._save_error)
+        yield Notice(kind="failure", text=self._follower.trouble)
+        if self._said:
+            yield self._said
+        learner = self._learner
+        if not (status and learner.feed):
+            return
+        if status.state in (State.FAILED, State.LOST):
+            text = f"The run has ended, and the labels are safe. {status.cause}"
+            yield Notice(kind="failure", text=text)
+        elif status.state == State.FINISHED:
+            text = "Training has ended for want of new labels. Start goes on with it."
+            yield Notice(kind="note", text=text)
+        elif status.state != State.STOPPED:
+            yield Notice(kind="note", text=status.cause)
+        if learner.feed.share < 1:
+            percent = int(100 * learner.feed.share)
+            text = f"Training takes the sections that hold {percent}% of the labelled traces."
+            yield Notice(kind="note", text=f"{text} For all of them, train on a PairedDataset.")
+        extra = self._labels.classes[learner.classes :]
+        if extra and not learner.is_outgrown:
+            yield Notice(kind="note", text=f"Your model has no output for {', '.join(extra)}.")
 
     def _send_slice(self, where: Slice) -> None:
         slices, labels, send = self._slices, self._labels, self._part.send
@@ -174,21 +215,38 @@ class PaintingView:
         overlay = self._follower.overlay
         return overlay.shown if overlay and overlay.where == where else None
 
-    def _take_stroke(self, message: Message) -> None:
+    def _hear(self, handler: Callable[..., object], **arguments: object) -> None:
+        self._touched = time.monotonic()
+        handler(**arguments)
+        self._follower.wanted = self.where
+        self._follower.wake()
+
+    def _go_to(self, where: list[int]) -> None:
+        self._where = Slice(*where)
+        self._sent.pop("slice", None)  # the browser waits for an answer
+
+    def _show_doubt(self, shown: bool) -> None:
+        self._shows_doubt = shown
+
+    def _take_stroke(
+        self, id: str, where: list[int], tool: str, runs: list[int], after: str | None = None
+    ) -> None:
         """The browser sends strokes until they are saved. Each counts once, and in its turn."""
-        if message["id"] in self._heard:
+        if id in self._heard:
             self._sent.pop("labels", None)  # the receipt may have been lost
-        elif message.get("after") in self._heard:
-            stroke = Stroke.from_runs(Slice(*message["where"]), message["tool"], message["runs"])
-            self._heard.add(message["id"])
-            self._unsaved.append((message["id"], stroke))
+        elif after in self._heard:
+            stroke = Stroke.from_runs(Slice(*where), tool, runs)
+            self._heard.add(id)
+            self._unsaved.append((id, stroke))
             self._note_foresight(stroke)
             self._save()
 
     def _note_foresight(self, stroke: Stroke) -> None:
         if stroke.kind == "paint" and (guess := self._guess(stroke.where)):
-            new = self._strokes.new_samples(stroke)
-            self._foresight.note(stroke.values[new], guess.classes.ravel()[stroke.places[new]])
+            predicted = guess.classes.ravel()[stroke.places]
+            counted = self._strokes.new_samples(stroke) & (predicted != UNLABELLED)
+            if counted.any():
+                self._foreseen.append(float((stroke.values == predicted)[counted].mean()))
 
     def _save(self) -> None:
         """A stroke that cannot be saved waits, with all later ones, and is tried again."""
@@ -201,63 +259,71 @@ class PaintingView:
                 return
             self._receipts.append(self._unsaved.popleft()[0])
 
-    def _change(self, kind: str, message: Message) -> None:
-        labels, strokes = self._labels, self._strokes
-        if kind == "undo" and self._unsaved:
-            self._receipts.append(self._unsaved.pop()[0])
-        elif kind == "undo" and strokes.done:
-            self._where = strokes.undo()
-        elif kind == "redo" and strokes.undone:
-            self._where = strokes.redo()
-        elif kind == "add":
-            labels.add_class(message["name"])
-        elif kind == "class":
-            labels.change_class(message["number"], message.get("name"), message.get("colour"))
-        elif kind == "hold" and (held := held_range(self._slices, Slice(*message["where"]))):
-            hold_out(labels, held, message["isOn"])
-        elif kind == "cancel":
-            self._is_cancelled = True
+    def _change(self, action: Callable[..., object], **arguments: object) -> None:
+        self._said = None
+        try:
+            action(**arguments)
+        except LivefitError as error:
+            self._said = Notice(kind="failure", text=str(error))
+        self._sent.pop("labels", None)
 
-    def _in_background(self, name: str, action: Callable[[], str | None]) -> None:
+    def _undo(self) -> None:
+        if self._unsaved:
+            self._receipts.append(self._unsaved.pop()[0])
+        elif self._strokes.done:
+            self._where = self._strokes.undo()
+
+    def _redo(self) -> None:
+        if self._strokes.undone:
+            self._where = self._strokes.redo()
+
+    def _hold(self, where: list[int], held: bool) -> None:
+        if span := held_range(self._slices, Slice(*where)):
+            hold_out(self._labels, span, held)
+
+    def _in_background(self, name: str, action: Callable[..., str | None], **texts: str) -> None:
         def act() -> None:
-            warnings_wanted_in.set(warned := list[str]())
-            try:
-                self._said = "info", " ".join(filter(None, [action(), *warned]))
-            except _Cancelled:
-                self._said = "info", "The prediction was cancelled, and no file was written."
-            except Exception as error:
-                self._said = "failure", str(error) or type(error).__name__
+            said, warned, error = kernel.attempt(partial(action, **texts))
+            if error:
+                self._said = Notice(kind="failure", text=str(error) or type(error).__name__)
+            else:
+                self._said = Notice(kind="info", text=" ".join([said, *warned]).strip())
             self._busy = self._busy - {name}
             self._owner._wake()
 
         if name not in self._busy:
-            self._busy, self._said = self._busy | {name}, ("", "")
+            self._busy, self._said = self._busy | {name}, None
             kernel.in_background(f"livefit-{name}", act)
 
-    def _start(self, message: Message) -> None:
+    def _start(self) -> None:
         self._owner.start()
 
-    def _stop(self, message: Message) -> None:
+    def _stop(self) -> None:
         if run := self._learner.run:
             run.stop()
 
-    def _suggest(self, message: Message) -> str:
+    def _suggest(self) -> str:
         self._place = place = next(iter(self._owner._suggest(1)), None)
         if place is None:
             return "The model is sure of every place without labels that it has looked at."
         self._where = place.section
         return ""
 
-    def _predict(self, message: Message) -> str:
+    def _predict(self, out: str) -> str:
         def report(share: float) -> None:
             self._progress = share
-            if self._is_cancelled:
+            if self._cancelled.is_set():
                 raise _Cancelled
 
-        self._progress, self._is_cancelled = 0, False
-        if (out := Path(message["out"].strip()).expanduser()).exists() and out.name:
-            raise LivefitError(f"{out} exists, and is not replaced. Type another name.")
-        written = self._owner._predict(out, False, report)
+        self._progress = 0
+        self._cancelled.clear()
+        file = Path(out.strip()).expanduser()
+        if file.exists() and file.name:
+            raise LivefitError(f"{file} exists, and is not replaced. Type another name.")
+        try:
+            written = self._owner._predict(file, False, report)
+        except _Cancelled:
+            return "The prediction was cancelled, and no file was written."
         self._out = self._free_name()
         return f"The prediction is in {written.path}."
 

@@ -35,7 +35,7 @@ def describe_start(
     settings: Settings,
     options: Mapping[str, Any],
     samples: int | None,
-) -> dict[str, Any]:
+) -> dict[str, object]:
     """Return what tells two starts apart. The seed is settled only by a start itself."""
     described = {**hyperparameters, **vars(settings), **options, "samples": samples}
     described["max_epochs"] = settings.max_epochs or -1

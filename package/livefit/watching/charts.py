@@ -72,25 +72,20 @@ def lines_of_run(run: WatchedRun) -> list[Line]:
 
 def lines_in_comparison(run: WatchedRun | MeanRun, colour: str) -> list[Line]:
     suffixes = EDGES if isinstance(run, MeanRun) else ()
-    return [
-        Line(
-            *(metrics.family(name), name, name, colour),
-            *(_is_noisy(name), metrics.is_validation(name)),
-            edges=tuple(name + suffix for suffix in suffixes),
-        )
-        for name in _drawn(run)
-    ]
+    lines = []
+    for name in _drawn(run):
+        line = Line(metrics.family(name), name, name, colour, _is_noisy(name))
+        edges = tuple(name + suffix for suffix in suffixes)
+        lines.append(line._replace(is_dashed=metrics.is_validation(name), edges=edges))
+    return lines
 
 
 def _drawn(run: WatchedRun | MeanRun) -> list[str]:
     left_out = ("epoch", *(_SAME_AS_TRAIN_LOSS if "train_loss" in run.series else ()))
     names = [name for name in run.series if name not in left_out]
-    own = (
-        run.series[name]
-        for name in names
-        if name != "train_loss" and metrics.family(name) == "loss"
-    )
-    if (ours := run.series.get("train_loss")) and any(_end_alike(ours, each) for each in own):
+    ours = run.series.get("train_loss")
+    losses = [name for name in names if name != "train_loss" and metrics.family(name) == "loss"]
+    if ours and any(_end_alike(ours, run.series[name]) for name in losses):
         names.remove("train_loss")  # it would only cover the module's own name for it
     return sorted(names, key=lambda name: (metrics.is_validation(name), name.endswith("_step")))
 
@@ -106,7 +101,8 @@ def _is_noisy(name: str) -> bool:
 
 def chart_csv(lines: Sequence[tuple[str, WatchedRun | MeanRun, str]]) -> bytes:
     """Write a row for each value of these lines, which are given as (label, run, metric)."""
-    if (rows := sum(len(run.series[name]) for _, run, name in lines)) > MOST_ROWS:
+    rows = sum(len(run.series[name]) for _, run, name in lines)
+    if rows > MOST_ROWS:
         raise OptionError(
             f"This chart has {rows:,} values, and a download holds {MOST_ROWS:,} at most. "
             "Hide some runs, or save run.history() from Python."
@@ -118,10 +114,7 @@ def chart_csv(lines: Sequence[tuple[str, WatchedRun | MeanRun, str]]) -> bytes:
         series, epochs = run.series[name], run.series.get("epoch", Series())
         start = _as_text(label), _as_text(name)
         for step, value in zip(series.steps, series.values, strict=True):
-            epoch, when = (
-                epochs.at(step),
-                datetime.fromtimestamp(run.history.times.at(step) or 0, UTC),
-            )
+            epoch, when = epochs.at(step), datetime.fromtimestamp(run.times.at(step) or 0, UTC)
             stamp = when.isoformat(timespec="milliseconds")
             writer.writerow([*start, step, "" if epoch is None else f"{epoch:.10g}", stamp, value])
     return text.getvalue().encode("utf-8-sig", "replace")  # the mark tells Excel the encoding

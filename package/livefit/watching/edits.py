@@ -31,7 +31,7 @@ class EditWatcher:
         self.since_run = code.find_edits(self._seen[1])
         self.since_model = code.find_edits(self._of_model).definitions
 
-    def changes_for_resume(self) -> dict[str, Any]:
+    def changes_for_resume(self) -> dict[str, object]:
         """Only a model that was made after its `__init__` changed can bring that into a run."""
         remade = {f"{each.__qualname__}.__init__" for each in self._classes}
         is_needed = remade & set(self.since_run.definitions) - set(self.since_model)

@@ -14,6 +14,7 @@ from livefit.runs.recorded.series import Series
 
 Key = tuple[str, str]
 """A run's key in the view, and a metric's name."""
+Windows = Mapping[str, tuple[float, float | None]]
 
 _FEWEST_BINS, _MOST_BINS = 32, 1024
 _LARGEST = 3e38  # bins travel as float32
@@ -46,10 +47,8 @@ class Feed:
         budget: About how many bins all lines together may have.
     """
 
-    def __init__(
-        self, windows: Mapping[str, tuple[float, float | None]] = {}, budget: int = 2**14
-    ) -> None:
-        self._windows, self._budget = windows, budget
+    def __init__(self, windows: Windows | None = None, budget: int = 2**14) -> None:
+        self.windows, self._budget = windows or {}, budget
         self._sent: dict[Key, _Sent] = {}
 
     def news(self, lines: Mapping[Key, Series]) -> News | None:
@@ -70,16 +69,16 @@ class Feed:
         return News(headers, [whole.astype("<u4").tobytes(), real.astype("<f4").tobytes()])
 
     def _advance(self, key: Key, series: Series, count: int) -> tuple[int, Bins] | None:
-        low, high = self._windows.get(key[0], (0, None))
+        low, high = self.windows.get(key[0], (0, None))
         # One more value on each side, so that the line runs to the edge.
         first = max(0, bisect_right(series.steps, low) - 1) if low > 0 else 0
         end = len(series) if high is None else min(len(series), bisect_left(series.steps, high) + 1)
         end, sent = max(end, first + 1), self._sent.get(key)
-        if not sent or sent.series is not series or sent.first != first:
-            sent = None
-        if not sent or sent.done >= end or sent.anchor != _anchor(series, sent.done):
+        is_same = sent and sent.series is series and sent.first == first
+        if not (sent and is_same and sent.done < end and sent.anchor == _anchor(series, sent.done)):
             sent = self._sent[key] = _Sent(series, first, first)
-        if sent.stamp == (stamp := _anchor(series, end)):
+        stamp = _anchor(series, end)
+        if sent.stamp == stamp:
             return None
         width, kept = bin_width(end - first, count), sent.bins
         bins = summarise(series, sent.done, end, width)

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,12 +26,12 @@ _Values = frozenset[tuple[str, str]]
 
 
 class _Identity(NamedTuple):
-    settings: dict[str, Any]
-    details: dict[str, Any]
+    settings: dict[str, object]
+    details: dict[str, object]
     """What else tells two models apart. A label has these only where the settings do not."""
 
     @property
-    def values(self) -> dict[str, Any]:
+    def values(self) -> dict[str, object]:
         return self.settings | self.details
 
 
@@ -84,8 +84,7 @@ def _identity(run: WatchedRun, folder: str) -> _Identity:
 
 def _has_trained(run: WatchedRun) -> bool:
     """A fork has its parent's history before that."""
-    starts = (each for each in run.history.control_events if each.kind == "started")
-    return bool(run.series) and any(each.time >= run.manifest.created for each in starts)
+    return bool(run.series) and any(start >= run.manifest.created for start in run.starts)
 
 
 def _code_digest(job: Path) -> str:

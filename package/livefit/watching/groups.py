@@ -1,7 +1,6 @@
 """Runs that differ only in a seed or a fold, as one mean with a band."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
@@ -17,25 +16,19 @@ EDGES = (" - std", " + std")
 """What follows a metric's name in the names of its band's edges."""
 
 
-@dataclass
-class _History:
-    times: Series
-
-
 class MeanRun:
     """It has what a chart reads of a `WatchedRun`. Each step averages the runs that reached it."""
 
     def __init__(self, members: Sequence[WatchedRun]) -> None:
         self.members = list(members)
         longest = max(members, key=lambda run: run.status.step)
-        self.status, self.history = longest.status, _History(longest.history.times)
+        self.status, self.times = longest.status, longest.times
         self.versions = [run.version for run in members]
         self.series: dict[str, Series] = {}
         self.edges: dict[str, Series] = {}
         for name in dict.fromkeys(name for run in members for name in run.series):
-            steps, mean, spread = _average(
-                [run.series[name] for run in members if name in run.series]
-            )
+            logged = [run.series[name] for run in members if name in run.series]
+            steps, mean, spread = _average(logged)
             self.series[name] = Series(steps.tolist(), mean.tolist())
             for suffix, edge in zip(EDGES, (mean - spread, mean + spread), strict=True):
                 self.edges[name + suffix] = Series(steps.tolist(), edge.tolist())
@@ -74,15 +67,14 @@ def _average(all_series: list[Series]) -> tuple[Any, Any, Any]:
 
 def average_board(board: Scoreboard, groups: dict[str, list[WatchedRun]]) -> Scoreboard:
     """A row for each group, under its first run's path. Only finished runs' scores are averaged."""
-    rows: dict[Path, dict[str, Any]] = {}
+    rows: dict[Path, dict[str, object]] = {}
     for label, members in groups.items():
         own = [board.rows[run.run.path] for run in members]
         finished = [row for row in own if row["state"] == State.FINISHED]
         state = next((row["state"] for row in own if row not in finished), State.FINISHED.value)
-        row = {"run": label, "state": state} | _mean_scores(finished, list(board.scores))
-        rows[members[0].run.path] = row | {
-            "reason": next(filter(None, (e.get("reason") for e in own)), None)
-        }
+        reason = next(filter(None, (row.get("reason") for row in own)), None)
+        means = _mean_scores(finished, list(board.scores))
+        rows[members[0].run.path] = {"run": label, "state": state, **means, "reason": reason}
     blank = dict.fromkeys(next(iter(rows.values()), ()))
     for path, row in board.rows.items():
         if row["state"] == "unreadable":
@@ -90,11 +82,11 @@ def average_board(board: Scoreboard, groups: dict[str, list[WatchedRun]]) -> Sco
     return Scoreboard(rows, board.scores)
 
 
-def _mean_scores(rows: list[dict[str, Any]], names: list[str]) -> dict[str, Any]:
+def _mean_scores(rows: list[dict[str, Any]], names: list[str]) -> dict[str, float | None]:
     """Every mean is of the same `count` runs, so a score that one of them lacks has none."""
     first = next((name for name in names if any(row[name] is not None for row in rows)), None)
     counted = [row for row in rows if first is None or row[first] is not None]
-    means: dict[str, Any] = {"count": len(counted)}
+    means: dict[str, float | None] = {"count": len(counted)}
     for name in names:
         values = [row[name] for row in counted]
         is_whole = bool(values) and None not in values

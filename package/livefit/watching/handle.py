@@ -12,7 +12,6 @@ from livefit.runs.directory import RunDirectory
 from livefit.runs.state import Rank, State, Status
 
 _POLL_SECONDS = 0.2
-
 _QUICK_SECONDS, _SLOW_SECONDS = 0.04, 0.3
 
 
@@ -51,11 +50,14 @@ def poll_until(
 ) -> Status:
     """Return the last status. Polls slow training, so they thin out, and `idly` until the end."""
     start, limit = time.monotonic(), math.inf if timeout is None else timeout
-    while not condition(status := read()) and (waited := time.monotonic() - start) < limit:
+    while True:
+        status = read()
+        waited = time.monotonic() - start
+        if condition(status) or waited >= limit:
+            return status
         expected = (status.seconds_left or 0) if idly else 0
         gap = max(_QUICK_SECONDS, waited / 20, expected / 2)
         time.sleep(min(gap, _SLOW_SECONDS, limit - waited))
-    return status
 
 
 def raise_if_failed(name: str, status: Status, *, names_step: bool = False) -> None:

@@ -19,6 +19,7 @@ from livefit.runs.rewinds import find_divergence, levels
 
 _SINCE_LOWEST, _MOST_VALIDATIONS = 4, 200
 _LEAST_SAMPLES, _RECENT_SAMPLES, _LAYERS_NAMED = 3, 10, 3
+_NOT_OF_LOSS = ("optimizer.", "trainer.")
 
 
 class Hint(NamedTuple):
@@ -30,15 +31,11 @@ class Hint(NamedTuple):
 
 def last_redefinition(manifest: Manifest, events: list[ControlEvent]) -> int:
     """Return the last step at which a setting or new code may have changed what the loss is."""
-    steps = [
-        now.step for then, now in pairwise(e for e in events if e.code) if now.code != then.code
-    ]
+    coded = pairwise(event for event in events if event.code)
+    steps = [now.step for then, now in coded if now.code != then.code]
     for _, (step, values) in value_changes(manifest, events):
-        kept = (
-            path.startswith(("optimizer.", "trainer.")) or path.endswith(".frozen")
-            for path in values
-        )
-        steps += [] if all(kept) else [step]
+        if not all(e.startswith(_NOT_OF_LOSS) or e.endswith(".frozen") for e in values):
+            steps.append(step)
     return max(steps, default=0)
 
 
@@ -82,7 +79,8 @@ def _overfitting(loss: Series, name: str, validation: Series) -> Hint | None:
     scores = np.array(values)
     if len(scores) <= _SINCE_LOWEST or not np.isfinite(scores).all():
         return None
-    later = scores[(lowest := int(scores.argmin())) :]
+    lowest = int(scores.argmin())
+    later = scores[lowest:]
     if len(later) <= _SINCE_LOWEST:
         return None
     # The lowest value is a lucky one, so the rise is measured from its neighbours too.
@@ -92,7 +90,8 @@ def _overfitting(loss: Series, name: str, validation: Series) -> Hint | None:
         return None
     trend = np.corrcoef(later.argsort().argsort(), np.arange(len(later)))[0, 1]
     ends, medians = levels(loss)
-    then = medians[max(0, (at := bisect_left(ends, steps[lowest])) - 2) : at + 1]
+    at = bisect_left(ends, steps[lowest])
+    then = medians[max(0, at - 2) : at + 1]
     if trend < 0.8 or not then or len(medians) - at < 2:
         return None
     before, after = np.median(then), np.median(medians[max(at + 1, len(medians) - 5) :])

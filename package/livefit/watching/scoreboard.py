@@ -102,7 +102,7 @@ def first_rate(run: WatchedRun) -> float | None:
     return run.base_rate
 
 
-def settings_of(run: WatchedRun) -> dict[str, Any]:
+def settings_of(run: WatchedRun) -> dict[str, object]:
     """Return a run's settings, with the learning rate at the step whose scores are shown."""
     manifest, changes = run.manifest, run.rate_changes
     model, parent = manifest.model, manifest.parent

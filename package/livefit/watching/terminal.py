@@ -39,8 +39,10 @@ def follow(
         while True:
             on_poll()
             has_ended = run.state.has_ended
-            if output and (text := _GREETING.sub("", log.read(is_last=has_ended))):
-                if (outcome := directory.attempts()[-1].outcome) and outcome.traceback:
+            text = _GREETING.sub("", log.read(is_last=has_ended)) if output else ""
+            if text:
+                outcome = directory.attempts()[-1].outcome
+                if outcome and outcome.traceback:
                     text = text.partition("Traceback (most recent call last):")[0]  # it is raised
                 with bar.tqdm.external_write_mode(sys.stdout) if bar else nullcontext():
                     print(text, end="", flush=True)

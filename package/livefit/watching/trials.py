@@ -1,6 +1,7 @@
 """What a view needs to know of a sweep. `Sweep` imports the views, so they cannot import it."""
 
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -76,7 +77,8 @@ class Standing(NamedTuple):
 
     @property
     def best_text(self) -> str:
-        if not ((best := self.best) and self.criterion and best.score is not None):
+        best = self.best
+        if not (best and self.criterion and best.score is not None):
             return ""
         return f"best {self.criterion.name} {score(best.score)} in trial {best.number}"
 
@@ -108,5 +110,5 @@ def value_text(value: Any) -> str:
     return short(value) if isinstance(value, float) else str(value)
 
 
-def parameters_text(parameters: dict[str, Any]) -> str:
+def parameters_text(parameters: Mapping[str, object]) -> str:
     return ", ".join(f"{name}={value_text(value)}" for name, value in parameters.items())

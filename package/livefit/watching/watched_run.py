@@ -15,6 +15,7 @@ from livefit.runs.commands import Command
 from livefit.runs.directory import RunDirectory
 from livefit.runs.manifest import Manifest, RateChange
 from livefit.runs.recorded.history import History
+from livefit.runs.recorded.layer_log import LayerLog
 from livefit.runs.recorded.logs import read_end
 from livefit.runs.recorded.series import Series
 from livefit.runs.rewinds import Rewind, before_divergence, read_rewinds
@@ -26,26 +27,25 @@ _RECENT_STEPS = 50
 _LOG_BYTES, _LOG_LINES = 64_000, 40
 _PENDING = {"pause": "pausing", "resume": "resuming", "stop": "stopping"}
 _DONE = {"pause": "paused", "resume": "resumed", "stop": "stopped"}
+_DONE |= {"rewind": "rewound", "profile": "profiled"}
+_MOST_KNOTS = 200
+PHASES = ("time_data", "time_forward", "time_backward", "time_optimizer", "time_other")
 Knot = tuple[int, float]
 """A step, and the epochs that had been trained by then."""
-
-_MOST_KNOTS = 200
-
-
-_DONE |= {"rewind": "rewound", "profile": "profiled"}
-PHASES = ("time_data", "time_forward", "time_backward", "time_optimizer", "time_other")
 
 
 class WatchedRun:
     def __init__(self, run: RunHandle) -> None:
         self.run, self.directory = run, RunDirectory(run.path)
         self.history = History(self.directory.events)
+        self.layers = LayerLog(self.directory.layers)
         self.series: dict[str, Series] = {}
         self.version = 0
         """A counter that rises with each change of the history."""
         self._commands: list[Command] = []
         self.rewinds: list[Rewind] = []
-        self._starts: list[float] = []
+        self.starts: list[float] = []
+        """When each attempt began to train."""
         self._resume: tuple[object, int] = None, 0
         self._inherited_rate = _inherited_rate(self.directory.manifest)
 
@@ -61,9 +61,13 @@ class WatchedRun:
             self.version += 1
             self.series = self.history.series
             starts = [each.time for each in self.history.control_events if each.kind == "started"]
-            if starts != self._starts:
-                self._starts, self.rewinds = starts, read_rewinds(self.directory)
+            if starts != self.starts:
+                self.starts, self.rewinds = starts, read_rewinds(self.directory)
         self.best, self.tested = self.directory.checkpoints.best(), self.directory.tests.current()
+
+    @property
+    def times(self) -> Series:
+        return self.history.times
 
     @property
     def ending(self) -> tuple[Any, ...] | None:
@@ -143,7 +147,9 @@ class WatchedRun:
                 found.append((number, step, describe_values(values)))
         code = 0
         for number, event in enumerate(events):
-            name = event.name or ("rewind" if event.rewound else "resume" if number else "")
+            name = event.name
+            if not name and (event.rewound or number):  # a start other than the first
+                name = "rewind" if event.rewound else "resume"
             if name in _DONE:
                 found.append((number - 1 if event.rewound else number, event.step, _DONE[name]))
             elif name == "call":
@@ -159,7 +165,7 @@ class WatchedRun:
         return marks
 
     @property
-    def held_values(self) -> dict[str, Any]:
+    def held_values(self) -> dict[str, object]:
         """What `set` holds now, by path."""
         changes = value_changes(self.manifest, self.history.control_events)
         held = {path: value for _, change in changes for path, value in change.values.items()}
@@ -171,7 +177,8 @@ class WatchedRun:
 
     def step_of_resume(self) -> int:
         """Return the step from which a resume would go on. A fork goes on from there too."""
-        if self._resume[0] != (ending := (self.ending, self.directory.checkpoints.all())):
+        ending = self.ending, self.directory.checkpoints.all()
+        if self._resume[0] != ending:
             earlier = before_divergence(self.directory)
             last = self.directory.checkpoints.last() or 0
             self._resume = ending, last if earlier is None else earlier.step
@@ -200,9 +207,9 @@ class WatchedRun:
 
 def _inherited_rate(manifest: Manifest) -> float | None:
     """Return the learning rate that a fork's parent held when the fork was made."""
-    if not (origin := manifest.parent):
+    if not manifest.parent:
         return None
-    parent = RunDirectory(Path(origin.path))
+    parent = RunDirectory(Path(manifest.parent.path))
     try:
         earlier = parent.manifest
     except LivefitError:  # gone, or damaged

@@ -1,11 +1,11 @@
 """A run's progress in words, for the dashboard and the terminal alike."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from livefit.files import DiskUse
 from livefit.plots.numbers import score, short
 from livefit.runs.recorded import metric_names as metrics
-from livefit.runs.state import State, Status
+from livefit.runs.state import Rank, State, Status
 from livefit.runs.test_results import TestResult
 from livefit.watching.watched_run import WatchedRun
 
@@ -46,20 +46,15 @@ def progress_text(status: Status) -> str:
 
 
 def progress_facts(run: WatchedRun | None) -> list[Fact]:
-    if (
-        run is None
-        or not run.status.step
-        or (run.status.state in _WAITING and not run.status.seconds)
-    ):
+    is_loading = run and run.status.state in _WAITING and not run.status.seconds
+    if run is None or not run.status.step or is_loading:
         return [Fact("epoch"), Fact("step"), Fact("time left"), Fact("samples/s")]
     status, speed = run.status, run.samples_per_second()
-    left = status.seconds_left
+    spent = Fact("trained for", duration(status.seconds))
     return [
         Fact("epoch", f"{status.epoch + 1:,}", f"of {status.epochs:,}" if status.epochs else ""),
         Fact("step", f"{status.step:,}"),
-        Fact("trained for", duration(status.seconds))
-        if left is None
-        else Fact("time left", duration(left)),
+        spent if status.seconds_left is None else Fact("time left", duration(status.seconds_left)),
         Fact("samples/s", short(speed) if speed else "–"),
     ]
 
@@ -114,7 +109,8 @@ def going_back(run: WatchedRun) -> str:
     status = run.status
     if status.state not in (State.FAILED, State.LOST) or run.manifest.is_watched:
         return ""
-    if (step := run.step_of_resume()) >= status.step:
+    step = run.step_of_resume()
+    if step >= status.step:
         return ""
     return f"A resume goes back to {f'step {step:,}' if step else 'the beginning'}."
 
@@ -129,7 +125,7 @@ def data_hint(run: WatchedRun) -> str:
     )
 
 
-def memory_text(rank: Any) -> str:
+def memory_text(rank: Rank) -> str:
     used, total = (None if n is None else n / 2**30 for n in (rank.memory, rank.memory_total))
     if used is None:
         return ""
@@ -137,15 +133,14 @@ def memory_text(rank: Any) -> str:
 
 
 def disk_text(use: DiskUse) -> str:
-    own, shared = (
-        f"{n / 1e9:.1f} GB"
-        if n >= 1e9
-        else f"{n / 1e6:.0f} MB"
-        if n >= 1e6
-        else f"{n / 1e3:.0f} kB"
-        for n in use
-    )
+    own, shared = map(_size_text, use)
     return f"{own} + {shared} shared" if use.shared >= 1e6 else own
+
+
+def _size_text(size: int) -> str:
+    if size >= 1e9:
+        return f"{size / 1e9:.1f} GB"
+    return f"{size / 1e6:.0f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"
 
 
 def in_bits(precision: str) -> str:

@@ -8,7 +8,7 @@ from matplotlib import colormaps
 from livefit.arrays.classes import class_names
 from livefit.arrays.lazy import LazyArray
 from livefit.errors import DataError
-from livefit.plots.axes import Axis, axes_of
+from livefit.plots.axes import axes_of
 from livefit.plots.classes import legend, overlaid
 from livefit.plots.numbers import score
 from livefit.plots.panels import AMPLITUDE, ERROR, MAGNITUDE, Panel
@@ -16,20 +16,12 @@ from livefit.plots.prediction import open_alike
 from livefit.plots.slices import describe_overlay, read_slices, survey_scales, thinned, within
 from livefit.plots.stills import plot_slices
 from livefit.tasks.class_options import Classes
-from livefit.widgets.card import Card, Message, Part
+from livefit.widgets.card import Card, Part
 from livefit.widgets.live import LiveWidget
 from livefit.widgets.still import Still
 
 _TITLES = {"input": "Original", "target": "Target", "prediction": "Prediction", "error": "Error"}
-_MAPS = (
-    AMPLITUDE,
-    "gray",
-    "gray_r",
-    "seismic",
-    ERROR,
-    MAGNITUDE,
-    "viridis",
-)
+_MAPS = (AMPLITUDE, "gray", "gray_r", "seismic", ERROR, MAGNITUDE, "viridis")
 _SHADES = 255  # odd, so that zero has the middle colour of a symmetric scale
 
 
@@ -87,6 +79,8 @@ class Browser(LiveWidget):
         >>> browser = lf.browse(original, lf.envelope(original))
     """
 
+    _views = ("survey",)
+
     def __init__(self, arrays: dict[str, LazyArray], classes: list[str] | None = None) -> None:
         super().__init__()
         self._arrays, self._axes = arrays, axes_of(list(arrays.values()))
@@ -100,33 +94,33 @@ class Browser(LiveWidget):
         self._scales, position = survey_scales(arrays, self._index, axis)
         if axis is not None:
             self._index[axis] = position
-        if "row" in arrays["input"].axes:
+        if "row" in arrays["input"].axes or "overlay" in arrays:
             self._scales["input"] = ("gray", *self._scales["input"][1:])
         self._trace: list[int] | None = None
         self._legend: list[tuple[str, str]] = []
         if "overlay" in arrays:
             found, self._scales["overlay"] = describe_overlay(arrays["overlay"], self._index, axis)
             self._legend = legend([*(classes or ()), *found[len(classes or ()) :]]) if found else []
-            self._scales["input"] = ("gray", *self._scales["input"][1:])
 
     def __repr__(self) -> str:
         return f"<Browser of {' × '.join(map(str, self._shape))} samples>"
 
     def _build(self, card: Card) -> None:
-        self._part, self._ending = Part(card, "slices"), None
+        self._part, self._ending = Part(card, "survey"), None
+        self._part.handlers |= {"slice": self._go_to, "trace": self._pick_trace}
         self._sent_trace: list[int] | None = None
         shades = np.linspace(0, 1, _SHADES)
         maps = [colormaps[name](shades, bytes=True).tobytes() for name in _MAPS]
-        axes = described_axes(self._axes)
+        axes = [axis.described() for axis in self._axes]
         content = {"axes": axes, "directions": self._directions, "scales": self._scales}
         self._part.send("survey", content | {"maps": _MAPS, "legend": self._legend}, maps)
 
-    def _hear(self, message: Message) -> None:
-        if message["kind"] == "slice":
-            self._index = [n if isinstance(n, int) else range(*n) for n in message["index"]]
-            self._ending = None  # the browser waits for an answer, even to the same request
-        elif message["kind"] == "trace":
-            self._trace = message["index"]
+    def _go_to(self, index: list[int | list[int]]) -> None:
+        self._index = [n if isinstance(n, int) else range(*n) for n in index]
+        self._ending = None  # the browser waits for an answer, even to the same request
+
+    def _pick_trace(self, index: list[int]) -> None:
+        self._trace = index
 
     def _draw(self) -> None:
         if tuple(self._index) != self._ending:
@@ -144,18 +138,11 @@ class Browser(LiveWidget):
         if "overlay" in values:  # it comes last, and has no panel
             values["overlay"] = values.pop("overlay")
         self._values = values
-        content = {
-            "index": [
-                n if isinstance(n, int) else (n.start, n.stop, thinned(n).step) for n in index
-            ],
-            "panels": [
-                {"name": name, "title": _TITLES[name]} for name in values if name in _TITLES
-            ],
-            "caption": _r_squared_text(values),
-        }
-        self._part.send(
-            "slices", content, [each.astype("<f4").tobytes() for each in values.values()]
-        )
+        shown = [n if isinstance(n, int) else (n.start, n.stop, thinned(n).step) for n in index]
+        panels = [{"name": name, "title": _TITLES[name]} for name in values if name in _TITLES]
+        content = {"index": shown, "panels": panels, "caption": _r_squared_text(values)}
+        buffers = [each.astype("<f4").tobytes() for each in values.values()]
+        self._part.send("slices", content, buffers)
 
     def _send_trace(self, place: list[int]) -> None:
         """Send the whole trace at `place` of each array, and its amplitude spectrum."""
@@ -177,34 +164,20 @@ class Browser(LiveWidget):
         self._part.send("trace", content, buffers)
 
     def _still(self) -> Still:
-        pairs = list(zip(self._axes, self._index, strict=True))
-        places = [
-            axis.place(n) for axis, n in pairs if isinstance(n, int) and len(axis.numbers) > 1
-        ]
-        summary = " · ".join(filter(None, [*places, _r_squared_text(self._values)]))
-        shown = (
-            a._replace(numbers=a.numbers[thinned(n)]) for a, n in pairs if isinstance(n, range)
-        )
+        places, sides = [], []
+        for axis, n in zip(self._axes, self._index, strict=True):
+            if isinstance(n, range):
+                sides.append(axis.at(thinned(n)))
+            elif len(axis.numbers) > 1:
+                places.append(axis.place(n))
         titles, values = _TITLES | {"overlay": "Overlay"}, self._values
         panels = {titles[name]: Panel(each, self._scales[name]) for name, each in values.items()}
         if self._legend:
-            picture = overlaid(
-                values["input"], values["overlay"], [each for _, each in self._legend]
-            )
-            panels["Overlay"] = Panel(picture)
-        across, down = shown
-        return Still(
-            summary or repr(self).strip("<>"), plot_slices(panels, across, down, self._legend)
-        )
-
-
-def described_axes(axes: list[Axis]) -> list[dict[str, Any]]:
-    return [
-        {"name": axis.name, "label": axis.label, "unit": axis.unit, "size": len(axis.numbers)}
-        | ({"first": float(axis.numbers[0])} if axis.spacing else {"all": axis.numbers.tolist()})
-        | {"spacing": axis.spacing}
-        for axis in axes
-    ]
+            colours = [colour for _, colour in self._legend]
+            panels["Overlay"] = Panel(overlaid(values["input"], values["overlay"], colours))
+        summary = " · ".join(filter(None, [*places, _r_squared_text(values)]))
+        figure = plot_slices(panels, sides[0], sides[1], self._legend)
+        return Still(summary or repr(self).strip("<>"), figure)
 
 
 def amplitude_spectrum(trace: Any) -> Any:
@@ -214,7 +187,7 @@ def amplitude_spectrum(trace: Any) -> Any:
     return spectrum
 
 
-def _r_squared_text(values: dict[str, Any]) -> str:
+def _r_squared_text(values: dict[str, np.ndarray]) -> str:
     if "error" not in values:
         return ""
     known = np.isfinite(values["error"])

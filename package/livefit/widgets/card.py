@@ -1,59 +1,103 @@
-"""The one widget that every view is drawn in, and the messages that it is drawn from.
+"""The one widget that every view is drawn in, and the messages that it exchanges.
 
 It has no state of its own, so where it is restored without a kernel, it shows nothing.
 """
 
+import json
+import posixpath
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from itertools import count
-from typing import Any
+from typing import Any, Literal, NotRequired, TypedDict
 
 from anywidget import AnyWidget
 
 from livefit.widgets import compat
 
-Message = dict[str, Any]
-
 _FRONTEND = files("livefit.widgets") / "frontend"
-_IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w-]+\.js)";\n', re.MULTILINE)
+_SPECIFIER = re.compile(r' from "(\.[\w./-]+\.js)";$', re.MULTILINE)
+
+
+class Request(TypedDict):
+    """A message from the browser. Its other keys are the arguments of its kind's handler."""
+
+    kind: str
+    part: NotRequired[str]
+
+
+class Button(TypedDict):
+    label: str
+    action: str
+    target: str | None
+
+
+class Notice(TypedDict):
+    kind: Literal["failure", "warning", "note", "info", "remark", "receipt"]
+    text: str
+    code: NotRequired[str]
+    buttons: NotRequired[list[Button]]
+    folds: NotRequired[list[tuple[str, str]]]
+    """Texts that are a click away, each after its title."""
+
+
+class _Module(TypedDict):
+    path: str
+    source: str
+    imports: dict[str, str]
+    """The path of each module that it imports, by its own name for it."""
 
 
 @cache
-def _module_and_style() -> tuple[str, str]:
-    """Join the ES modules into one, since a widget's module cannot import files beside it."""
-    sources: dict[str, str] = {}
+def _script(views: tuple[str, ...]) -> str:
+    """Return the loader, with the modules that these views import and no others."""
+    modules: dict[str, _Module] = {}
 
-    def add(name: str) -> None:
-        source = (_FRONTEND / name).read_text("utf-8")
-        for imported in _IMPORT.findall(source):
-            if imported not in sources:
-                add(imported)
-        sources[name] = _IMPORT.sub("", source)
+    def add(path: str) -> None:
+        if path in modules:
+            return
+        source, folder = (_FRONTEND / path).read_text("utf-8"), posixpath.dirname(path)
+        imports = {e: posixpath.normpath(f"{folder}/{e}") for e in _SPECIFIER.findall(source)}
+        for imported in imports.values():
+            add(imported)
+        modules[path] = _Module(path=path, source=source, imports=imports)
 
-    add("main.js")
-    sheets = sorted(file.name for file in _FRONTEND.iterdir() if file.name.endswith(".css"))
-    styles = ((_FRONTEND / name).read_text("utf-8") for name in sheets)
-    return "".join(sources.values()), "".join(styles)
+    for path in ("card/link.js", "card/card.js", *(f"{name}/view.js" for name in views)):
+        add(path)
+    loader = (_FRONTEND / "loader.js").read_text("utf-8")
+    return f"{loader}export default () => widget(...{json.dumps([list(modules.values()), views])});"
+
+
+@cache
+def _style() -> str:
+    """All cards get all sheets, since anywidget keeps one style on a page for a class."""
+    sheets = (each for each in (_FRONTEND / "styles").iterdir() if each.name.endswith(".css"))
+    return "".join(each.read_text("utf-8") for each in sorted(sheets, key=lambda e: e.name))
 
 
 class Card(AnyWidget):
-    def __init__(self, on_message: Callable[[Message], object]) -> None:
-        self._esm, self._css = _module_and_style()
+    def __init__(self, views: tuple[str, ...], on_request: Callable[[Request], object]) -> None:
+        self._esm, self._css = _script(views), _style()
         super().__init__(layout={"flex": "1 1 auto", "min_width": "0"})  # for a user's HBox
         self._numbers = count()
-        self.on_msg(lambda _card, content, _buffers: on_message(content))
-        compat.hear_at_once(self.model_id, on_message)
+        self.parts: dict[str, Part] = {}
+        self.on_msg(lambda _card, content, _buffers: on_request(content))
+        compat.hear_at_once(self.model_id, on_request)
         self.post({})
 
     @property
     def is_closed(self) -> bool:
         return self.comm is None or compat.is_closed_by_marimo(self.comm)
 
-    def post(self, message: Message, buffers: Sequence[bytes] = ()) -> None:
+    def post(self, message: dict[str, object], buffers: Sequence[bytes] = ()) -> None:
         """Messages are numbered, so that a browser which has missed one asks for all again."""
         self.send(message | {"number": next(self._numbers)}, list(buffers))
+
+    def handle(self, request: Request) -> None:
+        """A request for what is no longer shown has no handler, and is dropped."""
+        if handler := self.parts[request["part"]].handlers.get(request["kind"]):
+            handler(**{key: each for key, each in request.items() if key not in ("part", "kind")})
 
     def dispose(self) -> None:
         if self.comm is not None:
@@ -67,20 +111,23 @@ class Part:
 
     def __init__(self, card: Card, name: str) -> None:
         self._card, self.name = card, name
+        card.parts[name] = self
+        self.start_over()
+
+    def start_over(self) -> None:
         self.state: dict[str, Any] = {}
+        self.handlers: dict[str, Callable[..., object]] = {}
+        """What answers each kind of request."""
         self._is_new = True
 
-    def show(self, state: Mapping[str, Any]) -> None:
+    def show(self, state: Mapping[str, object]) -> None:
         changed = {key: value for key, value in state.items() if self.state.get(key) != value}
         changed |= {key: None for key in self.state if key not in state}
         self.state = dict(state)
         if changed or self._is_new:
             self.send("state", changed)
 
-    def send(self, kind: str, content: Any = None, buffers: Sequence[bytes] = ()) -> None:
+    def send(self, kind: str, content: object, buffers: Sequence[bytes] = ()) -> None:
         message = {"part": self.name, "kind": kind, "content": content, "isNew": self._is_new}
         self._card.post(message, buffers)
         self._is_new = False
-
-    def start_over(self) -> None:
-        self.state, self._is_new = {}, True

@@ -2,15 +2,17 @@
 
 import threading
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from livefit.errors import LivefitError, WaitTimeoutError, warnings_wanted_in
+from livefit.errors import LivefitError, WaitTimeoutError
 from livefit.runs.directory import RunDirectory
 from livefit.runs.state import State
-from livefit.watching.actions import typed_setting, typed_value
+from livefit.watching.actions import Editable, typed_setting, typed_value
+from livefit.watching.edits import EditWatcher
 from livefit.watching.handle import RunHandle
 from livefit.widgets import kernel
 
@@ -27,20 +29,27 @@ class Click(NamedTuple):
     target: Any = None
     """The step of a checkpoint, the folder of another run, or a setting's path and text."""
 
-    def values(self, names: Collection[str]) -> dict[str, Any]:
+    def values(self, names: Collection[str]) -> dict[str, float | None]:
         return {name: typed_value(name, self.fields[name]) for name in names}
 
 
+class Planned(NamedTuple):
+    """What a card shows before there is a run, and how it starts one. See `Dashboard`."""
+
+    title: str = ""
+    settings: Editable = Editable()
+    devices: Sequence[str] = ()
+    model: Any = None
+    described: Mapping[str, object] = {}
+    start: Callable[..., RunHandle] | None = None
+    find_lr: Callable[..., Any] | None = None
+    on_new_run: Callable[[Any], object] = lambda run: None
+
+
 class ClickHandler:
-    def __init__(
-        self,
-        start: Callable[..., RunHandle] | None,
-        on_done: Callable[[], None],
-        on_new_run: Callable[[Any], object] = lambda run: None,
-    ) -> None:
-        self.start, self._on_done, self._on_new_run = start, on_done, on_new_run
-        self.find_lr: Callable[..., Any] | None = None
-        self.new_code: Callable[[], dict[str, Any]] = lambda: {"new_code": True}
+    def __init__(self, planned: Planned, on_done: Callable[[], None]) -> None:
+        self.planned, self._on_done = planned, on_done
+        self.edits = EditWatcher(planned.model)
         self.rate_search: Any = None
         self.warnings: list[str] = []
         """What the last click warned of."""
@@ -73,10 +82,11 @@ class ClickHandler:
         self.run, self.error, self._receipt = run, None, ("", 0)
 
     def follow_new(self, run: RunHandle, *, is_own: bool = True) -> None:
-        self.own |= {run} if is_own else set()
+        if is_own:
+            self.own.add(run)
         self.follow(run)
         with suppress(OSError):  # the run matters more than the note of it
-            self._on_new_run(run)
+            self.planned.on_new_run(run)
 
     def click(self, click: Click) -> None:
         with self._lock:
@@ -87,13 +97,10 @@ class ClickHandler:
     def _act(self) -> None:
         has_more = True
         while has_more:
-            click, self.error, self._receipt = self._waiting[0], None, ("", 0)
-            self.warnings = []
-            warnings_wanted_in.set(self.warnings)
-            try:
-                self._receipt = (self._perform(click), time.monotonic())
-            except Exception as error:
-                self.error = error
+            click = self._waiting[0]
+            self.error, self.warnings, self._receipt = None, [], ("", 0)
+            receipt, self.warnings, self.error = kernel.attempt(partial(self._perform, click))
+            self._receipt = receipt, time.monotonic()
             with self._lock:
                 self.answered = click.id, self.error is None
                 has_more = len(self._waiting) > 1
@@ -101,10 +108,10 @@ class ClickHandler:
             self._on_done()
 
     def _perform(self, click: Click) -> str:
-        run, action = self.run, click.action
-        if action == "start" and self.start:
+        run, action, planned = self.run, click.action, self.planned
+        if action == "start" and planned.start:
             self.rate_search = None
-            self.follow_new(self.start(**click.values(click.fields)))
+            self.follow_new(planned.start(**click.values(click.fields)))
         elif action in ("pause", "stop"):
             getattr(run, action)(timeout=0)
         elif action == "force":
@@ -113,31 +120,35 @@ class ClickHandler:
                 run.wait(_RECEIPT_SECONDS)
         elif action == "checkpoint":
             run.checkpoint(timeout=_RECEIPT_SECONDS)
-            step = (directory := RunDirectory(run.path)).checkpoints.last()
+            directory = RunDirectory(run.path)
+            step = directory.checkpoints.last()
             if step is None or run.status.commands_obeyed < len(directory.commands.since(0)):
                 return ""  # the run's warning says that it has not answered
             return f"Saved a checkpoint at step {step:,}."
-        elif action in ("set_lr", "release_lr"):
-            rate = click.values(["learning_rate"] * (action == "set_lr")).get("learning_rate")
-            run.set_lr(rate, timeout=0)
-            return f"The learning rate is {'free again' if rate is None else f'held at {rate:g}'}."
-        elif action in ("resume", "resume_new"):
-            changes = click.values(click.edited) | (self.new_code() if action != "resume" else {})
-            run.resume(timeout=0, **changes)
+        elif action == "set_lr":
+            rate = typed_value("learning_rate", click.fields["learning_rate"])
+            return _set_rate(run, rate)
+        elif action == "release_lr":
+            return _set_rate(run, None)
+        elif action == "resume":
+            run.resume(timeout=0, **click.values(click.edited))
+        elif action == "resume_new":
+            run.resume(timeout=0, **click.values(click.edited), **self.edits.changes_for_resume())
         elif action == "fork":
             return self._fork(click.target, click.values(click.edited))
         elif action == "rewind":
             run.rewind(click.target, timeout=_RECEIPT_SECONDS)
         elif action == "set":
             path, text = click.target
-            run.set({path: (value := typed_setting(text, run.settable.get(path)))})
+            value = typed_setting(text, run.settable.get(path))
+            run.set({path: value})
             return f"{path} is {value!r}" + (" once it is resumed." if run.state.has_ended else ".")
         elif action == "profile":
             with suppress(WaitTimeoutError):  # its pane shows the result
                 run.profile(timeout=0)
-        elif action == "find_lr" and self.find_lr:
+        elif action == "find_lr" and planned.find_lr:
             self.rate_search = None
-            self.rate_search = self.find_lr(**click.values({"batch_size"} & {*click.fields}))
+            self.rate_search = planned.find_lr(**click.values({"batch_size"} & {*click.fields}))
         elif action == "stop_ahead":
             ahead = self.beside(Path(click.target))
             ahead.stop(timeout=0)
@@ -148,11 +159,17 @@ class ClickHandler:
         known = (run for run in self.family if run.path == folder)
         return next(known, None) or type(self.run)(RunDirectory.open(folder))
 
-    def _fork(self, step: int | None, changes: dict[str, Any]) -> str:
+    def _fork(self, step: int | None, changes: dict[str, float | None]) -> str:
         parent, status = self.run, self.run.status
         is_at_end = status.state == State.FINISHED and step in (None, status.step)
         if is_at_end and status.epochs:  # else the fork has nothing to do
             changes.setdefault("max_epochs", 2 * (status.epoch + 1))
-        self.follow_new(fork := parent.fork(step, **changes), is_own=parent in self.own)
+        fork = parent.fork(step, **changes)
+        self.follow_new(fork, is_own=parent in self.own)
         goes_on = "" if parent.state.has_ended else f", which is still {parent.state}"
         return f"Forked at step {fork.parent['step']:,} from {parent.path.name}{goes_on}."
+
+
+def _set_rate(run: Any, rate: float | None) -> str:
+    run.set_lr(rate, timeout=0)
+    return f"The learning rate is {'free again' if rate is None else f'held at {rate:g}'}."

@@ -18,11 +18,10 @@ from livefit.watching.handle import RunHandle, wait_until
 from livefit.watching.scoreboard import Scoreboard, scoreboard
 from livefit.watching.watched_run import WatchedRun
 from livefit.watching.wording import for_buttons, one_line
-from livefit.widgets.card import Card, Message, Part
-from livefit.widgets.clicks import ClickHandler
+from livefit.widgets.card import Card, Part
 from livefit.widgets.curves import Curves, Plotted
 from livefit.widgets.live import LiveWidget
-from livefit.widgets.run_view import Planned, RunView
+from livefit.widgets.run_view import OpenedRun
 from livefit.widgets.still import Still
 
 Finder = Callable[[], tuple[Sequence[RunHandle], Mapping[Path, str]]]
@@ -50,6 +49,8 @@ class Comparison(LiveWidget):
         >>> table = comparison.table()
     """
 
+    _views = ("comparison", "run")
+
     def __init__(
         self,
         runs: Sequence[RunHandle],
@@ -63,7 +64,7 @@ class Comparison(LiveWidget):
         self._followed: dict[Path, WatchedRun] = {}
         self._numbers: dict[Path, int] = {}
         self._turns, self._found_at = count(), time.monotonic()
-        self._opened: RunView | None = None
+        self._opened = OpenedRun(self._wake, lambda fork: self.runs.append(fork))
         self._over, self._expects_more = over, expects_more
         self._groups: dict[str, list[WatchedRun]] = {}
         self._means: dict[Path, MeanRun] = {}
@@ -138,18 +139,21 @@ class Comparison(LiveWidget):
         """A new mean is sent whole, so one is made only now and then."""
         is_due, means = at_once or time.monotonic() > self._averaged_at + _AVERAGE_SECONDS, {}
         for members in self._groups.values():
-            known = self._means.get(path := members[0].run.path)
+            path = members[0].run.path
+            known = self._means.get(path)
             is_fresh = known and known.versions == [run.version for run in members]
             means[path] = known if known and (is_fresh or not is_due) else MeanRun(members)
-        self._means, self._averaged_at = means, time.monotonic() if is_due else self._averaged_at
+        self._means = means
+        if is_due:
+            self._averaged_at = time.monotonic()
         return means
 
     def _build(self, card: Card) -> None:
-        self._part, self._run_part = Part(card, "runs"), Part(card, "run")
+        self._part = Part(card, "comparison")
+        self._part.handlers["open"] = self._open
         self._curves = Curves(self._part)
         self._tabled: tuple[object, float] = (None, 0)
-        if self._opened:
-            self._opened.attach(self._run_part)
+        self._opened.build(card)
 
     def _draw(self) -> None:
         self._refresh_runs()
@@ -157,81 +161,57 @@ class Comparison(LiveWidget):
         endings = (*(run.ending for run in runs.values()), len(self._unreadable) + 1)
         stamp = endings, {path: run.doing for path, run in runs.items()}, dict(self._unreadable)
         if stamp != self._tabled[0] or (not all(endings) and time.monotonic() > self._tabled[1]):
-            self._board, self._tabled = (
-                self._scoreboard(),
-                (stamp, time.monotonic() + _TABLE_SECONDS),
-            )
+            self._board = self._scoreboard()
+            self._tabled = stamp, time.monotonic() + _TABLE_SECONDS
             self._table = self._table_state()
         plotted = {}
         for path, each in (self._averaged(at_once=all(endings)) if self._over else runs).items():
             number = self._number(path)
             lines = lines_in_comparison(each, nth_colour(number))
             plotted[str(number)] = Plotted(each, self._board.rows[path]["run"], lines)
-        state = self._table | self._curves.describe(plotted) | {"reopening": self._reopening()}
-        self._part.show(
-            state | {"isOpened": self._opened is not None, "over": ", ".join(self._over)}
-        )
+        state = self._table | self._curves.describe(plotted)
+        state |= {"reopening": self._reopening(), "isOpened": self._opened.view is not None}
+        self._part.show(state)
         self._curves.send_bins()
-        try:
-            is_quiet = not self._opened or self._opened.draw() is not None
-        except (LivefitError, OSError):  # its row says why
-            self._opened, is_quiet = None, False
+        is_quiet = self._opened.draw()
         self._ending = endings if all(endings) and is_quiet and not self._expects_more() else None
 
-    def _hear(self, message: Message) -> None:
-        if message["part"] == "run":
-            if self._opened:
-                self._opened.hear(message)
-        elif message["kind"] == "open":
-            keys = {path: str(number) for path, number in self._numbers.items()}
-            chosen = (run for run in self.runs if keys.get(run.path, "") == message["key"])
-            self._open(next(chosen, None))
-        else:
-            self._curves.hear(message)
-
-    def _open(self, run: RunHandle | None) -> None:
-        self._opened = None
-        if run:
-            clicks = ClickHandler(None, self._wake, lambda fork: self.runs.append(fork))
-            clicks.follow(run)
-            self._opened = RunView(clicks, Planned())
-            self._opened.attach(self._run_part)
+    def _open(self, key: str | None) -> None:
+        chosen = (run for run in self.runs if str(self._numbers.get(run.path)) == key)
+        self._opened.open(next(chosen, None))
 
     def _number(self, path: Path) -> int:
         """A run keeps its number, and so its colour, whichever others come and go."""
         return self._numbers.setdefault(path, len(self._numbers))
 
-    def _table_state(self) -> dict[str, Any]:
+    def _table_state(self) -> dict[str, object]:
         rows, scores = self._board
         names = [n for n in next(iter(rows.values()), ()) if n not in ("run", "state", "reason")]
         best = {}
         for name, mode in scores.items():
             values = [row[name] for row in rows.values() if _order(row[name]) is not None and mode]
             best[name] = (max if mode == "max" else min)(values, default=None)
-        state: dict[str, Any] = {
+        state: dict[str, object] = {
             "columns": [{"name": name, "mode": scores.get(name)} for name in names],
             "rows": [str(self._number(path)) for path in rows],
+            "over": ", ".join(self._over),
         }
         for path, row in rows.items():
             run, number = self._followed.get(path), self._number(path)
-            cells = [
-                (
-                    _text(value, name in scores),
-                    _order(value),
-                    value is not None and best.get(name) == value,
-                )
-                for name, value in ((name, row[name]) for name in names)
-            ]
+            cells = []
+            for name in names:
+                value = row[name]
+                is_best = value is not None and best.get(name) == value
+                cells.append((_text(value, name in scores), _order(value), is_best))
             created = run.manifest.created if run else None
+            started = time.strftime("%Y-%m-%d %H:%M", time.localtime(created)) if created else ""
             state[f"row {number}"] = {
                 "label": row["run"],
                 "folder": str(path),
                 "colour": nth_colour(number),
                 "doing": row["state"],
                 "reason": for_buttons(row.get("reason") or ""),
-                "started": (time.strftime("%Y-%m-%d %H:%M", time.localtime(created)), created)
-                if created
-                else ("", None),
+                "started": (started, created),
                 "cells": cells,
             }
         return state
@@ -252,16 +232,15 @@ class Comparison(LiveWidget):
         settings = [name for name in names[3:] if name not in scores]
         kept = {*names[:3], *[name for name in names if name in scores][:3], *settings[:4]}
         names = [name for name in names if name in kept]
-        table = [[_text(row[name], name in scores)[:40] for name in names] for row in shown]
+        table = [names, *([_text(row[n], n in scores)[:40] for n in names] for row in shown)]
         reasons = [shorten(one_line(row.get("reason") or ""), 60, placeholder="…") for row in shown]
-        table = [list(names), *table]
-        for row, reason in zip(table, ["cause", *reasons], strict=True) if any(reasons) else ():
-            row.append(reason)
+        if any(reasons):
+            table = [[*row, cause] for row, cause in zip(table, ["cause", *reasons], strict=True)]
         summary = f"{len(rows)} {'group' if self._over else 'run'}" + "s" * (len(rows) != 1)
-        summary += f", as means over {', '.join(self._over)} ± one standard deviation" * bool(
-            self._over
-        )
-        summary += f", of which these are the first {_IN_A_STILL}" * (len(rows) > _IN_A_STILL)
+        if self._over:
+            summary += f", as means over {', '.join(self._over)} ± one standard deviation"
+        if len(rows) > _IN_A_STILL:
+            summary += f", of which these are the first {_IN_A_STILL}"
         plots = self._curves.plots(by_run=True)
         return Still(summary, plot_run(plots, {}, {}) if plots else None, self._reopening(), table)
 
@@ -269,7 +248,9 @@ class Comparison(LiveWidget):
 def _text(value: Any, is_score: bool) -> str:
     if isinstance(value, float):
         return score(value) if is_score else f"{value:.4g}"
-    return "" if value is None else f"{value:,}" if type(value) is int else str(value)[:200]
+    if value is None:
+        return ""
+    return f"{value:,}" if type(value) is int else str(value)[:200]
 
 
 def _order(value: Any) -> float | None:

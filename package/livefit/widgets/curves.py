@@ -1,16 +1,16 @@
 """The kernel's side of the charts: what lines there are, their bins, and their downloads."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from livefit.errors import LivefitError
 from livefit.runs.recorded.digest import TIME
 from livefit.runs.recorded.series import Series
 from livefit.watching.charts import Line, chart_csv, charts_of
-from livefit.watching.feed import Feed, Key
+from livefit.watching.feed import Feed, Key, Windows
 from livefit.watching.groups import MeanRun
 from livefit.watching.watched_run import EpochScale, WatchedRun
-from livefit.widgets.card import Message, Part
+from livefit.widgets.card import Part
 
 if TYPE_CHECKING:
     from livefit.plots.stills import Plot
@@ -25,18 +25,26 @@ class Plotted(NamedTuple):
     lines: Sequence[Line]
 
 
+class _Zoom(NamedTuple):
+    id: str
+    charts: list[str]
+    feed: Feed
+    has_times: bool
+
+
 class Curves:
     def __init__(self, part: Part) -> None:
         self._part, self._overview = part, Feed()
-        self._details: list[tuple[Message, list[str], Feed]] = []
+        self._zooms: list[_Zoom] = []
         self._runs: Mapping[str, Plotted] = {}
         self._epochs: dict[str, EpochScale] = {}
-        self._described: dict[str, tuple[object, dict[str, Any]]] = {}
+        self._described: dict[str, tuple[object, dict[str, object]]] = {}
+        part.handlers |= {"detail": self._zoom, "csv": self._send_csv}
 
-    def describe(self, runs: Mapping[str, Plotted]) -> dict[str, Any]:
+    def describe(self, runs: Mapping[str, Plotted]) -> dict[str, object]:
         """Take the runs to show, by their keys, and return the charts' share of the state."""
         self._runs = runs
-        state: dict[str, Any] = {}
+        state: dict[str, object] = {}
         for key, (run, label, _) in runs.items():
             if run.ending is None or self._described.get(key, (None,))[0] != (run.ending, label):
                 self._described[key] = (run.ending, label), self._describe_run(key)
@@ -47,26 +55,25 @@ class Curves:
     def send_bins(self) -> None:
         if news := self._overview.news(self._series()):
             self._part.send("bins", {"lines": news.lines}, news.buffers)
-        for asked, charts, feed in self._details:
-            is_large = asked["charts"][0] in charts
-            if news := feed.news(self._series(asked["windows"], charts, has_times=is_large)):
-                self._part.send("bins", {"lines": news.lines, "detail": asked["id"]}, news.buffers)
+        for zoom in self._zooms:
+            if news := zoom.feed.news(self._series(zoom)):
+                self._part.send("bins", {"lines": news.lines, "detail": zoom.id}, news.buffers)
 
-    def hear(self, message: Message) -> None:
-        if message["kind"] == "detail":
-            runs = min(24, len(message["windows"]))
-            large, *small = message["charts"]  # the large one gets as many bins as all others
-            self._details = [
-                (message, charts, Feed(message["windows"], _DETAIL_BINS * runs))
-                for charts in filter(None, ([large], small))
-            ]
-        elif message["kind"] == "csv":
-            known = [(self._runs[key], name) for key, name in message["lines"] if key in self._runs]
-            try:
-                content = chart_csv([(each.label, each.run, name) for each, name in known])
-                self._part.send("csv", {"id": message["id"]}, [content])
-            except LivefitError as error:
-                self._part.send("csv", {"id": message["id"], "refusal": str(error)})
+    def _zoom(self, id: str, charts: list[str], windows: Windows) -> None:
+        """The large chart comes first, and gets as many bins as all others."""
+        budget = _DETAIL_BINS * min(24, len(windows))
+        self._zooms = [
+            _Zoom(id, charts[:1], Feed(windows, budget), has_times=True),
+            _Zoom(id, charts[1:], Feed(windows, budget), has_times=False),
+        ]
+
+    def _send_csv(self, id: str, lines: list[Key]) -> None:
+        known = [(self._runs[key], name) for key, name in lines if key in self._runs]
+        try:
+            content = chart_csv([(each.label, each.run, name) for each, name in known])
+            self._part.send("csv", {"id": id}, [content])
+        except LivefitError as error:
+            self._part.send("csv", {"id": id, "refusal": str(error)})
 
     def plots(self, *, by_run: bool = False) -> list["Plot"]:
         """Return the first charts, for a still. With `by_run`, lines are labelled by their run."""
@@ -91,7 +98,7 @@ class Curves:
             plots.append(Plot(chart.title + dashes, curves, chart.prefers_log))
         return plots
 
-    def _describe_run(self, key: str) -> dict[str, Any]:
+    def _describe_run(self, key: str) -> dict[str, object]:
         run, label, lines = self._runs[key]
         scale = self._epochs.setdefault(key, EpochScale())
         return {
@@ -100,17 +107,17 @@ class Curves:
             f"marks {key}": [(step, ", ".join(words)) for step, words in run.marks().items()],
         }
 
-    def _series(
-        self, keys: Any = None, charts: Any = None, has_times: bool = True
-    ) -> dict[Key, Series]:
+    def _series(self, zoom: _Zoom | None = None) -> dict[Key, Series]:
         found: dict[Key, Series] = {}
         for key, (run, _, lines) in self._runs.items():
-            if keys is None or key in keys:
-                for line in (each for each in lines if charts is None or each.chart in charts):
+            if zoom and key not in zoom.feed.windows:
+                continue
+            for line in lines:
+                if zoom is None or line.chart in zoom.charts:
                     found[key, line.metric] = run.series[line.metric]
                     found |= {(key, name): edge for name, edge in _edges(run, line).items()}
-                if has_times:
-                    found[key, TIME] = run.history.times
+            if zoom is None or zoom.has_times:
+                found[key, TIME] = run.times
         return found
 
 

@@ -12,10 +12,10 @@ from livefit.errors import OptionError, RunError
 from livefit.watching.actions import Editable
 from livefit.watching.handle import RunHandle, wait_until
 from livefit.widgets import compat, kernel
-from livefit.widgets.card import Card, Message, Part
-from livefit.widgets.clicks import ClickHandler
+from livefit.widgets.card import Card, Part
+from livefit.widgets.clicks import ClickHandler, Planned
 from livefit.widgets.live import LiveWidget
-from livefit.widgets.run_view import Planned, RunView
+from livefit.widgets.run_view import RunView
 from livefit.widgets.still import Still
 
 _UNHEARD = "This kernel hears no clicks while a cell runs."
@@ -25,6 +25,7 @@ _CANNOT_START = (
     f"{_UNHEARD} Click Start first, and then run the cell that awaits the dashboard. "
     "Or start without a click, with dashboard(..., autostart=True)."
 )
+_WAITS_FOR_EARLIER = "This cell waits for that run. For one as the notebook is now, click New run."
 _INTERRUPTED = "The dashboard and any run on it go on. Run this cell again to wait for the end."
 
 
@@ -52,6 +53,8 @@ class Dashboard(LiveWidget):
         >>> dashboard.run  # None until Start is clicked
     """
 
+    _views = ("run",)
+
     def __init__(
         self,
         title: str,
@@ -69,11 +72,10 @@ class Dashboard(LiveWidget):
     ) -> None:
         super().__init__()
         self._title = title
-        self._clicks = clicks = ClickHandler(start, self._wake, on_new_run)
-        self._view = RunView(
-            clicks, Planned(title, planned or Editable(), devices, model, described)
-        )
-        clicks.find_lr = find_lr
+        settings = planned or Editable()
+        plan = Planned(title, settings, devices, model, described, start, find_lr, on_new_run)
+        self._clicks = clicks = ClickHandler(plan, self._wake)
+        self._view = RunView(clicks)
         clicks.family += earlier
         clicks.follow(run)
         # The variable is for notebooks that run with nobody there to click.
@@ -99,12 +101,9 @@ class Dashboard(LiveWidget):
             return bool(self.run)
 
         with self._during_a_cell(_DURING_AWAIT):
-            is_earlier = clicks.start and self.run not in (None, *clicks.own)
+            is_earlier = clicks.planned.start and self.run not in (None, *clicks.own)
             if is_earlier and self.widget and (differences := self._view.outdated()):
-                advice = (
-                    "This cell waits for that run. For one as the notebook is now, click New run."
-                )
-                warnings.warn(f"{differences} {advice}", stacklevel=2)
+                warnings.warn(f"{differences} {_WAITS_FOR_EARLIER}", stacklevel=2)
             with self._asking_for_start():
                 yield from wait_until(has_run, _INTERRUPTED)
             yield from wait_until(
@@ -157,9 +156,6 @@ class Dashboard(LiveWidget):
     def _draw(self) -> None:
         self._ending = self._view.draw()
         self._phase = self._view.part.state["folder"], self._view.part.state["doing"]
-
-    def _hear(self, message: Message) -> None:
-        self._view.hear(message)
 
     def _still(self) -> Still:
         return self._view.still()

@@ -1,10 +1,12 @@
-"""What the surrounding Jupyter kernel can do, if there is one."""
+"""What the surrounding Jupyter kernel can do, if there is one, and working beside its cells."""
 
 import sys
 import threading
 from collections.abc import Callable
 from contextvars import copy_context
 from typing import Any, NamedTuple
+
+from livefit.errors import warnings_wanted_in
 
 
 class Execution(NamedTuple):
@@ -15,6 +17,12 @@ class Execution(NamedTuple):
 
     def replaces(self, other: "Execution") -> bool:
         return self.cell is not None and self.cell == other.cell and self.request != other.request
+
+
+class Outcome(NamedTuple):
+    said: str
+    warnings: list[str]
+    error: Exception | None = None
 
 
 def in_notebook() -> bool:
@@ -36,6 +44,18 @@ def execution() -> Execution:
 def in_background(name: str, function: Callable[..., object], *arguments: object) -> None:
     """The thread gets the cell's context, so that its messages count as that cell's."""
     threading.Thread(None, copy_context().run, name, (function, *arguments), daemon=True).start()
+
+
+def attempt(action: Callable[[], str | None]) -> Outcome:
+    """Do some work of a view, whose warnings and errors would otherwise land under any cell."""
+    warned: list[str] = []
+    token = warnings_wanted_in.set(warned)
+    try:
+        return Outcome(action() or "", warned)
+    except Exception as error:  # it may run the user's code, and the view must go on
+        return Outcome("", warned, error)
+    finally:
+        warnings_wanted_in.reset(token)
 
 
 def shell() -> Any:

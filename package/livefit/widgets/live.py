@@ -8,18 +8,18 @@ import secrets
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from IPython.display import display
 
 from livefit.widgets import kernel
-from livefit.widgets.card import Card, Message, Part
+from livefit.widgets.card import Card, Part, Request
 from livefit.widgets.still import Still
 
 _LIVE_SECONDS, _ENDED_SECONDS, _BEAT_SECONDS = 0.25, 1.0, 2.0
@@ -28,8 +28,7 @@ _MAX_ENDED_WIDGETS = 6
 _open: list["LiveWidget"] = []
 
 
-@dataclass
-class _Display:
+class _Display(NamedTuple):
     execution: kernel.Execution
     widget: Any
     still: Any
@@ -38,12 +37,15 @@ class _Display:
 class LiveWidget(ABC):
     """A display that builds its widget on demand, and closes it when it is likely unused."""
 
+    _views: tuple[str, ...]
+    """The names of its parts, which are those of their folders in `frontend`."""
+
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._card: Card | None = None
         self._key = secrets.token_hex(4)
         self._displays: list[_Display] = []
-        self._inbox: SimpleQueue[Message | None] = SimpleQueue()
+        self._inbox: SimpleQueue[Request | None] = SimpleQueue()
         self._ending: Hashable = None
         """None while more updates are expected, and then a value that identifies the end state.
 
@@ -53,7 +55,7 @@ class LiveWidget(ABC):
         """A change of it, such as a pause, is worth a new still at once."""
         self._pictured: Hashable = object()
         self._pictured_at = self._phase_began = 0.0
-        self._unconfirmed: dict[str, Any] | None = None
+        self._unconfirmed: dict[str, str] | None = None
         self._awaited_still: object = None
         """A token for the still that is being drawn."""
 
@@ -66,9 +68,6 @@ class LiveWidget(ABC):
         """Bring the parts and `_ending` up to date. It must never print."""
 
     @abstractmethod
-    def _hear(self, message: Message) -> None: ...
-
-    @abstractmethod
     def _still(self) -> Still: ...
 
     @property
@@ -79,7 +78,7 @@ class LiveWidget(ABC):
                 self._close()
             if self._card is None:
                 self._inbox = SimpleQueue()
-                self._card = card = Card(self._inbox.put)
+                self._card = card = Card(self._views, self._inbox.put)
                 self._frame = Part(card, "card")
                 self._build(card)
                 self._refresh()
@@ -87,16 +86,16 @@ class LiveWidget(ABC):
                 kernel.in_background("livefit-refresh", self._follow, card, self._inbox)
             return self._card
 
-    def _follow(self, card: Card, inbox: "SimpleQueue[Message | None]") -> None:
+    def _follow(self, card: Card, inbox: "SimpleQueue[Request | None]") -> None:
         """Poll ended runs too, less often, since anyone may resume them."""
         beat, cost = 0.0, 0.0
         while True:
-            messages = []
+            requests = []
             with suppress(Empty):
                 gap = _ENDED_SECONDS if self._ending is not None else max(_LIVE_SECONDS, 5 * cost)
-                messages.append(inbox.get(timeout=min(gap, _ENDED_SECONDS)))
+                requests.append(inbox.get(timeout=min(gap, _ENDED_SECONDS)))
                 while True:
-                    messages.append(inbox.get_nowait())
+                    requests.append(inbox.get_nowait())
             with self._lock:
                 if card is not self._card:
                     return
@@ -104,7 +103,7 @@ class LiveWidget(ABC):
                     self._close()
                     return
                 began = time.monotonic()
-                self._refresh(*filter(None, messages))
+                self._refresh(*filter(None, requests))
                 cost = time.monotonic() - began
                 if self._ending is None and began > beat + _BEAT_SECONDS:
                     beat = began
@@ -115,28 +114,29 @@ class LiveWidget(ABC):
     def _wake(self) -> None:
         self._inbox.put(None)
 
-    def _refresh(self, *messages: Message) -> None:
+    def _refresh(self, *requests: Request) -> None:
         with self._lock, np.errstate(all="ignore"):  # a warning would land under any cell
             if self._card is None:
                 return
             trouble = ""
-            try:
-                for message in messages:
-                    if message["kind"] == "hello":
-                        self._frame.start_over()
-                        self._build(self._card)
-                    else:
-                        self._hear(message)
-                self._draw()
-            except Exception as error:  # such as a deleted run directory
+            if error := kernel.attempt(partial(self._answer, self._card, requests)).error:
                 trouble, self._ending = f"This cannot be shown: {error}", "trouble"
             self._frame.show({"key": self._key, "trouble": trouble, "isLive": self._ending is None})
+
+    def _answer(self, card: Card, requests: Sequence[Request]) -> None:
+        for request in requests:
+            if request["kind"] == "hello":
+                self._frame.start_over()
+                self._build(card)
+            else:
+                card.handle(request)
+        self._draw()
 
     def _display_(self) -> Any:
         """marimo shows what this returns."""
         return self.widget
 
-    def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], object]:
         data, metadata = self.widget._repr_mimebundle_(**options)
         return data | {"text/plain": repr(self)}, metadata
 
@@ -158,11 +158,10 @@ class LiveWidget(ABC):
     def _order_still(self) -> object:
         """Return a token if a still is due: at a change, or after a tenth of the phase's time."""
         now, state = time.monotonic(), (self._phase, self._ending)
+        gap = np.clip((now - self._phase_began) / 10, *_STILL_SECONDS)
         if state != self._pictured:
             self._phase_began = now
-        elif self._ending is not None or now < self._pictured_at + np.clip(
-            (now - self._phase_began) / 10, *_STILL_SECONDS
-        ):
+        elif self._ending is not None or now < self._pictured_at + gap:
             return None
         if not self._displays or self._ending == "trouble":
             return None
@@ -170,7 +169,7 @@ class LiveWidget(ABC):
         return self._awaited_still
 
     def _renew_still(self, token: object) -> None:
-        with suppress(Exception):  # it runs after other people's cells
+        def renew() -> None:
             import_module("livefit.plots.stills")  # slow, so not under the lock
             with self._lock:
                 still = self._still()
@@ -179,6 +178,8 @@ class LiveWidget(ABC):
                 if token is self._awaited_still:
                     self._awaited_still, self._unconfirmed = None, output
                     self._send_still()
+
+        kernel.attempt(renew)  # if it fails, the last still stays
 
     def _send_still(self) -> None:
         for shown in self._displays:

@@ -1,7 +1,8 @@
 """The kernel's side of the panes below a run's curves. Only the one that is open is sent."""
 
 import time
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,50 +11,54 @@ from livefit.runs.changes import pending_values
 from livefit.runs.recorded.layer_log import LayerLog
 from livefit.runs.recorded.logs import last_lines
 from livefit.watching.watched_run import WatchedRun
-from livefit.widgets.card import Message, Part
+from livefit.widgets.card import Part
 
 _LINES, _CHARACTERS = 200, 20_000
 _SAMPLES, _PROFILE_ROWS = 48, 15
 _BYTES_PER_SECOND = 20_000
 
 
+class _Pane(NamedTuple):
+    content: Mapping[str, object]
+    buffers: Sequence[bytes] = ()
+
+
 class Panes:
     def __init__(self, part: Part) -> None:
         self._part = part
-        self._open: Message = {"name": None}
+        self._choose(None)
+        part.handlers["pane"] = self._choose
+
+    def _choose(self, name: str | None, rank: int | str = 0) -> None:
+        self._name, self._rank, self._due = name, int(rank), 0.0
         self._sent: object = None
-        self._due = 0.0
 
-    def choose(self, message: Message) -> None:
-        self._open, self._sent, self._due = message, None, 0
-
-    def send(self, run: WatchedRun, layers: LayerLog) -> None:
-        if not (name := self._open["name"]) or time.monotonic() < self._due:
+    def send(self, run: WatchedRun) -> None:
+        if not self._name or time.monotonic() < self._due:
             return
-        buffers: list[bytes] = []
-        if name == "layers":
-            content, buffers = _layers(layers)
-        elif name == "output":
-            text = last_lines(run.directory.log(int(self._open["rank"])), _LINES)
-            content = {"text": text[-_CHARACTERS:]}
-        else:
-            content = _settings(run) if name == "settings" else _profile(run)
-        if (content, buffers) != self._sent:
-            self._part.send("pane", content | {"name": name}, buffers)
-            size = len(str(content)) + sum(map(len, buffers))
-            self._sent, self._due = (content, buffers), time.monotonic() + size / _BYTES_PER_SECOND
+        pane = self._read(run)
+        if pane != self._sent:
+            self._part.send("pane", {"name": self._name, **pane.content}, pane.buffers)
+            size = len(str(pane.content)) + sum(map(len, pane.buffers))
+            self._sent, self._due = pane, time.monotonic() + size / _BYTES_PER_SECOND
+
+    def _read(self, run: WatchedRun) -> _Pane:
+        if self._name == "layers":
+            return _layers(run.layers)
+        if self._name == "output":
+            return _Pane({"text": last_lines(run.directory.log(self._rank), _LINES)[-_CHARACTERS:]})
+        return _settings(run) if self._name == "settings" else _profile(run)
 
 
 def last_printed(run: WatchedRun) -> str:
     """Return rank 0's last line, unless it has printed nothing since Lightning set itself up."""
     log = run.directory.log(0)
-    starts = [each.time for each in run.history.control_events if each.kind == "started"]
-    if not (starts and log.exists() and log.stat().st_mtime > starts[-1]):
+    if not (run.starts and log.exists() and log.stat().st_mtime > run.starts[-1]):
         return ""
     return last_lines(log, 3).rstrip().rpartition("\n")[2][:200]
 
 
-def _layers(log: LayerLog) -> tuple[dict[str, Any], list[bytes]]:
+def _layers(log: LayerLog) -> _Pane:
     count = len(log.samples)
     places = np.linspace(0, count - 1, min(count, _SAMPLES)).round().astype(int)
     samples = [log.samples[place] for place in places]
@@ -62,22 +67,22 @@ def _layers(log: LayerLog) -> tuple[dict[str, Any], list[bytes]]:
     values = np.array(norms, np.float64).astype("<f4")
     last = {name: norms[0] for each in samples for name, norms in each.layers.items()}
     frozen = [name for name in names if last[name] is None]
-    return {"steps": [each.step for each in samples], "names": names, "frozen": frozen}, [
-        values.tobytes()
-    ]
+    steps = [each.step for each in samples]
+    return _Pane({"steps": steps, "names": names, "frozen": frozen}, [values.tobytes()])
 
 
-def _settings(run: WatchedRun) -> dict[str, Any]:
-    known, pending = read_json(run.directory.settable) or {}, pending_values(run.directory)
-    pending, held = pending if run.status.state.has_ended else {}, run.held_values
-    rows = ((path, pending.get(path, value)) for path, value in known.items())
-    return {"known": [(path, repr(value), path in held | pending) for path, value in rows]}
+def _settings(run: WatchedRun) -> _Pane:
+    known = read_json(run.directory.settable) or {}
+    pending = pending_values(run.directory) if run.status.state.has_ended else {}
+    held = run.held_values | pending
+    rows = [(path, repr(pending.get(path, value)), path in held) for path, value in known.items()]
+    return _Pane({"known": rows})
 
 
-def _profile(run: WatchedRun) -> dict[str, Any]:
+def _profile(run: WatchedRun) -> _Pane:
     if (number := run.last_command("profile")) is None:
-        return {"rows": [], "note": ""}
+        return _Pane({"rows": [], "note": ""})
     if (reply := run.directory.replies.read(number)) is None:
-        return {"rows": [], "note": "" if run.status.state.has_ended else "Profiling…"}
+        return _Pane({"rows": [], "note": "" if run.status.state.has_ended else "Profiling…"})
     note = f"Rank 0, {reply.note}. Perfetto opens {run.directory.replies.trace(number)}"
-    return {"rows": reply.rows[:_PROFILE_ROWS], "note": reply.refusal or note}
+    return _Pane({"rows": reply.rows[:_PROFILE_ROWS], "note": reply.refusal or note})

@@ -3,7 +3,7 @@
 import time
 from functools import cache
 from io import BytesIO
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 from matplotlib import colormaps
@@ -22,6 +22,19 @@ _IN_A_LEGEND = 32
 _LEVELS = 63  # odd, so that zero has the middle colour of a symmetric scale
 _LINE_COLOURS = {"input": "#8b8b8b", "target": TRAINING, "prediction": VALIDATION}
 _HEIGHT = 200
+
+
+class _Described(TypedDict):
+    name: str
+    ramp: list[str]
+    ends: tuple[str, str]
+    caption: tuple[str, str] | None
+    isNew: bool
+
+
+class _Confusion(TypedDict):
+    classes: list[tuple[str, str]]
+    counts: list[list[int]]
 
 
 class Pictures:
@@ -54,41 +67,44 @@ class Pictures:
                 self._shown = step
         return steps
 
-    def _send(self, step: int, panels: dict[str, Panel], confusion: Any) -> int:
-        """Return the number of bytes sent. An image that has not changed is sent as none."""
+    def _send(self, step: int, panels: dict[str, Panel], confusion: _Confusion | None) -> int:
+        """Return the number of bytes sent. An image that has not changed is not sent again."""
+        images = {e: svg(e, panels) if self.are_lines else png(panels[e]) for e in panels}
+        new = {name: image for name, image in images.items() if image != self._sent.get(name)}
+        self._sent |= new
+        content = {
+            "step": step,
+            "kind": self._kind(panels),
+            "panels": [_describe(name, panel, name in new) for name, panel in panels.items()],
+            "legend": self.legend[:_IN_A_LEGEND],
+            "confusion": confusion,
+        }
+        self._part.send("preview", content, list(new.values()))
+        return sum(map(len, new.values()))
 
-        described: list[dict[str, Any]] = []
-        images = []
-        for name, panel in panels.items():
-            image = svg(name, panels) if self.are_lines else png(panel)
-            images.append(b"" if image == self._sent.get(name) else image)
-            self._sent[name] = image
-            is_picture = panel.values.ndim == 3
-            colours = [] if is_picture else ramp(panel.scale[0])
-            ends = ("", "") if is_picture else _ends(panel.scale)
-            shown = {"name": name, "ramp": colours, "ends": ends, "caption": panel.caption}
-            described.append(shown | {"isNew": bool(images[-1])})
+    def _kind(self, panels: dict[str, Panel]) -> str:
         if "prediction" not in panels:
-            kind = "samples"
-        elif self.legend:
-            kind = "overlays"
-        else:
-            has_classes = panels["prediction"].scale[0] == CLASSES
-            kind = "lines" if self.are_lines else "classes" if has_classes else "images"
-        content = {"step": step, "kind": kind, "panels": described}
-        content |= {"legend": self.legend[:_IN_A_LEGEND], "confusion": confusion}
-        self._part.send("preview", content, list(filter(None, images)))
-        return sum(map(len, images))
+            return "samples"
+        if self.legend:
+            return "overlays"
+        if self.are_lines:
+            return "lines"
+        return "classes" if panels["prediction"].scale[0] == CLASSES else "images"
 
 
-def _confusion(preview: Preview) -> dict[str, Any] | None:
+def _describe(name: str, panel: Panel, is_new: bool) -> _Described:
+    is_picture = panel.values.ndim == 3
+    colours = [] if is_picture else ramp(panel.scale[0])
+    ends = ("", "") if is_picture else _ends(panel.scale)
+    return _Described(name=name, ramp=colours, ends=ends, caption=panel.caption, isNew=is_new)
+
+
+def _confusion(preview: Preview) -> _Confusion | None:
     if "confusion" not in preview:
         return None
     counts = preview["confusion"].tolist()
-    return {
-        "classes": legend(names_in({"classes": np.array(len(counts)), **preview})),
-        "counts": counts,
-    }
+    names = names_in({"classes": np.array(len(counts)), **preview})
+    return _Confusion(classes=legend(names), counts=counts)
 
 
 def _ends(scale: Scale) -> tuple[str, str]:
@@ -134,7 +150,7 @@ def _path(panel: Panel, colour: str, opacity: float) -> str:
     moves = []
     for number, heights in enumerate((1 - _normalised(panel).clip(-1, 2)) * _HEIGHT):
         known = np.flatnonzero(~np.isnan(heights))
-        for part in np.split(known, np.flatnonzero(np.diff(known) > 1) + 1) if len(known) else ():
+        for part in filter(len, np.split(known, np.flatnonzero(np.diff(known) > 1) + 1)):
             points = np.column_stack([part + number * _pitch(len(heights)), heights[part].round()])
             numbers = tuple(points.astype(int).ravel().tolist())
             moves.append("M" + ("%d %dL" * len(part))[:-1] % numbers)

@@ -1,23 +1,23 @@
 """The kernel's side of a run's card: its state, and what a click on it may do."""
 
 import time
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, TypedDict
 
+from livefit.errors import LivefitError
 from livefit.plots.numbers import score, short
-from livefit.runs.recorded.layer_log import LayerLog
 from livefit.runs.state import Rank, State
 from livefit.watching import wording
-from livefit.watching.actions import Editable, describe_start, editable_settings, valid_actions
+from livefit.watching.actions import describe_start, editable_settings, valid_actions
 from livefit.watching.charts import lines_of_run
-from livefit.watching.edits import EditWatcher
+from livefit.watching.handle import RunHandle
 from livefit.watching.hints import Hint, find_hints, last_redefinition
 from livefit.watching.watched_run import WatchedRun
-from livefit.widgets.card import Message, Part
-from livefit.widgets.clicks import Click, ClickHandler
+from livefit.widgets.card import Card, Notice, Part
+from livefit.widgets.clicks import Click, ClickHandler, Planned
 from livefit.widgets.curves import Curves, Plotted
-from livefit.widgets.notices import Notice, footer, notices
+from livefit.widgets.notices import footer, notices
 from livefit.widgets.panes import Panes, last_printed
 from livefit.widgets.pictures import Pictures
 from livefit.widgets.still import Still
@@ -28,50 +28,43 @@ _SLOW_SECONDS = 0.9
 _GREY_STRETCHES = 5
 
 
-class Planned(NamedTuple):
-    """What the card shows before there is a run."""
-
-    title: str = ""
-    settings: Editable = Editable()
-    devices: Sequence[str] = ()
-    model: Any = None
-    described: Mapping[str, Any] = {}
-    """The hyperparameters and options of a new run, to tell an earlier one from it."""
+class _Device(TypedDict, total=False):
+    name: str
+    about: str
+    load: float | None
+    detail: str
 
 
 class RunView:
-    def __init__(self, clicks: ClickHandler, planned: Planned) -> None:
-        self._clicks, self._planned = clicks, planned
+    def __init__(self, clicks: ClickHandler) -> None:
+        self._clicks, self._planned = clicks, clicks.planned
         self.followed: WatchedRun | None = None
-        self._edits = EditWatcher(planned.model)
-        clicks.new_code = self._edits.changes_for_resume
         self.hint, self.is_inactive, self.is_awaited = "", False, False
 
     def attach(self, part: Part) -> None:
-        self.part, self._curves, self._slow_due = part, Curves(part), 0.0
+        self.part, self._curves, self._panes = part, Curves(part), Panes(part)
         self.pictures = self.followed and Pictures(part, self.followed.directory.previews)
-        self._panes = Panes(part)
         self._hints: list[Hint] = []
-        self._layers = self.followed and LayerLog(self.followed.directory.layers)
         self._slow_for: Hashable = None
+        self._slow_due = 0.0
+        part.handlers["click"] = lambda folder, click: self._click(folder, Click(**click))
+        if self.pictures:
+            part.handlers["preview"] = self.pictures.choose
 
     def draw(self) -> Hashable:
         """Redraw, and return a value that identifies the end state, or None if more is to come."""
         clicks = self._clicks
         busy, answered = clicks.busy, clicks.answered  # read first, so that the run is no older
         run = self._follow()
-        self._edits.refresh(run.directory if run else None)
-        if (
-            run
-            and self._layers
-            and (run.ending != self._slow_for or time.monotonic() > self._slow_due)
-        ):
+        self._clicks.edits.refresh(run.directory if run else None)
+        if run and (run.ending != self._slow_for or time.monotonic() > self._slow_due):
             self._slow_due, self._slow_for = time.monotonic() + _SLOW_SECONDS, run.ending
             self._slow = _slow_state(run)
             since = last_redefinition(run.manifest, run.history.control_events)
-            self._hints = find_hints(run.series, self._layers.refresh(), since)
+            self._hints = find_hints(run.series, run.layers.refresh(), since)
         search = clicks.rate_search
-        state = {
+        points = search and list(zip(*search.curve(), strict=True))
+        state: dict[str, object] = {
             "folder": str(run.run.path) if run else "",
             "name": run.run.path.name if run else self._planned.title,
             "doing": _BUSY.get(busy or "", str(run.doing) if run else "ready"),
@@ -80,9 +73,9 @@ class RunView:
             "family": [(str(each.path), each.path.name) for each in clicks.family],
             "notices": [
                 *self._of_origin(run),
-                *notices(run, clicks, self.hint, self._edits, self._hints),
+                *notices(run, clicks, self.hint, self._hints),
             ],
-            "rateSearch": search and _describe_search(search),
+            "rateSearch": search and {"points": points, "suggestion": search.suggestion},
             "footer": footer(run, clicks),
             "reopening": self._reopening(),
             "busy": busy,
@@ -97,19 +90,8 @@ class RunView:
         previews = self.pictures and self.pictures.show(run.ending is not None)
         self.part.show(state | self._slow | self._curves.describe(plotted) | {"previews": previews})
         self._curves.send_bins()
-        if self._layers:
-            self._panes.send(run, self._layers)
+        self._panes.send(run)
         return None if busy else run.ending
-
-    def hear(self, message: Message) -> None:
-        if message["kind"] == "click":
-            self._click(message["folder"], Click(**message["click"]))
-        elif message["kind"] == "preview" and self.pictures:
-            self.pictures.choose(message["step"])
-        elif message["kind"] == "pane":
-            self._panes.choose(message)
-        else:
-            self._curves.hear(message)
 
     def still(self) -> Still:
         if (run := self.followed) is None:
@@ -119,37 +101,37 @@ class RunView:
         summary += "".join(f"\n{each['text']}" for each in self._of_origin(run, advice=""))
         if not run.ending:
             summary += f"\nThis is how it stood at {time.strftime('%H:%M on %Y-%m-%d')}."
-        if not (run.series and (plots := self._curves.plots())):
+        plots = self._curves.plots() if run.series else []
+        if not (plots and self.pictures):
             return Still(summary, None, self._reopening())
         from livefit.plots.stills import plot_run
 
-        if shown := self.pictures:
-            figure = plot_run(
-                plots, run.marks(), shown.panels, lines=shown.are_lines, legend=shown.legend
-            )
-        else:
-            figure = plot_run(plots, run.marks(), {})
+        shown = self.pictures
+        figure = plot_run(
+            plots, run.marks(), shown.panels, lines=shown.are_lines, legend=shown.legend
+        )
         return Still(summary, figure, self._reopening())
 
     def outdated(self) -> str:
         """Say how an earlier run that is shown differs from one that Start would begin."""
-        if not ((run := self.followed) and self._clicks.start and self._is_foreign(run)):
+        run = self.followed
+        if run is None or self._starter(run) != "new":
             return ""
-        self._edits.refresh(run.directory)
+        self._clicks.edits.refresh(run.directory)
         manifest, now = run.manifest, self._planned.described
         then = describe_start(
             manifest.hyperparameters, manifest.settings, manifest.options, manifest.samples
         )
         names = [name for name in now if now[name] != then.get(name)]
         differences = [f"{name} {then.get(name)} (now {now[name]})" for name in names[:4]]
-        differences += ["older code"] * any(self._edits.since_run)
+        differences += ["older code"] * any(self._clicks.edits.since_run)
         said = f"{run.run.path.name} was started earlier, with {', '.join(differences)}."
         return said if differences else ""
 
     def _of_origin(
         self, run: WatchedRun | None, advice: str = " New run sets up another."
     ) -> list[Notice]:
-        if not (self._clicks.start and self._is_foreign(run)):
+        if self._starter(run) != "new":
             return []
         if differences := self.outdated():
             return [{"kind": "note", "text": differences + advice}]
@@ -169,7 +151,8 @@ class RunView:
             clicks.click(click)
 
     def _follow(self) -> WatchedRun | None:
-        if (run := self._clicks.run) != (self.followed and self.followed.run):
+        run = self._clicks.run
+        if run != (self.followed and self.followed.run):
             self.followed = run and WatchedRun(run)
             self.part.start_over()
             self.attach(self.part)
@@ -177,24 +160,29 @@ class RunView:
             self.followed.refresh()
         return self.followed
 
-    def _valid(self, run: WatchedRun | None, edited: Any = ()) -> set[str]:
+    def _valid(self, run: WatchedRun | None, edited: Collection[str] = ()) -> set[str]:
         if self.is_inactive:
             return set()
         valid = valid_actions(run, edited) | {"show"}
         if run and run.folder_ahead():
             valid.add("stop_ahead")
-        if not self._clicks.start or self._is_foreign(run):
+        starter = self._starter(run)
+        if starter == "new":
+            valid.add("new")
+        if starter != "start":
             valid.discard("start")
-        if not self._clicks.find_lr or "start" not in valid:
+        if not self._planned.find_lr or "start" not in valid:
             valid.discard("find_lr")
-        return valid | ({"new"} if self._clicks.start and self._is_foreign(run) else set())
+        return valid
 
-    def _is_foreign(self, run: WatchedRun | None) -> bool:
-        """Whether the fields may show other settings than those that Start would begin with."""
-        return run is not None and run.run not in self._clicks.own
+    def _starter(self, run: WatchedRun | None) -> Literal["start", "new"] | None:
+        """It is "new" if the fields may show other settings than Start would begin with."""
+        if not self._planned.start:
+            return None
+        return "start" if run is None or run.run in self._clicks.own else "new"
 
-    def _controls(self, run: WatchedRun | None) -> dict[str, Any]:
-        starter = self._clicks.start and ("new" if self._is_foreign(run) else "start")
+    def _controls(self, run: WatchedRun | None) -> dict[str, object]:
+        starter = self._starter(run)
         values = self._planned.settings
         if run:
             values = editable_settings(run, offers_start=starter == "start")
@@ -209,7 +197,7 @@ class RunView:
             "valid": sorted(valid),
             "validIfEdited": {name: sorted(self._valid(run, [name]) - valid) for name in editable},
             "starter": starter,
-            "canFindRate": bool(self._clicks.find_lr) and starter == "start" and not is_live,
+            "canFindRate": bool(self._planned.find_lr) and starter == "start" and not is_live,
             "isHeld": bool(run and run.held_rate is not None),
         }
 
@@ -218,7 +206,39 @@ class RunView:
         return f"import livefit as lf; lf.open_run({str(run.run.path)!r})" if run else ""
 
 
-def _slow_state(run: WatchedRun) -> dict[str, Any]:
+class OpenedRun:
+    """The card of the run that was clicked in a comparison or a sweep, if one was."""
+
+    def __init__(
+        self, wake: Callable[[], None], on_fork: Callable[[Any], object] = lambda run: None
+    ) -> None:
+        self._wake, self._planned = wake, Planned(on_new_run=on_fork)
+        self.view: RunView | None = None
+
+    def build(self, card: Card) -> None:
+        self.part = Part(card, "run")
+        if self.view:
+            self.view.attach(self.part)
+
+    def open(self, run: RunHandle | None) -> None:
+        self.view = None
+        self.part.start_over()
+        if run:
+            clicks = ClickHandler(self._planned, self._wake)
+            clicks.follow(run)
+            self.view = RunView(clicks)
+            self.view.attach(self.part)
+
+    def draw(self) -> bool:
+        """Redraw, and return whether no more is to come."""
+        try:
+            return not self.view or self.view.draw() is not None
+        except (LivefitError, OSError):  # its row says why
+            self.open(None)
+            return False
+
+
+def _slow_state(run: WatchedRun) -> dict[str, object]:
     is_training = run.status.state in (State.RUNNING, State.PAUSED)
     rate = run.latest("lr") if is_training else run.held_rate
     word = "held at" if rate == run.held_rate else "now"
@@ -241,16 +261,12 @@ def _slow_state(run: WatchedRun) -> dict[str, Any]:
     }
 
 
-def _describe_search(search: Any) -> dict[str, Any]:
-    return {"points": list(zip(*search.curve(), strict=True)), "suggestion": search.suggestion}
-
-
-def _device(number: int, ranks: Sequence[Rank]) -> dict[str, Any]:
+def _device(number: int, ranks: Sequence[Rank]) -> _Device:
     rank, is_spread = ranks[number], len({each.host for each in ranks}) > 1
     card = rank.device_name * (len(ranks) == 1 and rank.device != "cpu")
-    return {
-        "name": " ".join(filter(None, [rank.host * is_spread, rank.device, card])),
-        "about": f"Rank {number}: {rank.device_name or rank.device} on {rank.host}, pid {rank.pid}",
-        "load": None if rank.load is None else round(rank.load, 2),
-        "detail": wording.memory_text(rank),
-    }
+    return _Device(
+        name=" ".join(filter(None, [rank.host * is_spread, rank.device, card])),
+        about=f"Rank {number}: {rank.device_name or rank.device} on {rank.host}, pid {rank.pid}",
+        load=None if rank.load is None else round(rank.load, 2),
+        detail=wording.memory_text(rank),
+    )

@@ -5,7 +5,7 @@ from base64 import b64encode
 from collections.abc import Sequence
 from html import escape
 from io import BytesIO
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from livefit.widgets import tables
 
@@ -28,7 +28,7 @@ class Still(NamedTuple):
     table: Sequence[Sequence[str]] = ()
     """Its first row has the headings."""
 
-    def as_output(self, key: str) -> dict[str, Any]:
+    def as_output(self, key: str) -> dict[str, str]:
         """A live card with this `key` hides the output, wherever both are on one page."""
         output, picture, line = {"text/plain": self.summary}, "", ""
         if self.figure:
@@ -55,10 +55,12 @@ def _small_webp(figure: "Figure") -> str:
 
     # Such as missing glyphs in a name. `catch_warnings` would disturb the cell that is running.
     warnings.filterwarnings("ignore", module=__name__)
-    figure.savefig(full := BytesIO(), format="png", pil_kwargs={"compress_level": 1})
+    full = BytesIO()
+    figure.savefig(full, format="png", pil_kwargs={"compress_level": 1})
     picture = Image.open(full).convert("RGB")
     for quality in (80, 50, 30, 15):
-        picture.save(small := BytesIO(), "webp", quality=quality)
+        small = BytesIO()
+        picture.save(small, "webp", quality=quality)
         if small.tell() <= _PICTURE_BYTES:
             break
     return b64encode(small.getvalue()).decode()

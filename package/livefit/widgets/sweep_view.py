@@ -2,46 +2,60 @@
 
 import math
 import time
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
-from livefit.errors import LivefitError, OptionError, warnings_wanted_in
+from livefit.errors import OptionError
 from livefit.plots.numbers import score
 from livefit.runs.state import State
 from livefit.watching.trials import ENDED, Standing, SweepHandle, Trial, parameters_text, value_text
-from livefit.watching.wording import duration, one_line
+from livefit.watching.wording import Fact, duration, one_line
 from livefit.widgets import kernel
-from livefit.widgets.card import Card, Message, Part
-from livefit.widgets.clicks import ClickHandler
+from livefit.widgets.card import Card, Notice, Part
 from livefit.widgets.live import LiveWidget
-from livefit.widgets.run_view import Planned, RunView
+from livefit.widgets.run_view import OpenedRun
 from livefit.widgets.still import Still
 
 _CURVE_POINTS, _IN_A_STILL = 100, 5
 _IMPORTANCE_SECONDS = 2.0
 _BUSY = {"pause": "pausing", "resume": "resuming", "stop": "stopping", "force": "stopping"}
+_Cell = tuple[str, float | None]
+"""A text, and the number to sort it by."""
+
+
+class _Row(TypedDict):
+    state: str
+    score: _Cell
+    values: dict[str, _Cell]
+    curve: list[tuple[int, float | None]]
+    time: _Cell
+    cause: str
+    hasRun: bool
 
 
 class SweepView(LiveWidget):
+    _views = ("sweep", "run")
+
     def __init__(self, sweep: SweepHandle) -> None:
         super().__init__()
         self._sweep = sweep
-        self._opened: RunView | None = None
-        self._rows: dict[int, tuple[Trial, dict[str, Any]]] = {}
+        self._opened = OpenedRun(self._wake)
+        self._rows: dict[int, tuple[Trial, _Row]] = {}
         self._shares: dict[str, float] = {}
         self._shares_for: tuple[object, float] = (None, 0)
         self._busy, self._answered = "", ""
-        self._said: list[tuple[str, str]] = []
+        self._said: list[Notice] = []
 
     def __repr__(self) -> str:
         return repr(self._sweep)
 
     def _build(self, card: Card) -> None:
-        self._part, self._run_part = Part(card, "sweep"), Part(card, "run")
-        if self._opened:
-            self._opened.attach(self._run_part)
+        self._part = Part(card, "sweep")
+        self._part.handlers |= {"open": self._open, "click": self._click}
+        self._opened.build(card)
 
     def _draw(self) -> None:
         busy, answered = self._busy, self._answered  # read first, so that the sweep is no older
@@ -54,26 +68,21 @@ class SweepView(LiveWidget):
             "folder": str(self._sweep.path),
             "doing": _BUSY.get(busy, now.doing),
             "fraction": round(status.fraction or 0, 3),
-            "facts": _facts(now),
+            "facts": list(_facts(now)),
             "notices": [*_notices(now), *self._said],
             "valid": [] if busy else _valid(now),
-            "more": "minutes" if _needs_time(now) else "" if now.is_grid else "trials",
+            "more": _more(now),
             "answered": answered,
-            "metric": {"name": by.name, "mode": by.mode}
-            if by
-            else {"name": "score", "mode": "min"},
+            "metric": {"name": by.name if by else "score", "mode": by.mode if by else "min"},
             "axes": [_axis(*each, now) for each in now.distributions.items()],
             "importances": list(self._shares.items()),
             "best": best and best.number,
             "trials": [each.number for each in now.trials],
             "reopening": self._reopening(),
-            "isOpened": self._opened is not None,
+            "isOpened": self._opened.view is not None,
         }
         self._part.show(state | {f"trial {each.number}": self._row(each) for each in now.trials})
-        try:
-            is_quiet = not self._opened or self._opened.draw() is not None
-        except (LivefitError, OSError):  # its row says why
-            self._opened, is_quiet = None, False
+        is_quiet = self._opened.draw()
         self._phase = status.state
         ending = status.state, status.seconds, tuple((e.state, e.score) for e in now.trials)
         self._ending = ending if is_still and is_quiet and not busy else None
@@ -89,61 +98,43 @@ class SweepView(LiveWidget):
             cost = time.monotonic() - began
             self._shares_for = scores, began + max(_IMPORTANCE_SECONDS, 20 * cost)
 
-    def _row(self, trial: Trial) -> dict[str, Any]:
-        if (known := self._rows.get(trial.number)) and known[0] is trial:
-            return known[1]
-        count = len(trial.curve)
-        places = np.linspace(0, count - 1, min(count, _CURVE_POINTS)).round().astype(int).tolist()
-        row = {
-            "state": trial.state,
-            "score": [score(trial.score), trial.score] if trial.score is not None else [""],
-            "values": {name: [value_text(e), _finite(e)] for name, e in trial.parameters.items()},
-            "curve": [(n + 1, _finite(trial.curve[n])) for n in places],
-            "time": [duration(trial.seconds), round(trial.seconds)] if trial.seconds else [""],
-            "cause": one_line(trial.cause),
-            "hasRun": trial.folder is not None,
-        }
-        self._rows[trial.number] = trial, row
-        return row
+    def _row(self, trial: Trial) -> _Row:
+        known = self._rows.get(trial.number)
+        if known is None or known[0] is not trial:
+            known = self._rows[trial.number] = trial, _describe_trial(trial)
+        return known[1]
 
-    def _hear(self, message: Message) -> None:
-        if message["part"] == "run":
-            if self._opened:
-                self._opened.hear(message)
-        elif message["kind"] == "open":
-            self._opened = None
-            for trial in self._now.trials:
-                if trial.number == message["key"] and trial.folder:
-                    (clicks := ClickHandler(None, self._wake)).follow(self._sweep._run_of(trial))
-                    self._opened = RunView(clicks, Planned())
-                    self._opened.attach(self._run_part)
-        elif message["kind"] == "click" and not self._busy:
-            self._busy, self._said = message["action"], []
-            kernel.in_background("livefit-click", self._act, message)
+    def _open(self, key: int | None) -> None:
+        trial = next((e for e in self._now.trials if e.number == key and e.folder), None)
+        self._opened.open(self._sweep._run_of(trial) if trial else None)
 
-    def _act(self, click: Message) -> None:
-        sweep, action = self._sweep, click["action"]
-        warnings_wanted_in.set(warned := list[str]())
-        try:
-            if action == "pause":
-                sweep.pause(timeout=0)
-            elif action in ("stop", "force"):
-                sweep.stop(action == "force", timeout=0)
-            elif action == "resume":
-                sweep.resume()
-            elif not (text := str(click["amount"]).strip()).isdecimal() or not int(text):
-                raise OptionError(
-                    f"Type how many {click['unit']} to add, such as 10, not {text!r}."
-                )
-            elif click["unit"] == "trials":
-                sweep.extend(int(text))
+    def _click(self, id: str, action: str, amount: str, unit: str) -> None:
+        def act() -> None:
+            _, warned, error = kernel.attempt(lambda: self._perform(action, amount.strip(), unit))
+            if error:
+                self._said = [Notice(kind="failure", text=str(error))]
             else:
-                sweep.extend(max_time=60 * int(text))
-            self._said = [("note", each) for each in warned]
-        except Exception as error:
-            self._said = [("failure", str(error))]
-        self._answered, self._busy = click["id"], ""
-        self._wake()
+                self._said = [Notice(kind="note", text=each) for each in warned]
+            self._answered, self._busy = id, ""
+            self._wake()
+
+        if not self._busy:
+            self._busy, self._said = action, []
+            kernel.in_background("livefit-click", act)
+
+    def _perform(self, action: str, amount: str, unit: str) -> None:
+        if action == "pause":
+            self._sweep.pause(timeout=0)
+        elif action in ("stop", "force"):
+            self._sweep.stop(action == "force", timeout=0)
+        elif action == "resume":
+            self._sweep.resume()
+        elif not (amount.isdecimal() and int(amount)):
+            raise OptionError(f"Type how many {unit} to add, such as 10, not {amount!r}.")
+        elif unit == "trials":
+            self._sweep.extend(int(amount))
+        else:
+            self._sweep.extend(max_time=60 * int(amount))
 
     def _reopening(self) -> str:
         return f"import livefit as lf; lf.open_sweep({str(self._sweep.path)!r})"
@@ -151,14 +142,14 @@ class SweepView(LiveWidget):
     def _still(self) -> Still:
         from livefit.plots.trials import TrialCurve, plot_trials
 
-        now, by = self._now, self._now.criterion
+        now, by, best = self._now, self._now.criterion, self._now.best
         lines = [
             " · ".join(filter(None, [self._sweep.path.name, now.doing, now.progress, now.time])),
             " · ".join(filter(None, [now.counts, now.best_text])),
-            *(text for _, text, *_ in _notices(now)),
+            *(each["text"] for each in _notices(now)),
         ]
         summary = "\n".join(filter(None, lines))
-        if not (by and (best := now.best)):
+        if not (by and best):
             return Still(summary, None, self._reopening())
         scored = [each for each in now.trials if each.score is not None]
         table = [
@@ -178,39 +169,51 @@ def _has_ended(trial: Trial) -> bool:
     return trial.state in (*ENDED, "lost")
 
 
-def _facts(now: Standing) -> list[list[str]]:
+def _describe_trial(trial: Trial) -> _Row:
+    count = len(trial.curve)
+    places = np.linspace(0, count - 1, min(count, _CURVE_POINTS)).round().astype(int).tolist()
+    return _Row(
+        state=trial.state,
+        score=("", None) if trial.score is None else (score(trial.score), trial.score),
+        values={name: (value_text(e), _finite(e)) for name, e in trial.parameters.items()},
+        curve=[(n + 1, _finite(trial.curve[n])) for n in places],
+        time=(duration(trial.seconds), round(trial.seconds)) if trial.seconds else ("", None),
+        cause=one_line(trial.cause),
+        hasRun=trial.folder is not None,
+    )
+
+
+def _facts(now: Standing) -> Iterator[Fact]:
     status, best, by = now.status, now.best, now.criterion
-    left = status.seconds_left
     limit = f"of {duration(now.budget.seconds)}" if now.budget.seconds else ""
-    return [
-        ["Trials", now.progress.removesuffix(" trials"), now.counts],
-        ["Time", duration(status.seconds), limit],
-        ["Left", "–" if left is None else duration(left), ""],
-        [
-            f"Best {by.name}",
-            score(best.score or 0),
-            f"trial {best.number}: {parameters_text(best.parameters)}",
-        ]
-        if best and by
-        else ["Best", "–", ""],
-    ]
+    yield Fact("Trials", now.progress.removesuffix(" trials"), now.counts)
+    yield Fact("Time", duration(status.seconds), limit)
+    yield Fact("Left", "–" if status.seconds_left is None else duration(status.seconds_left))
+    if best and by:
+        which = f"trial {best.number}: {parameters_text(best.parameters)}"
+        yield Fact(f"Best {by.name}", score(best.score or 0), which)
+    else:
+        yield Fact("Best")
 
 
-def _notices(now: Standing) -> list[tuple[str, ...]]:
+def _notices(now: Standing) -> Iterator[Notice]:
     status = now.status
-    said: list[tuple[str, ...]] = []
     if status.cause:
         is_bad = status.state in (State.FAILED, State.LOST)
-        cause = status.cause.replace("resume() goes", "Resume goes").replace(
-            "extend(max_time=...)", "More time"
-        )
-        said.append(("failure" if is_bad else "info", cause, status.traceback))
-    return [*said, *([("remark", now.remark)] if now.remark else [])]
+        text = status.cause.replace("resume() goes", "Resume goes")
+        text = text.replace("extend(max_time=...)", "More time")
+        folds = [("Traceback", status.traceback)] if status.traceback else []
+        yield Notice(kind="failure" if is_bad else "info", text=text, folds=folds)
+    if now.remark:
+        yield Notice(kind="remark", text=now.remark)
 
 
-def _needs_time(now: Standing) -> bool:
+def _more(now: Standing) -> str:
+    """Return the unit in which the budget can be raised, if it can."""
     seconds, is_counted = now.budget.seconds, now.budget.trials and not now.is_grid
-    return seconds is not None and (not is_counted or now.status.seconds >= seconds)
+    if seconds is not None and (not is_counted or now.status.seconds >= seconds):
+        return "minutes"
+    return "" if now.is_grid else "trials"
 
 
 def _valid(now: Standing) -> list[str]:
@@ -223,7 +226,7 @@ def _valid(now: Standing) -> list[str]:
     return ["more", *["resume"] * (state != State.FINISHED), *["stop"] * has_orphans]
 
 
-def _axis(name: str, distribution: Any, now: Standing) -> dict[str, Any]:
+def _axis(name: str, distribution: Any, now: Standing) -> dict[str, object]:
     """Numbers that were listed as choices are put in their order."""
     if (choices := getattr(distribution, "choices", None)) is not None:
         are_numbers = all(_finite(each) is not None for each in choices)

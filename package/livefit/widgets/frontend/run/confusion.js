@@ -1,0 +1,47 @@
+// The confusion matrix of the last validation: where each true class went.
+
+import { box, element, span, swatch, whenChanged } from "../shared/dom.js";
+import { grouped } from "../shared/numbers.js";
+
+function confusionRow([name, colour], counts, classes, place) {
+  const total = counts.reduce((sum, count) => sum + count, 0);
+  const cells = counts.map((count, n) => {
+    const share = total ? count / total : 0;
+    const title = `${grouped(count)} of ${grouped(total)} ${name} predicted as ${classes[n][0]}`;
+    const cell = element(
+      "td",
+      "",
+      { title },
+      share >= 0.005 ? String(Math.round(100 * share)) : "",
+    );
+    cell.style.background = `rgb(${n === place ? "22 163 74" : "239 68 68"} / ${0.7 * share ** 0.6})`;
+    return cell;
+  });
+  const heading = element("th", "", { scope: "row", title: name }, name, swatch(colour));
+  return element("tr", "", {}, heading, ...cells);
+}
+
+export class Confusion {
+  constructor() {
+    this.table = element("table");
+    const heading = element("b", "", {}, "Confusion");
+    const help = span(
+      "muted",
+      "% of each true class (row) by predicted class, in the last validation",
+    );
+    this.node = box("confusion", box("chart-heading", heading, help), this.table);
+    this.draw = whenChanged(({ classes, counts }) => {
+      const tops = classes.map(([name, colour]) =>
+        element("th", "", { scope: "col", title: name, ariaLabel: name }, swatch(colour)),
+      );
+      const rows = classes.map((each, n) => confusionRow(each, counts[n], classes, n));
+      this.table.replaceChildren(element("tr", "", {}, element("td"), ...tops), ...rows);
+    });
+  }
+
+  show(part) {
+    const confusion = part.state.previews?.length && part.latest.preview?.confusion;
+    this.node.hidden = !confusion;
+    if (confusion) this.draw(confusion);
+  }
+}
