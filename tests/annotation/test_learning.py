@@ -108,6 +108,21 @@ def test_new_strokes_are_scored_against_the_overlay_before_them():
     assert state_of(annotator)["facts"][2][1] == "80%"
 
 
+def test_doubt_is_sent_when_asked_for_and_a_prediction_is_cancelled(monkeypatch):
+    annotator = lf.annotate(SURVEY, "a.zarr")
+    annotator._learner.network = Sign()
+    until(lambda: state_of(annotator)["predicted"] == 1)
+    assert len(answers(annotator, {"kind": "doubt", "shown": True})["overlay"][1]) == 2
+
+    def predict(out, overwrite, report):
+        answers(annotator, {"kind": "cancel"})
+        report(0.5)
+
+    monkeypatch.setattr(annotator, "_predict", predict)
+    annotator._refresh({"part": "painting", "kind": "predict", "out": "out.zarr"})
+    until(lambda: "was cancelled" in str(state_of(annotator)["notices"]))
+
+
 @pytest.mark.parametrize("time_is_last", [False, True])
 def test_a_distorted_patch_keeps_each_label_on_its_sample(tmp_path, time_is_last):
     places = np.arange(50 * 30, dtype="f4").reshape(50, 30)

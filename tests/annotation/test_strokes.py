@@ -90,3 +90,12 @@ def test_sections_are_chosen_along_the_strokes_and_spread_over_dense_labels():
 def test_mistakes_are_named(mistake, words):
     with pytest.raises(lf.LivefitError, match=words):
         mistake()
+
+
+def test_a_class_is_renamed_and_a_name_that_is_taken_is_refused_in_a_notice():
+    annotator = lf.annotate(SURVEY, "a.zarr")
+    answers(annotator, {"kind": "class", "which": 1, "name": "sand"})
+    answers(annotator, {"kind": "class", "which": 1, "colour": "#123456"})
+    assert state_of(annotator)["classes"][1] == ("sand", "#123456")
+    answers(annotator, {"kind": "add", "name": "sand"})
+    assert [notice["kind"] for notice in state_of(annotator)["notices"]] == ["failure"]
