@@ -15,7 +15,7 @@ SURVEY, TRUTH = two_layers()
 
 
 def hold(annotator, position):
-    answers(annotator, {"kind": "hold", "where": [0, position], "isOn": True})
+    answers(annotator, {"kind": "hold", "where": [0, position], "held": True})
 
 
 def test_new_labels_reach_the_run_and_the_same_call_brings_it_back(cluster):
@@ -106,6 +106,21 @@ def test_new_strokes_are_scored_against_the_overlay_before_them():
         assert state_of(annotator)["facts"][2][1] == "–"
         stroke(annotator, [0, 0], [24 * row, 9, number])
     assert state_of(annotator)["facts"][2][1] == "80%"
+
+
+def test_doubt_is_sent_when_asked_for_and_a_prediction_is_cancelled(monkeypatch):
+    annotator = lf.annotate(SURVEY, "a.zarr")
+    annotator._learner.network = Sign()
+    until(lambda: state_of(annotator)["predicted"] == 1)
+    assert len(answers(annotator, {"kind": "doubt", "shown": True})["overlay"][1]) == 2
+
+    def predict(out, overwrite, report):
+        answers(annotator, {"kind": "cancel"})
+        report(0.5)
+
+    monkeypatch.setattr(annotator, "_predict", predict)
+    annotator._refresh({"part": "painting", "kind": "predict", "out": "out.zarr"})
+    until(lambda: "was cancelled" in str(state_of(annotator)["notices"]))
 
 
 @pytest.mark.parametrize("time_is_last", [False, True])
