@@ -2,12 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 LOWEST := .venv-lowest$(KEEP:%=-%)
-EXTRAS := lab,ui,dev
+EXTRAS := lab,ui,dev,docs
 ifeq ($(shell uname -s),Linux)
 EXTRAS := $(EXTRAS),gpu
 endif
 
-.PHONY: lab demo test test-slow test-lowest lint bench install
+.PHONY: lab demo test test-slow test-lowest lint docs bench install
 
 lab: $(READY)
 	$(BIN)/jupyter lab $(ARGS) notebooks/01_envelope.ipynb
@@ -33,6 +33,9 @@ lint: $(READY)
 	$(BIN)/lint-imports
 	$(BIN)/deptry package
 	npx --yes @biomejs/biome@2.6.11 check --error-on-warnings
+
+docs: $(READY)
+	$(BIN)/zensical build --clean --strict
 
 bench: $(READY)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[peers]"

@@ -16,7 +16,7 @@ from support.trials import by_level, held
 
 
 def public_names():
-    """Lightning documents its own hooks, and docs/hooks.md documents ours."""
+    """Lightning documents its own hooks, and docs/reference/hooks.md documents ours."""
     for name in lf.__all__:
         yield name, (item := getattr(lf, name))
         for owner in getattr(item, "__mro__", ()):

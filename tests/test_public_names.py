@@ -56,9 +56,10 @@ def test_the_public_api_is_as_pinned():
 
 
 def test_the_reference_has_every_public_name_and_command():
-    reference = (PROJECT / "docs/api.md").read_text()
-    commands = [f"livefit {name}" for name in typer.main.get_command(app).commands]
-    assert [n for n in lf.__all__ + commands if not re.search(rf"`{n}\b", reference)] == []
+    api = (PROJECT / "docs/reference/api.md").read_text()
+    assert set(lf.__all__) <= set(re.findall(r"^::: livefit\.(\w+)$", api, re.M))
+    commands = (PROJECT / "docs/reference/commands.md").read_text()
+    assert set(typer.main.get_command(app).commands) <= set(re.findall(r"`livefit (\w+)", commands))
 
 
 def test_an_unknown_name_is_refused():

@@ -42,7 +42,7 @@ def test_paths_start_from_the_file_and_flags_override_it():
     folder = Path("my [1] configs").absolute()
     folder.mkdir()
     Path("original.npy").rename(folder / "original.npy")
-    (folder / "a.toml").write_text(example("config.md", "toml"))
+    (folder / "a.toml").write_text(example("reference/config.md", "toml"))
     flags = "--target envelope.npy --patch 8x16 --optimizer sgd --seed 7 --set model.depth=2"
     config = resolved(f"'{folder}/a.toml' {flags}")
     assert config["data"]["input"] == str(folder / "original.npy")

@@ -133,8 +133,8 @@ def test_a_norm_of_the_users_is_tried(monkeypatch):
 
 
 def test_the_check_imports_no_torch_and_says_what_it_leaves():
-    Path("pairs.yaml").write_text(example("config.md", "yaml"))
-    Path("sequences.json").write_text(example("config.md", "json"))
+    Path("pairs.yaml").write_text(example("reference/config.md", "yaml"))
+    Path("sequences.json").write_text(example("reference/config.md", "json"))
     Path("fields.json").write_text(json.dumps({"data": FIELDS | {"in_norms": "torch.log1p"}}))
     Path("wrong.yaml").write_text(
         "data: {input: original.npy, target: envelope}\nmodel: {widht: 1}"

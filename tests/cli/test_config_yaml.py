@@ -24,9 +24,11 @@ def bomb(first, level):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_the_documented_yaml_means_what_the_documented_toml_does(encoding, end):
-    content = f"# São Tomé\n{example('config.md', 'yaml')}".replace("\n", end).encode(encoding)
+    content = f"# São Tomé\n{example('reference/config.md', 'yaml')}".replace("\n", end).encode(
+        encoding
+    )
     for name in "a.yaml", "B.YML":
-        assert read(content, name) == tomllib.loads(example("config.md", "toml"))
+        assert read(content, name) == tomllib.loads(example("reference/config.md", "toml"))
 
 
 def test_values_are_those_of_yaml_1_2():

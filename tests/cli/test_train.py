@@ -47,7 +47,7 @@ def test_a_run_repeats_from_its_stored_config_and_its_model_predicts(monkeypatch
 def test_the_documented_autoencoder_trains_in_mixed_precision_with_tensorboard():
     Path("sentences.txt").write_text("".join(f"line {number}\n" for number in range(40)))
     lf.SequenceDataset.export("sentences.txt", "sentences.h5")
-    Path("a.json").write_text(example("config.md", "json"))
+    Path("a.json").write_text(example("reference/config.md", "json"))
     assert train("a.json --name a --epochs 1 --set model.width=8") == 0
     run = lf.open_run("runs/a")
     assert run._directory.manifest.options["precision"] == "bf16-mixed"

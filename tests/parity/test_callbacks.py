@@ -90,7 +90,7 @@ MEASURING = {
 
 
 def test_every_callback_is_compared_or_among_the_differences():
-    manual = (Path(__file__).parents[2] / "docs/lightning.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/lightning.md").read_text()
     listed = re.findall(r"`(\w+)", manual.split("## Differences")[1].split("\n## ")[0])
     made = [make() for make in (RESUMING | OTHERS | MEASURING).values()] + [BatchSizeFinder()]
     covered = {kind.__name__ for each in made for kind in type(each).__mro__} | set(listed)

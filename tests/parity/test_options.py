@@ -19,7 +19,7 @@ import livefit as lf
 from support.oracle import Net, assert_same_everything, assert_same_training, both, files, loaders
 from support.toys import points
 
-MANUAL = (Path(__file__).parents[2] / "docs/lightning.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/reference/lightning.md").read_text()
 
 
 class WithNote(TorchCheckpointIO):

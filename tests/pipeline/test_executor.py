@@ -34,7 +34,7 @@ assert second.get_result_from(stamp)[1] in executor.client.nthreads()
 def test_the_documented_dasf_program_trains_on_a_stock_cluster(stock_cluster, place, shape):
     host, port = stock_cluster.removeprefix("tcp://").split(":")
     default = 'address="localhost", port=8786'
-    program = example("from-dasf.md")
+    program = example("guides/seismic/from-dasf.md")
     assert default in program
     program = program.replace(default, f"address={host!r}, port={port!r}") + CHECK
     save_pair(shape)

@@ -142,7 +142,7 @@ def test_envelope_train_predict_segy(pipeline):
     lines = [(inline, crossline) for inline in range(1, 7) for crossline in range(1, 17)]
     write_segy("survey.sgy", np.asarray(lf.synthetic_survey((6, 16, 64))).reshape(-1, 64), lines)
     local = "lf.DaskPipelineExecutor(local=True)"
-    program = example("pipelines.md")
+    program = example("guides/seismic/from-dasf.md", number=1)
     assert local in program
     names = {"executor": pipeline._executor}
     exec(program.replace(local, "executor"), names)

@@ -1,6 +1,7 @@
 from support.places import PROJECT
 
 
-def example(page, language="python"):
-    """The first block of code in a page of docs/."""
-    return (PROJECT / "docs" / page).read_text().split(f"```{language}\n")[1].split("```")[0]
+def example(page, language="python", number=0):
+    """A block of code in a page of docs/, by default the first."""
+    blocks = (PROJECT / "docs" / page).read_text().split(f"```{language}\n")[1:]
+    return blocks[number].split("```")[0]

@@ -21,7 +21,7 @@ from livefit.rank.hand_back import shared_objects, take_changes
 from support.here import fit_here, train_here
 from support.toys import StopAt, points
 
-# What docs/lightning.md lists as livefit's other defaults.
+# What docs/reference/lightning.md lists as livefit's other defaults.
 OUR_DEFAULTS = {"num_sanity_val_steps": 0, "enable_model_summary": False}
 
 
