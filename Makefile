@@ -35,7 +35,7 @@ lint: $(READY)
 	npx --yes @biomejs/biome@2.6.11 check --error-on-warnings
 
 docs: $(READY)
-	$(BIN)/zensical build --clean --strict
+	$(BIN)/python -m zensical build --clean --strict
 
 bench: $(READY)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[peers]"

@@ -25,11 +25,13 @@ plugins:
           options:
             docstring_options: {warn_missing_types: false, warn_unknown_params: false}
             docstring_section_style: list
-            filters: ["!^_", "!^livefit_", "!^on_"]
+            filters: ["!^_", "!^livefit_", "!^on_", "!_step$", "!^configure_optimizers$"]
             heading_level: 3
+            inherited_members: true
             members_order: source
             merge_init_into_class: true
             separate_signature: true
+            show_bases: false
             show_root_full_path: false
             show_root_heading: true
             show_source: false

@@ -19,6 +19,7 @@ from support.segy import write_segy
 
 SHORTER = {
     "max_epochs=30": "max_epochs=2",
+    "max_epochs=9": "max_epochs=2",
     "max_time=5)": "max_time=1)",
     "max_time=120": "max_time=1",
     "run.step + 500": "run.step + 5",
@@ -90,3 +91,8 @@ def test_the_tutorial_and_the_guides_stay_short():
 def test_a_general_guide_has_nothing_seismic(page):
     words = r"\b(?:seismic|patch|survey|seg-?y|sgy|inline|crossline|facies|envelope|u-?net)"
     assert re.findall(words, page.read_text(), re.I) == []
+
+
+def test_every_page_is_in_the_sites_menu():
+    listed = re.findall(r"- (\S+\.md)", (PROJECT / "mkdocs.yml").read_text())
+    assert {DOCS / name for name in listed} == set(DOCS.rglob("*.md"))
