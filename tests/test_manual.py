@@ -26,6 +26,7 @@ SHORTER = {
     "(2000, 2)": "(50, 2)",
     "range(128)": "range(2)",
     "trials=12": "trials=2",
+    "width=[8, 32]": "width=[8]",
     "range(1000)": "range(60)",
 }
 DOCS = PROJECT / "docs"
