@@ -125,6 +125,11 @@ def test_what_is_no_picture_has_no_preview(preview_of, sample, output):
     assert preview_of(Calls(lambda x: output), sample) is None
 
 
+def test_the_log_of_a_model_of_tokens_does_not_speak_of_pictures(preview_of, caplog):
+    assert preview_of(Calls(lambda x: noise(1, 10)), (torch.arange(30), 1)) is None
+    assert "previews" not in caplog.text
+
+
 def test_a_preview_changes_no_weight_no_mode_and_no_random_state(preview_of):
     norm = nn.BatchNorm2d(1)
     model = Calls(lambda x: norm(x.add_(torch.rand(1) + random.random())), norm=norm)

@@ -1,4 +1,4 @@
-"""What the files of an attempt hold. docs/formats.md says who writes each."""
+"""What the files of an attempt hold. docs/reference/formats.md says who writes each."""
 
 import time
 from dataclasses import replace

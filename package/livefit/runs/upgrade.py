@@ -1,4 +1,4 @@
-"""What earlier releases stored, as this one stores it. docs/formats.md has the formats."""
+"""What earlier releases stored, as this one stores it. See docs/reference/formats.md."""
 
 import re
 import sys

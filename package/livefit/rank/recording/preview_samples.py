@@ -23,6 +23,10 @@ _MOST_CONFUSED = 32
 _SHORTEST_LINE, _MOST_LINE_CHANNELS = 16, 3
 
 
+class NoPictureError(ValueError):
+    """Such data as text has no preview, and nobody misses one."""
+
+
 class Predicted(NamedTuple):
     """One sample, with no batch axis."""
 
@@ -144,7 +148,7 @@ def _classified(samples: Sequence[Predicted], time_is_last: bool) -> Preview:
     for given in (each.input for each in alike):
         planes = list(given) if given.ndim == 3 and len(given) == 3 else [_plane(given, False)]
         if planes[0].ndim != 2 or min(planes[0].shape) < 2:
-            raise ValueError("its samples are no pictures")
+            raise NoPictureError("its samples are no pictures")
         step = math.ceil(max(planes[0].shape) / _THUMBNAIL)
         images.append(torch.stack(planes, -1)[::step, ::step].float().cpu().numpy())
     labels = {
@@ -158,9 +162,9 @@ def _pictures(sample: Predicted, has_lines: bool) -> list[NDArray[Any]]:
     has_lines &= not sample.has_labels
     given, wanted, output = (_plane(tensor, has_lines) for tensor in sample[:3])
     if not given.ndim == wanted.ndim == output.ndim or min(wanted.shape, default=0) < 2:
-        raise ValueError("its samples are no pictures")
+        raise NoPictureError("its samples are no pictures")
     if wanted.ndim == 1 and len(wanted) < _SHORTEST_LINE:
-        raise ValueError("its samples are too short to draw")
+        raise NoPictureError("its samples are too short to draw")
     is_finer = all(a % b == 0 for a, b in zip(given.shape, wanted.shape, strict=True))
     if output.shape != wanted.shape or not is_finer:  # the input is padded
         given, output = (_centre(tensor, wanted.shape) for tensor in (given, output))

@@ -22,6 +22,7 @@ from livefit.loading.seeding import own_randomness
 from livefit.models.modes import evaluating
 from livefit.rank.compat.torch_internals import forward_hooks
 from livefit.rank.recording.preview_samples import (
+    NoPictureError,
     as_pictures,
     is_classified_whole,
     liveliness,
@@ -128,7 +129,8 @@ class PreviewWriter(Callback):
             yield
         except Exception as error:  # not every batch has samples, and not every output a picture
             self._batches, self._are_final = [], True
-            _log.log(self._level, "No previews for this model: %s: %s", type(error).__name__, error)
+            level = logging.DEBUG if isinstance(error, NoPictureError) else self._level
+            _log.log(level, "No previews for this model: %s: %s", type(error).__name__, error)
 
 
 def _choose(dataset: Any) -> list[Any]:
