@@ -6,16 +6,16 @@ from .arrays.opening import open_array as open_array
 from .arrays.writing.saving import save as save
 from .cluster.cluster import Cluster as Cluster
 from .cluster.gpu_check import check_gpus as check_gpus
-from .datasets.images import ImageDataset as ImageDataset
 from .datasets.named import Dataset as Dataset
 from .datasets.named import DatasetArray as DatasetArray
 from .datasets.named import DatasetHDF5 as DatasetHDF5
 from .datasets.named import DatasetZarr as DatasetZarr
+from .datasets.paired import ImageDataset as ImageDataset
 from .datasets.paired import PairedDataset as PairedDataset
 from .datasets.periodic.fields import FieldDataset as FieldDataset
 from .datasets.preloaded import AsyncDataset as AsyncDataset
 from .datasets.splits import split as split
-from .datasets.tokens.hilbert import HilbertMapper as HilbertMapper
+from .datasets.tokens.sequences import HilbertMapper as HilbertMapper
 from .datasets.tokens.sequences import SequenceDataset as SequenceDataset
 from .errors import LivefitError as LivefitError
 from .labels.horizon_export import save_horizons as save_horizons
@@ -33,7 +33,7 @@ from .run.comparing import compare as compare
 from .run.finding import list_runs as list_runs
 from .run.finding import open_run as open_run
 from .run.run import Run as Run
-from .seismic.attributes import attribute as attribute
+from .seismic.envelopes import attribute as attribute
 from .seismic.envelopes import envelope as envelope
 from .seismic.synthetic import synthetic_survey as synthetic_survey
 from .seismic.synthetic_labels import synthetic_labelled_survey as synthetic_labelled_survey

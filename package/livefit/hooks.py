@@ -4,7 +4,7 @@ docs/hooks.md lists them. livefit's own classes use the same hooks that a user's
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 
 class Source(NamedTuple):
@@ -30,8 +30,16 @@ class Geometry(NamedTuple):
     """Without a halo, how much around a tile is enough, so that tiles need not be blended."""
 
 
+class Axes(TypedDict):
+    """The axes of a dataset's batches, as `livefit_axes` tells them."""
+
+    names: list[str]
+    patch: Sequence[int]
+    whole_traces: NotRequired[bool]
+
+
 class Cutting(NamedTuple):
-    """How a dataset cuts its arrays into samples, as `livefit_cutting` tells it to a plan."""
+    """How a dataset cuts its arrays into samples, as `livefit_cutting` tells it to a model."""
 
     space: tuple[int, ...]
     """The size of a section or volume."""
@@ -42,6 +50,19 @@ class Cutting(NamedTuple):
     time_axis: int
     rare: bool | None
     augments: bool
+    recut: Callable[..., Any]
+    """From a plan's `patch`, `rare` and `zoom`, as keywords, to the same samples cut that way."""
+    held_out: Callable[[Geometry | None, bool], Any]
+    """From a model's geometry, and whether gaps are to be NaN, to the windows of `predict`."""
+
+
+class Facts(NamedTuple):
+    """What `livefit_facts` tells of a dataset's samples."""
+
+    mapping: Sequence[tuple[Any, int | None]] = ()
+    """Pairs of a value or colour in its masks and the class of that."""
+    unlabelled: float | None = None
+    largest_batch: int | None = None
 
 
 def call_hook(owner: Any, name: str, *arguments: Any, default: Any = None) -> Any:

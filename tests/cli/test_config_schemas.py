@@ -1,6 +1,7 @@
-"""What the config restates so as not to import torch, compared with the originals."""
+"""What the config reads or restates so as not to import torch, compared with the originals."""
 
 import inspect
+from typing import get_args
 
 import pytest
 import torch
@@ -9,11 +10,11 @@ from lightning.pytorch import Trainer
 import livefit as lf
 from livefit import norms
 from livefit.cli.config import data, model, trainer
-from livefit.datasets.periodic.norms import find_norm
+from livefit.cli.config.checking import arguments_of
+from livefit.datasets.periodic.fields import find_norm
 from livefit.run.options import TUNING
 
-OTHER_SECTIONS = {"loss_fn", "learning_rate", "optimizer", "encoder", "decoder"}
-ONLY_AS_TEXT = {"in_patterns", "tgt_patterns", "in_norms", "tgt_norms"}
+OTHER_SECTIONS = {"loss_fn", "optimizer", "encoder", "decoder"}
 
 
 def parameters(build):
@@ -21,26 +22,25 @@ def parameters(build):
     return {name: each for name, each in every.items() if each.kind != each.VAR_KEYWORD}
 
 
-@pytest.mark.parametrize(
-    ("schema", "name", "left_out"),
-    [
-        (model._UNet, "UNet", OTHER_SECTIONS),
-        (model._Autoencoder, "Autoencoder", OTHER_SECTIONS),
-        (data._Fields, "FieldDataset", {"rank", "world_size"}),
-    ],
-)
-def test_a_schema_has_the_names_types_and_defaults_of_its_class(schema, name, left_out):
-    real = {key: each for key, each in parameters(getattr(lf, name)).items() if key not in left_out}
-    assert schema.model_fields.keys() == real.keys()
-    for key, field in schema.model_fields.items():
-        default = inspect.Parameter.empty if field.is_required() else field.default
+@pytest.mark.parametrize(("kind", "name"), model.KINDS.items())
+def test_a_models_section_has_the_names_types_and_defaults_of_its_class(kind, name):
+    real = parameters(getattr(lf, name))
+    fields = model.model_arguments(kind)
+    assert fields.keys() == real.keys() - OTHER_SECTIONS
+    for key, (annotation, default) in fields.items():
         assert default == real[key].default, key
-        assert key in ONLY_AS_TEXT or field.annotation == real[key].annotation, key
+        assert real[key].annotation in (annotation, *get_args(annotation)[:1]), key
 
 
-def test_the_usual_learning_rates_are_the_models_own():
-    for kind, name in model.KINDS.items():
-        assert model._USUAL_RATE[kind] == parameters(getattr(lf, name))["learning_rate"].default
+def test_a_signature_is_read_as_python_reads_it():
+    texts = dict.fromkeys(("in_norms", "tgt_norms"), str)
+    fields = arguments_of("datasets/periodic/fields.py", "FieldDataset", "rank", **texts)
+    real = parameters(lf.FieldDataset)
+    assert fields == {
+        key: (texts.get(key, each.annotation), each.default)
+        for key, each in real.items()
+        if key not in ("in_patterns", "tgt_patterns", "rank")
+    }
 
 
 def test_the_trainers_settings_have_its_defaults():

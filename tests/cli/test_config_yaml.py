@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 
 import livefit as lf
-from livefit.cli.config.overrides import override
-from livefit.cli.config.reading import read_config
+from livefit.cli.config.reading import override, read_config
 from support.manual import example
 
 

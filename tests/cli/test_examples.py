@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from livefit.cli.commands.examples import examples
+from livefit.cli.commands.demo import examples
 from support.places import PROJECT, QUICK_START
 
 

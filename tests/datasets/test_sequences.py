@@ -51,7 +51,14 @@ def test_the_command_stores_ids_and_a_vocabulary_in_about_a_byte_a_token():
     st.sampled_from(["\n", "\r\n", "\n \n"]),
 )
 def test_any_lines_come_back_whatever_the_encoding_and_line_ends(lines, encoding, end):
-    assert lines_of(exported(end.join(lines), written_as=encoding, overwrite=True)) == lines
+    named = None if encoding.startswith("utf-8") else encoding
+    data = exported(end.join(lines), written_as=encoding, encoding=named, overwrite=True)
+    assert lines_of(data) == lines
+
+
+def test_a_text_in_utf_16_asks_for_its_encoding():
+    with pytest.raises(lf.LivefitError, match="Name its encoding.*utf-16"):
+        exported("ab", written_as="utf-16")
 
 
 def test_words_truncation_and_an_earlier_vocabulary():

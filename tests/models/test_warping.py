@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import livefit as lf
-from livefit.models.classes.steps import warped
+from livefit.models.classes.classification import warped
 
 
 @given(st.lists(st.integers(8, 40), min_size=1, max_size=3), st.integers(0, 99), st.booleans())

@@ -28,7 +28,7 @@ def test_data_on_the_device_trains_the_same_weights(patch, dims, caplog):
 
 
 def test_data_that_does_not_fit_is_loaded_as_usual(monkeypatch, caplog):
-    monkeypatch.setattr("livefit.datasets.paired_on_device._SHARE_OF_FREE_MEMORY", 0)
+    monkeypatch.setattr("livefit.datasets.paired._SHARE_OF_FREE_MEMORY", 0)
     trained((8, 32), data_on_device=True)
     assert "data_on_device is left out" in caplog.text
 

@@ -38,12 +38,11 @@ def crop(array: Any, **ranges: Any) -> LazyArray:
         ends = wanted if isinstance(wanted, tuple | list) else (wanted, wanted)
         if len(ends) != 2 or not all(isinstance(each, Real | None) for each in ends):
             raise OptionError(f"{name} is a number, or a first and a last one, but is {wanted!r}.")
-        low, high = (
-            -np.inf if ends[0] is None else ends[0],
-            np.inf if ends[1] is None else ends[1],
-        )
+        low = -np.inf if ends[0] is None else ends[0]
+        high = np.inf if ends[1] is None else ends[1]
         slack = 1e-9 * np.abs(numbers).max()
-        if not len(inside := np.flatnonzero((numbers >= low - slack) & (numbers <= high + slack))):
+        inside = np.flatnonzero((numbers >= low - slack) & (numbers <= high + slack))
+        if not len(inside):
             raise OptionError(
                 f"Nothing lies at {name}={wanted!r}. The array has {name} {numbers.min():g} to "
                 f"{numbers.max():g}. Give the lower end first."
@@ -65,7 +64,7 @@ def _axis_called(array: LazyArray, name: str) -> tuple[int, NDArray[Any]]:
 
 
 class Crop(LazyArray):
-    def __init__(self, whole: LazyArray, box: Box, ranges: dict[str, Any]) -> None:
+    def __init__(self, whole: LazyArray, box: Box, ranges: dict[str, object]) -> None:
         self.whole, self.box, self._ranges = whole, box, ranges
         self.shape, self.dtype = tuple(side.stop - side.start for side in box), whole.dtype
         self.path, self.axes, self.is_computed = whole.path, whole.axes, whole.is_computed

@@ -14,6 +14,24 @@ _READ_WHOLE_UP_TO = 2**22
 _MIN_SAMPLES_PER_READ = 2**14  # skipping fewer samples than this costs more than reading them
 
 
+def sizes_of(box: Box) -> tuple[int, ...]:
+    return tuple(side.stop - side.start for side in box)
+
+
+def within(box: Box, outer: Box) -> Box:
+    """Count a box from the corner of another."""
+    return tuple(
+        slice(a.start - b.start, a.stop - b.start) for a, b in zip(box, outer, strict=True)
+    )
+
+
+def out_of(box: Box, outer: Box) -> Box:
+    """Undo `within`."""
+    return tuple(
+        slice(a.start + b.start, a.stop + b.start) for a, b in zip(box, outer, strict=True)
+    )
+
+
 def pick(
     read: Callable[[Box], NDArray[Any]], shape: tuple[int, ...], dtype: np.dtype[Any], index: Any
 ) -> Any:
@@ -23,32 +41,32 @@ def pick(
     if named > len(shape):
         raise IndexError(f"too many indices: the array has {len(shape)} axes, but got {named}")
     box: list[slice] = []
-    within: list[Any] = []
+    inside: list[Any] = []
     places: dict[int, int] = {}
     for item in items:
         if item is None or item is Ellipsis:
             skipped = 0 if item is None else len(shape) - named
             box += [slice(0, size) for size in shape[len(box) : len(box) + skipped]]
-            within.append(item)
+            inside.append(item)
         else:
             side, relative = _bounds(item, shape[len(box)], axis=len(box))
-            places[len(box)] = len(within)
+            places[len(box)] = len(inside)
             box.append(side)
-            within.append(relative)
+            inside.append(relative)
     box += [slice(0, size) for size in shape[len(box) :]]
     sizes = [side.stop - side.start for side in box]
     if not (total := math.prod(sizes)):
-        return np.empty(sizes, dtype)[tuple(within)]
+        return np.empty(sizes, dtype)[tuple(inside)]
     for axis, place in places.items() if total > _READ_WHOLE_UP_TO else ():
-        wanted, renumbered = _compacted(within[place], sizes[axis])
+        wanted, renumbered = _compacted(inside[place], sizes[axis])
         if 2 * len(wanted) <= sizes[axis] and total // len(wanted) >= _MIN_SAMPLES_PER_READ:
             block = np.empty([*sizes[:axis], len(wanted), *sizes[axis + 1 :]], dtype)
             for number, at in enumerate((wanted + box[axis].start).tolist()):
                 layer = read((*box[:axis], slice(at, at + 1), *box[axis + 1 :]))
                 block[(*[slice(None)] * axis, slice(number, number + 1))] = layer
-            within[place] = renumbered
-            return block[tuple(within)]
-    return read(tuple(box))[tuple(within)]
+            inside[place] = renumbered
+            return block[tuple(inside)]
+    return read(tuple(box))[tuple(inside)]
 
 
 def _compacted(item: Any, size: int) -> tuple[Any, Any]:

@@ -18,6 +18,12 @@ class UnsetText(str):
     """The same for a text."""
 
 
+def unmarked(value: Any) -> Any:
+    """Turn a default that can be told from a given value into an ordinary one."""
+    is_marked = isinstance(value, Unset | UnsetFloat | UnsetText)
+    return type(value).__mro__[1](value) if is_marked else value
+
+
 def plain(value: Any) -> Any:
     """Convert NumPy numbers and arrays to Python types, also inside lists, tuples and dicts."""
     if isinstance(value, np.generic | np.ndarray):

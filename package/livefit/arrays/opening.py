@@ -10,8 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from livefit.arrays.formats import foreign, hdf5, npy, zarr_store, zgy
-from livefit.arrays.formats.mapped import open_raw
+from livefit.arrays.formats import foreign, hdf5, mapped, zarr_store, zgy
 from livefit.arrays.images import files as images
 from livefit.arrays.images import masks
 from livefit.arrays.lazy import LazyArray, MemoryArray, StoredArray
@@ -96,7 +95,7 @@ def _recognise(path: Path, options: dict[str, Any]) -> tuple[str, Reader]:
         if zarr_store.is_zarr(path):
             return "a Zarr store", zarr_store.ZarrArray
         if "mapping" in options:
-            return "a folder of masks", masks.reopen_masks
+            return "a folder of masks", masks.MaskFiles
         if images.images_in(path):
             return "a folder of images", images.open_images
         raise DataError(
@@ -105,14 +104,16 @@ def _recognise(path: Path, options: dict[str, Any]) -> tuple[str, Reader]:
     if not path.is_file() or not path.stat().st_size:
         raise DataError(f"{path} is empty. Copy or save it again.")
     with path.open("rb") as file:
-        start = file.read(len(npy.MAGIC))
-    if start == npy.MAGIC:
-        return "a .npy file", npy.open_npy
+        start = file.read(len(mapped.NPY_MAGIC))
+    if start == mapped.NPY_MAGIC:
+        return "a .npy file", mapped.open_npy
     if "shape" in options or "dtype" in options:
-        return "read as raw binary", open_raw
+        return "read as raw binary", mapped.open_raw
     if start[:4] in (b"PK\x03\x04", b"PK\x05\x06"):
         is_zarr = zarr_store.is_zarr(path)
-        return ("a Zarr store", zarr_store.ZarrArray) if is_zarr else ("a .npz file", npy.open_npz)
+        return (
+            ("a Zarr store", zarr_store.ZarrArray) if is_zarr else ("a .npz file", mapped.open_npz)
+        )
     if start.startswith(images.MAGIC):
         return "an image", images.open_images
     if start.startswith(zgy.MAGIC):
@@ -145,12 +146,6 @@ def _reduce(array: Any) -> Any:
     return partial(open_array, **options) if options else open_array, (source,)
 
 
-_ARRAY_CLASSES: list[type] = [
-    *StoredArray.__subclasses__(),
-    masks.MaskFiles,
-    images.TiffPages,
-    MemoryArray,
-    foreign.ForeignArray,
-]
-for _kind in _ARRAY_CLASSES:
+_STORED: list[type] = [*StoredArray.__subclasses__(), *images.ImageFiles.__subclasses__()]
+for _kind in (*_STORED, MemoryArray, foreign.ForeignArray):
     copyreg.pickle(_kind, _reduce)

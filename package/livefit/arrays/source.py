@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -12,12 +13,24 @@ from numpy.typing import NDArray
 
 from livefit.arrays.indexing import Box
 from livefit.arrays.map_plane import Plane
+from livefit.errors import DataError
 
 
 def broadcasting_part(values: NDArray[Any], box: Box) -> NDArray[Any]:
     """Cut the box from values that broadcast against an array, leaving their axes of 1 alone."""
     sides = zip(box, values.shape, strict=True)
     return values[tuple(side if size > 1 else slice(None) for side, size in sides)]
+
+
+@contextmanager
+def reading(problem: str, remedy: str) -> Iterator[None]:
+    """Explain a library's failure to read a file."""
+    try:
+        yield
+    except (DataError, MemoryError):
+        raise
+    except Exception as error:  # each decoder has its own kinds, and lets its parser's through
+        raise DataError(f"{problem} ({error}). {remedy}") from error
 
 
 class ArraySource(ABC):
@@ -97,9 +110,9 @@ class ArraySource(ABC):
     def time_base(self) -> tuple[float, float] | None:
         """The first time and the interval, in ms, if both are known."""
         times = self.coordinates.get("time")
-        return (
-            (float(times[0]), self.interval_ms) if times is not None and self.interval_ms else None
-        )
+        if times is None or not self.interval_ms:
+            return None
+        return float(times[0]), self.interval_ms
 
     @property
     def ndim(self) -> int:

@@ -122,7 +122,8 @@ def _thumbnail(array: ArraySource, section: NDArray[np.float64]) -> bytes:
         is_signed = known.min() < -0.25 * limit
         low = -limit if is_signed else min(known.min(), 0.999 * limit)
         upright = section if array.axes[-2:-1] in (("time",), ("row",)) else section.T
-        cmap = "gray" if "row" in array.axes else "RdGy_r" if is_signed else "magma"
+        cmap = "RdGy_r" if is_signed else "magma"
+        cmap = "gray" if "row" in array.axes else cmap
         axes.imshow(upright, cmap, vmin=low, vmax=limit, aspect="auto")
     png = io.BytesIO()
     figure.savefig(png, format="png", dpi=200 if len(section) == 1 else 130)

@@ -8,6 +8,7 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
+from livefit.arrays.indexing import within
 from livefit.arrays.lazy import Box
 from livefit.hooks import Geometry
 
@@ -26,10 +27,7 @@ class Piece:
 
     @property
     def core_in_window(self) -> Box:
-        return tuple(
-            slice(core.start - window.start, core.stop - window.start)
-            for core, window in zip(self.core, self.window, strict=True)
-        )
+        return within(self.core, self.window)
 
 
 @dataclass(frozen=True)

@@ -7,20 +7,7 @@ from io import TextIOWrapper
 
 import typer
 
-from livefit.cli.commands import (
-    cluster,
-    demo,
-    doctor,
-    examples,
-    export,
-    housekeeping,
-    info,
-    predict,
-    steering,
-    sweep,
-    train,
-    ui,
-)
+from livefit.cli.commands import cluster, demo, doctor, files, housekeeping, steering, train, ui
 from livefit.errors import LivefitError
 
 app = typer.Typer(
@@ -30,19 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,  # importing Rich would double the time that --help takes
     pretty_exceptions_enable=False,
 )
-for module in (
-    train,
-    sweep,
-    steering,
-    housekeeping,
-    predict,
-    info,
-    export,
-    ui,
-    demo,
-    examples,
-    doctor,
-):
+for module in (train, steering, housekeeping, files, ui, demo, doctor):
     for name, item in vars(module).items():
         if isfunction(item) and item.__module__ == module.__name__ and not name.startswith("_"):
             app.command()(item)

@@ -1,6 +1,7 @@
 """The arguments that several commands share."""
 
 import re
+from collections.abc import Callable, Mapping
 from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
@@ -34,15 +35,23 @@ _OPTIONS = {
 }
 
 
-def with_reading_options(command: Any) -> Any:
-    """Show typer the reading options in place of a command's `**options`, which receives them."""
-    *parameters, _ = signature(command).parameters.values()
-    for name, (kind, text) in _OPTIONS.items():
-        option = typer.Option(help=text, rich_help_panel="Reading the input")
-        hint: Any = Annotated[kind | None, option]
-        parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=hint))
-    command.__signature__ = Signature(parameters)
-    return command
+def with_options(options: Mapping[str, tuple[type, Any]]) -> Callable[[Any], Any]:
+    """Show typer these options in place of a command's `**options`, which receives them."""
+
+    def extended(command: Any) -> Any:
+        *own, _ = signature(command).parameters.values()
+        for name, (kind, option) in options.items():
+            hint: Any = Annotated[kind | None, option]
+            own.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=hint))
+        command.__signature__ = Signature(own)
+        return command
+
+    return extended
+
+
+with_reading_options = with_options(
+    {name: (kind, typer.Option(help=text)) for name, (kind, text) in _OPTIONS.items()}
+)
 
 
 def open_with(path: Path, options: dict[str, Any]) -> Any:

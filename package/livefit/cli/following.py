@@ -5,11 +5,14 @@ import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import typer
 
 import livefit as lf
+
+if TYPE_CHECKING:
+    from livefit.cli.config.reading import Values
 
 _STOPPED, _INTERRUPTED = 3, 130
 _STOP_SECONDS = 120
@@ -28,7 +31,7 @@ def follow(work: Any) -> None:
     (terminal.follow_sweep if hasattr(work, "_standing") else terminal.follow)(work)
 
 
-def start_and_follow(start: Callable[[Any], Any], config: dict[str, Any], detach: bool) -> None:
+def start_and_follow(start: Callable[[Any], Any], config: "Values", detach: bool) -> None:
     from livefit.cli.config.trainer import open_cluster
 
     cluster = open_cluster(config["cluster"], config["trainer"]["use_gpu"])

@@ -89,11 +89,7 @@ class Subset(IndexedDataset[Sample]):
 def _checked(indices: Iterable[int] | slice, count: int) -> range | list[int]:
     if isinstance(indices, slice):
         return range(count)[indices]
-    if (
-        isinstance(indices, range)
-        and indices.step > 0
-        and 0 <= indices.start < indices.stop <= count
-    ):
+    if isinstance(indices, range) and 0 <= indices.start < indices.stop <= count:
         return indices
     numbers = np.array(list(indices) if isinstance(indices, Iterable) else None)
     if numbers.dtype == bool and numbers.shape == (count,):

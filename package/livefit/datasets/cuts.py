@@ -57,12 +57,6 @@ def cut_fold(
     return sorted(order[: max(0, start - gap)] + order[stop + gap :]), sorted(order[start:stop])
 
 
-def stretches(indices: Sequence[int]) -> list[tuple[int, int]]:
-    """Return the start and the stop of each unbroken stretch of sorted indices."""
-    pieces = np.split(np.asarray(indices), np.flatnonzero(np.diff(indices) > 1) + 1)
-    return [(int(piece[0]), int(piece[-1]) + 1) for piece in pieces]
-
-
 def _shuffled(count: int, seed: int) -> list[int]:
     # NumPy keeps RandomState's stream the same in every version, unlike a Generator's.
     order: list[int] = np.random.RandomState(seed % 2**32).permutation(count).tolist()

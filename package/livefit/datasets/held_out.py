@@ -7,10 +7,11 @@ from typing import Any
 
 from torch import Tensor
 
+from livefit.arrays.indexing import out_of, sizes_of
 from livefit.arrays.lazy import Box
 from livefit.arrays.tiling import HaloAxis, Tiling, as_predicted
 from livefit.datasets.base import IndexedDataset, Subset
-from livefit.hooks import Geometry
+from livefit.hooks import Facts, Geometry
 
 _BATCH_VALUES = 2**19
 
@@ -39,24 +40,22 @@ class HeldOut(IndexedDataset[tuple[Tensor, Tensor]]):
         inputs, targets = self.pairs._read(self.sections[section], window, gap=gap, core=core)
         return inputs, targets
 
-    def livefit_largest_batch(self) -> int:
-        shapes = {tuple(side.stop - side.start for side in window) for window, _ in self.tiles}
-        return max(1, _BATCH_VALUES // math.prod(shapes.pop())) if len(shapes) == 1 else 1
+    def livefit_facts(self) -> Facts:
+        shapes = {sizes_of(window) for window, _ in self.tiles}
+        largest = max(1, _BATCH_VALUES // math.prod(shapes.pop())) if len(shapes) == 1 else 1
+        return self.pairs.livefit_facts()._replace(largest_batch=largest)
 
     def livefit_is_plain(self) -> bool:
         return self.pairs.livefit_is_plain()
 
-    def livefit_mapping(self) -> Any:
-        return getattr(self.pairs, "livefit_mapping", lambda: None)()
-
-    def livefit_unlabelled(self) -> float | None:
-        return self.pairs.ignore
-
 
 def held_out(
     pairs: Any, indices: Sequence[int] | None, geometry: Geometry | None, marks_gaps: bool
-) -> IndexedDataset[Any]:
+) -> IndexedDataset[Any] | None:
     """Without a `geometry`, or for single patches, the model gets the dataset's own patches."""
+    if pairs.transform or not math.isnan(pairs.fill):
+        return None  # a transform may need the patch's size, and all of its targets
+    pairs = pairs._in_dimensions(geometry and geometry.dims).positioned(random=False)
     grid, (_, *sides) = pairs._grid, pairs.region
     starts, space = [start for start, _ in sides], [stop - start for start, stop in sides]
     sections = pairs._whole_sections(indices)
@@ -67,12 +66,8 @@ def held_out(
         return Subset(everything, grid.numbers(range(grid.count) if indices is None else indices))
     axes = as_predicted(geometry, space[-geometry.dims :], pairs.time_axis)
     axes = [HaloAxis(space[0], 1)] * (len(space) > geometry.dims) + axes
-    tiles = []
-    for piece in Tiling(1, axes, 1):
-        moved = (
-            slice(at + e.start, at + e.stop) for at, e in zip(starts, piece.window, strict=True)
-        )
-        tiles.append((tuple(moved), piece.core_in_window))
+    region = tuple(slice(*side) for side in sides)
+    tiles = [(out_of(each.window, region), each.core_in_window) for each in Tiling(1, axes, 1)]
     return HeldOut(pairs._changed(pad=False), sections, tiles, marks_gaps)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,14 +13,19 @@ from livefit.arrays.slabs import slabs
 from livefit.datasets.patches import DRAWS, PatchGrid, Region
 from livefit.errors import DataError
 
-Places = dict[str, Any]
-"""`anchors` has one labelled sample for each class in each `cell` of the array, as rows of
-(section, *space), and `classes` their classes. Stored jobs hold it, so it is a plain dict."""
-
 _SLAB_VALUES, _SAMPLED_VALUES = 2**20, 2**24
 _CELL, _MOST_ANCHORS = 16, 2_000_000
 _SPARSE = 0.5
 _MARKS = (255, -1, -100)
+
+
+class Places(TypedDict):
+    """Stored jobs hold it, so it is a dict."""
+
+    anchors: NDArray[np.int32]
+    """One labelled sample for each class in each `cell` of the array, as (section, *space)."""
+    classes: NDArray[np.int32]
+    cell: list[int]
 
 
 def assumed_mark(targets: Sections) -> float | None:
@@ -37,7 +42,8 @@ def assumed_mark(targets: Sections) -> float | None:
     if array.dtype.kind == "f" and np.isnan(seen).mean() > _SPARSE:
         return math.nan
     for mark in _MARKS:
-        if (is_mark := seen == np.float32(mark)).mean() > _SPARSE:
+        is_mark = seen == np.float32(mark)
+        if is_mark.mean() > _SPARSE:
             others = np.unique(seen[~is_mark])  # with only one other value, it is a binary mask
             are_classes = len(others) > 1 and np.isin(others, np.arange(64)).all()
             return mark if are_classes else None
@@ -57,9 +63,8 @@ def find_places(
         labelled += int(np.count_nonzero(known))
         # Along time a class changes seldom, so its first sample in each cell is enough.
         before = np.roll(np.where(known, values, np.nan), 1, time_axis)
-        starts = (np.arange(box[time_axis].start, box[time_axis].stop) % _CELL == 0)[
-            (..., *[None] * (-1 - time_axis))
-        ]
+        times = np.arange(box[time_axis].start, box[time_axis].stop)
+        starts = (times % _CELL == 0).reshape(-1, *[1] * (-1 - time_axis))
         is_class = np.rint(values) == values
         is_first = known & (starts | np.isnan(before) | (is_class & (values != before)))
         rows = np.argwhere(is_first) + [side.start for side in box]
@@ -111,10 +116,8 @@ class LabelledGrid(PatchGrid):
         number = int(self._chosen[index])
         if not random:
             return super().place(number, random=False)
-        draw = DRAWS.next()
-        section, *anchor = self._anchors[
-            self._odds.searchsorted(draw / 2**62 * self._odds[-1])
-        ].tolist()
+        chosen = self._odds.searchsorted(DRAWS.next() / 2**62 * self._odds[-1])
+        section, *anchor = self._anchors[chosen].tolist()
         box, draw = [], DRAWS.next()
         for at, size, (start, stop) in zip(anchor, self.shape, self._region[1:], strict=True):
             draw, offset = divmod(draw, size)

@@ -11,7 +11,7 @@ from livefit.arrays.lazy import Box, LazyArray, MemoryArray, StoredArray
 from livefit.arrays.sections import Sections
 from livefit.arrays.slabs import slabs
 from livefit.errors import DataError
-from livefit.seismic.envelopes import Envelope
+from livefit.seismic.envelopes import Attribute
 
 _COUNTED_AT_MOST = 2**25
 _SLAB_VALUES = 2**18
@@ -62,7 +62,7 @@ class Masking:
         seen: list[object] = []
         for name, sections in self._sections.items():
             array = sections.array
-            while isinstance(array, Envelope):  # an envelope is NaN exactly where its source is
+            while isinstance(array, Attribute):  # an envelope is NaN exactly where its source is
                 array = array.source
             origin = _origin(array)
             if name == "targets" and self._ignore is not None:

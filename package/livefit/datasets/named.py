@@ -120,12 +120,14 @@ def _recording_the_call(load: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(load)
     def noted(self: Any, *args: Any, **options: Any) -> Any:
-        before, self._load_was_called = self._load_was_called, True  # `load` may call `len(self)`
+        is_loaded = self._load_was_called
+        self._load_was_called = True  # `load` may call `len(self)`
         try:
-            return load(self, *args, **options)
-        except BaseException:
-            self._load_was_called = before
-            raise
+            result = load(self, *args, **options)
+            is_loaded = True
+            return result
+        finally:
+            self._load_was_called = is_loaded
 
     return noted
 

@@ -1,15 +1,19 @@
-"""Patches cut from the same place in an input and a target array."""
+"""Patches cut from the same place in an input and a target array, or in images and masks."""
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import psutil
 import torch
 from torch import Tensor
 
 from livefit.arrays.channels import open_input
+from livefit.arrays.classes import UNLABELLED
+from livefit.arrays.images.masks import describe_mapping
 from livefit.arrays.lazy import Box
 from livefit.arrays.numbers import plain
 from livefit.arrays.opening import open_array
@@ -19,12 +23,21 @@ from livefit.datasets.base import IndexedDataset, Subset
 from livefit.datasets.held_out import held_out
 from livefit.datasets.label_places import Places, assumed_mark, find_places
 from livefit.datasets.masking import Masking
-from livefit.datasets.paired_on_device import DevicePairs, move_pairs
-from livefit.datasets.pairing import aligned, check_options, grid_of, paired_sections, time_axis_of
+from livefit.datasets.pairing import (
+    aligned,
+    check_options,
+    grid_of,
+    open_pairs,
+    paired_sections,
+    time_axis_of,
+)
 from livefit.datasets.patches import WHOLE, Region, checked_patch
-from livefit.hooks import Cutting, Geometry
+from livefit.files import PathLike
+from livefit.hooks import Axes, Cutting, Facts
+from livefit.runs.upgrade import upgraded_pairs
 
 Pair = tuple[Tensor, Tensor]
+_SHARE_OF_FREE_MEMORY = 0.25
 
 
 class PairedDataset(IndexedDataset[Pair]):
@@ -60,12 +73,7 @@ class PairedDataset(IndexedDataset[Pair]):
         (40, (1, 8, 16))
     """
 
-    # What a dataset from an earlier release has in place of these.
-    ignore: float | None = None
-    transform: Transform | None = None
-    rare: bool | None = False
-    pad = _is_aligned = _zooms = _repeats_edges = False
-    _given_time_axis: int | str | None = "auto"
+    _zooms = _repeats_edges = False
     _places: Places | None = None
 
     def __init__(
@@ -135,57 +143,37 @@ class PairedDataset(IndexedDataset[Pair]):
     def __getitem__(self, index: int) -> Pair:
         return self._read(*self._grid.place(index, random=self.random_positions))
 
-    def livefit_cutting(self, dims: int | None) -> Cutting | None:
+    def livefit_cutting(self, dims: int | None, indices: Sequence[int] | None) -> Cutting | None:
         if not self._is_ours:
             return None
         data = self._in_dimensions(dims)
         if dims not in (None, len(data.patch_shape)):
             return None
-        space = tuple(stop - start for start, stop in data.region[-len(data.patch_shape) :])
-        is_open = self.patch is None and not (callable(self.augment) or self.transform)
         return Cutting(
-            space, data.patch_shape, is_open, data.time_axis, self.rare, self.augment is True
+            space=tuple(stop - start for start, stop in data.region[-len(data.patch_shape) :]),
+            shape=data.patch_shape,
+            is_open=self.patch is None and not (callable(self.augment) or self.transform),
+            time_axis=data.time_axis,
+            rare=self.rare,
+            augments=self.augment is True,
+            recut=partial(self._recut, indices),
+            held_out=partial(held_out, self, indices),
         )
 
-    def livefit_recut(self, indices: Sequence[int] | None, changes: dict[str, Any]) -> Any:
-        """Return the same part of the data with a plan's `patch`, `rare` and `zoom`."""
-        sections = self._whole_sections(indices)
-        data = self._changed(_zooms=changes.get("zoom", self._zooms))
-        if sections is None or (self._stays_on_grid and "patch" not in changes):
-            return data if indices is None else Subset(data, indices)
-        if patch := changes.get("patch"):
-            data = data._in_dimensions(len(patch))
-            is_small = any(np.less([b - a for a, b in data.region[1:]], patch))
-            data = data._changed(
-                patch=patch, pad=is_small, _repeats_edges=True, _stays_on_grid=False
-            )
-        if changes.get("rare"):
-            data = data._changed(rare=True)
-            data._find_places()
-        data = data.positioned(random=True)
-        return data if indices is None else data._only(sections)
-
-    def livefit_held_out(
-        self, indices: Sequence[int] | None, geometry: Geometry | None, marks_gaps: bool
-    ) -> Any:
-        if self.transform or not math.isnan(self.fill):
-            return None  # a transform may need the patch's size, and all of its targets
-        data = self._in_dimensions(geometry and geometry.dims).positioned(random=False)
-        return held_out(data, indices, geometry, marks_gaps)
-
-    def livefit_axes(self) -> dict[str, Any]:
+    def livefit_axes(self) -> Axes:
         names = ["space"] * len(self.patch_shape)
         if self._given_time_axis is not None:
             names[self.time_axis] = "time"
-        axes: dict[str, Any] = {"names": ["batch", "channel", *names], "patch": self.patch_shape}
-        is_whole = self._grid.shape[self.time_axis] == self._inputs.space[self.time_axis]
-        return axes if is_whole else axes | {"whole_traces": False}
+        axes = Axes(names=["batch", "channel", *names], patch=self.patch_shape)
+        if self._grid.shape[self.time_axis] != self._inputs.space[self.time_axis]:
+            axes["whole_traces"] = False
+        return axes
 
     def livefit_times(self) -> tuple[float, float] | None:
         return self.inputs.time_base
 
-    def livefit_unlabelled(self) -> float | None:
-        return self.ignore
+    def livefit_facts(self) -> Facts:
+        return Facts(unlabelled=self.ignore)
 
     def livefit_with_whole_traces(self) -> Self:
         if self.patch is None or self.patch[self.time_axis] >= self._inputs.space[self.time_axis]:
@@ -200,14 +188,20 @@ class PairedDataset(IndexedDataset[Pair]):
         return self._is_ours and not has_users_code
 
     def livefit_batch_reader(self) -> Callable[[Iterable[int]], list[Tensor]] | None:
-        return (
-            self._read_batch if self.livefit_is_plain() and not (self.augment or self.pad) else None
-        )
+        is_as_cut = self.livefit_is_plain() and not (self.augment or self.pad)
+        return self._read_batch if is_as_cut else None
 
-    def livefit_on_device(self, device: str) -> DevicePairs | str:
+    def livefit_on_device(self, device: str) -> "DevicePairs | str":
         if not self._is_ours or self.augment or self.transform or self.pad:
             return "it takes a PairedDataset without augment, transform or pad."
-        return move_pairs(self, device)
+        channels = self._inputs.channels + self._targets.channels
+        needed = 4 * channels * len(range(*self.region[0])) * math.prod(self._inputs.space)
+        free = (
+            torch.cuda.mem_get_info()[0] if device == "cuda" else psutil.virtual_memory().available
+        )
+        if needed > _SHARE_OF_FREE_MEMORY * free:
+            return f"it needs {needed} bytes, too many of the {free} that are free."
+        return DevicePairs(self, device)
 
     @property
     def _is_ours(self) -> bool:
@@ -251,14 +245,14 @@ class PairedDataset(IndexedDataset[Pair]):
         shape = " × ".join(map(str, self.patch_shape))
         return f"<{type(self).__name__}: {patches} of {shape} {positions}, in [{region}]>"
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """Keep the arguments and the region. Runs store these attributes, so never rename one."""
         derived = ("_inputs", "_targets", "_takes_traces", "_grid", "_masking")
         state = {name: value for name, value in vars(self).items() if name not in derived}
         return {**state, "warned": self._masking.has_warned}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(upgraded_pairs(state))
         has_warned = vars(self).pop("warned")
         self._derive()
         self._masking.has_warned = has_warned
@@ -268,6 +262,23 @@ class PairedDataset(IndexedDataset[Pair]):
         if mark is not None or self.rare:
             self._places = find_places(self._targets, self.time_axis, mark, always=bool(self.rare))
             self._derive()
+
+    def _recut(
+        self, indices: Any, patch: Any = None, rare: bool = False, zoom: bool | None = None
+    ) -> Any:
+        sections = self._whole_sections(indices)
+        data = self._changed(_zooms=self._zooms if zoom is None else zoom)
+        if sections is None or (self._stays_on_grid and not patch):
+            return data if indices is None else Subset(data, indices)
+        if patch:
+            data = data._in_dimensions(len(patch))
+            pad = any(np.less([b - a for a, b in data.region[1:]], patch))
+            data = data._changed(patch=patch, pad=pad, _repeats_edges=True, _stays_on_grid=False)
+        if rare:
+            data = data._changed(rare=True)
+            data._find_places()
+        data = data.positioned(random=True)
+        return data if indices is None else data._only(sections)
 
     def _in_dimensions(self, dims: int | None) -> Self:
         """With no patch, a cube is a stack of sections, unless a 3-D model is to take it."""
@@ -287,11 +298,14 @@ class PairedDataset(IndexedDataset[Pair]):
         return sections.tolist() if np.isin(numbers, sections).sum() == len(chosen) else None
 
     def _only(self, sections: Sequence[int]) -> IndexedDataset[Pair]:
-        if (places := self._places) is None:
+        if self._places is None:
             return Subset(self, np.isin(self._grid.sections(), sections))
         # Patches are drawn around any label, whatever their index.
-        kept = np.isin(places["anchors"][:, 0], sections)
-        return self._changed(_places=places | {e: places[e][kept] for e in ("anchors", "classes")})
+        anchors, classes = self._places["anchors"], self._places["classes"]
+        kept = np.isin(anchors[:, 0], sections)
+        return self._changed(
+            _places=self._places | {"anchors": anchors[kept], "classes": classes[kept]}
+        )
 
     def _derive(self) -> None:
         targets = aligned(self.inputs, self.targets) if self._is_aligned else self.targets
@@ -307,3 +321,81 @@ class PairedDataset(IndexedDataset[Pair]):
         other._derive()
         other._masking = self._masking  # one warning serves all the parts
         return other
+
+
+class ImageDataset(PairedDataset):
+    """A `PairedDataset` of the PNG, JPEG or TIFF images in two folders, paired by name.
+
+    A sample is (channel, row, column), and its target holds class numbers. Images of different
+    sizes are padded to the largest, with no labels in the padding.
+
+    Args:
+        images: The folder of the inputs.
+        masks: The folder of the masks: 0 and 255, class numbers, a palette, or colours.
+        patch: The size of a patch in rows and columns, as in `PairedDataset`.
+        mapping: The class of each value or colour, or None for unlabelled, as in
+            `{0: 0, "#ff0000": 1, 255: None}`. By default it is found, and printed.
+        names: The images to take, by name. By default it is all of them.
+        augment: Whether to flip, enlarge and tilt the images at random. A 3-D patch is only flipped
+            and swapped. It may also be a function like `transform`, for training alone.
+        rare: As in `PairedDataset`.
+        transform: As in `PairedDataset`.
+        time_axis: The axis that `augment` never flips: -2 for the rows, as in a seismic section
+            or a photograph, -1 for the columns, or None.
+
+    Attributes:
+        names: The name of each image, in order.
+        mapping: The mapping that is used.
+
+    Example:
+        >>> data = lf.ImageDataset("images", "masks", augment=True)  # doctest: +SKIP
+        In the masks, 0 is class 0, 255 is class 1. Pass mapping= to change that.
+    """
+
+    # A whole image has no random position, so with flips alone a network learns it by heart.
+    _zooms = True
+
+    def __init__(
+        self,
+        images: PathLike,
+        masks: PathLike,
+        patch: Sequence[int | None] | None = None,
+        *,
+        mapping: Mapping[Any, int | None] | None = None,
+        names: Iterable[str] | None = None,
+        augment: bool | Transform = False,
+        rare: bool | None = None,
+        transform: Transform | None = None,
+        time_axis: int | None = -2,
+    ) -> None:
+        inputs, targets = open_pairs(images, masks, names, mapping)
+        self.names, self.mapping = inputs.names, targets.mapping
+        if mapping is None:
+            print(describe_mapping(self.mapping), "Pass mapping= to change that.")
+        ignore = UNLABELLED if targets.sizes_differ or None in self.mapping.values() else None
+        options: Any = {"augment": augment, "rare": rare, "transform": transform}
+        super().__init__(inputs, targets, patch, ignore=ignore, time_axis=time_axis, **options)
+
+    def livefit_facts(self) -> Facts:
+        return Facts(list(self.mapping.items()), self.ignore)
+
+
+class DevicePairs:
+    """A `PairedDataset`'s samples, drawn in the same way, as views of sections on the device."""
+
+    def __init__(self, data: Any, device: str) -> None:
+        self._data, self._sections = data, {}
+        whole = tuple(slice(0, size) for size in data._inputs.space)
+        for number in range(*data.region[0]):
+            pair = data._inputs.sample(number, whole), data._targets.sample(number, whole)
+            data._masking.apply(*pair, number, whole)
+            self._sections[number] = [torch.from_numpy(each).to(device) for each in pair]
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, ...]:
+        data = self._data
+        number, box = data._grid.place(index, random=data.random_positions)
+        patches = (each[(slice(None), *box)] for each in self._sections[number])
+        return tuple(patch[:, 0] if data._takes_traces else patch for patch in patches)

@@ -15,7 +15,7 @@ from livefit.datasets.label_places import LabelledGrid, Places
 from livefit.datasets.patches import PatchGrid, Region
 from livefit.errors import DataError, MissingFileError, OptionError
 from livefit.files import PathLike, absolute
-from livefit.seismic.envelopes import Envelope
+from livefit.seismic.envelopes import Attribute
 
 
 def aligned(inputs: LazyArray, targets: LazyArray) -> LazyArray:
@@ -63,7 +63,7 @@ def grid_of(
 def time_axis_of(inputs: LazyArray, targets: LazyArray, dims: int) -> int:
     """Return the time axis of a sample that has `dims` axes of space, counted from the end."""
     axis = -1
-    if isinstance(targets, Envelope):
+    if isinstance(targets, Attribute):
         axis = targets.axis - targets.ndim
     elif "time" in inputs.axes:
         axis = inputs.axes.index("time") - inputs.ndim

@@ -8,6 +8,7 @@ from functools import partial
 from multiprocessing import current_process
 from numbers import Integral
 from pathlib import Path
+from pickle import PicklingError
 from types import GeneratorType
 from typing import Any
 
@@ -66,7 +67,7 @@ class AsyncDataset(IndexedDataset[Any]):
             for fetch, entry in zip(fetches, entries, strict=True):
                 try:
                     self.data += _as_samples(fetch()) if mode == "extend" else [fetch()]
-                except Exception as error:
+                except Exception as error:  # the user's function may raise anything
                     raise DataError(
                         f"Loading {entry!s:.500} failed with {type(error).__name__}: {error}\n"
                         "Fix it or load_fn, or pass a list without it."
@@ -97,7 +98,8 @@ def _entries(data_path: Any) -> list[Any]:
     if not isinstance(data_path, str | os.PathLike):
         if not isinstance(data_path, Iterable):
             raise OptionError(f"data_path must be a folder or a list, but is {data_path!r:.60}.")
-        if not (entries := list(data_path)):
+        entries = list(data_path)
+        if not entries:
             raise DataError("data_path is an empty list. Check the search that it comes from.")
         return entries
     folder = Path(data_path).expanduser()
@@ -134,7 +136,7 @@ def in_parallel(
 
     try:
         cloudpickle.dumps(load)
-    except Exception as error:
+    except (PicklingError, RuntimeError, TypeError, ValueError) as error:
         raise OptionError(
             f"load_fn cannot be sent to another process: {error}. Open files, locks and "
             "connections cannot be pickled: open them inside it, or pass num_workers=0."
@@ -146,11 +148,10 @@ def in_parallel(
         return pools[-1]
 
     def result(number: int) -> Any:
-        try:
-            return futures[number // size].result()[number % size]
-        except Exception as error:
-            if size == 1 and not isinstance(error, BrokenExecutor):
-                raise
+        future = futures[number // size]
+        error = future.exception()
+        if error is None or (size == 1 and not isinstance(error, BrokenExecutor)):
+            return future.result()[number % size]
         # An error fails its whole batch, and a crash fails every batch. Retry one entry at a time
         # to find the one that caused it.
         pool = pools[1] if len(pools) > 1 else start(1)

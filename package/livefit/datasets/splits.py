@@ -13,15 +13,7 @@ from torch.utils.data import ConcatDataset
 from livefit.arrays.lazy import LazyArray
 from livefit.arrays.numbers import plain
 from livefit.datasets.base import IndexedDataset, Subset
-from livefit.datasets.cuts import (
-    Parts,
-    TooFew,
-    axis_to_cut,
-    check_gap,
-    cut_fold,
-    cut_items,
-    stretches,
-)
+from livefit.datasets.cuts import Parts, TooFew, axis_to_cut, check_gap, cut_fold, cut_items
 from livefit.datasets.label_places import anchors_in
 from livefit.datasets.paired import PairedDataset
 from livefit.errors import DataError, OptionError
@@ -70,13 +62,14 @@ def split(
         (8, 2)
     """
     _check(dataset, val, 0 if gap is None else gap, shuffle, seed)
-    options: dict[str, Any] = {"gap": plain(gap), "seed": int(seed) if shuffle else None}
+    options = {"gap": plain(gap), "seed": int(seed) if shuffle else None}
     if folds is not None or fold is not None:
         count, chosen = _checked_folds(folds, fold, val)
         cuts: list[Cut] = [partial(cut_fold, folds=count, fold=n, **options) for n in range(count)]
         return _split_fold(dataset, cuts, chosen, shuffle)
     cut = partial(cut_items, val=val, **options)
-    if len(surveys := _surveys_in(dataset)) == 1:
+    surveys = _surveys_in(dataset)
+    if len(surveys) == 1:
         return _split_one(surveys[0], cut, shuffle)
     halves = [_try_split(each, cut, shuffle) for each in surveys]
     is_uneven = any(len(_shapes(side)) > 1 for side in zip(*halves, strict=True))
@@ -86,7 +79,8 @@ def split(
             pair if len(_shapes([each, *pair])) <= 1 else _try_split(each, cut, on_grid=True)
             for each, pair in zip(surveys, halves, strict=True)
         ]
-    if len(uncut := [n + 1 for n, pair in enumerate(halves) if pair[1] is None]) == len(surveys):
+    uncut = [n + 1 for n, pair in enumerate(halves) if pair[1] is None]
+    if len(uncut) == len(surveys):
         return _split_one(dataset, cut, shuffle)  # single samples were joined
     if uncut:
         warnings.warn(
@@ -102,10 +96,9 @@ def _split_fold(dataset: Any, cuts: list[Cut], fold: int, shuffle: bool) -> tupl
     if len(surveys) > 1 and all(len(each) == 1 for each in surveys):  # single samples were joined
         return _split_one(dataset, cuts[fold], shuffle)
     halves = [_split_one(e, cuts[fold], shuffle or _would_clip(e, cuts)) for e in surveys]
-    training, validation = (
-        side[0] if len(side) == 1 else _join(side) for side in zip(*halves, strict=True)
-    )
-    return training, validation
+    if len(halves) == 1:
+        return halves[0]
+    return _join([each for each, _ in halves]), _join([each for _, each in halves])
 
 
 def _would_clip(survey: Any, cuts: list[Cut]) -> bool:
@@ -190,10 +183,16 @@ def _blocks(dataset: PairedDataset, cut: Cut) -> list[list[PairedDataset]]:
     return [
         [
             dataset.within((*region[:axis], (edges[low], edges[high]), *region[axis + 1 :]))
-            for low, high in stretches(part)
+            for low, high in _stretches(part)
         ]
         for part in parts
     ]
+
+
+def _stretches(indices: Sequence[int]) -> list[tuple[int, int]]:
+    """Return the start and the stop of each unbroken stretch of sorted indices."""
+    pieces = np.split(np.asarray(indices), np.flatnonzero(np.diff(indices) > 1) + 1)
+    return [(int(piece[0]), int(piece[-1]) + 1) for piece in pieces]
 
 
 def _lines_alike(dataset: PairedDataset, axis: int, lines: Any, held_out: Sequence[int]) -> int:
@@ -221,12 +220,10 @@ def _labelled_lines(dataset: Any) -> tuple[int, str, NDArray[Any]]:
     """Choose the axis along which labelled lines are furthest apart, and return their places."""
     region, places = dataset.region, dataset._places
     anchors = places["anchors"][anchors_in(places, region)]
-    lines = {
-        n: np.unique(anchors[:, n])
-        for n in range(len(region))
-        if n != dataset.time_axis % len(region)
-    }
-    if not (axes := [axis for axis, each in lines.items() if len(each) > 1]):
+    time = dataset.time_axis % len(region)
+    lines = {n: np.unique(anchors[:, n]) for n in range(len(region)) if n != time}
+    axes = [axis for axis, each in lines.items() if len(each) > 1]
+    if not axes:
         raise TooFew("Only one trace has labels, which leaves none to validate on. Label another.")
     is_cube = region[0][1] - region[0][0] > 1
     shares = {axis: len(lines[axis]) / (region[axis][1] - region[axis][0]) for axis in axes}
@@ -236,24 +233,17 @@ def _labelled_lines(dataset: Any) -> tuple[int, str, NDArray[Any]]:
 
 def _on_grid(dataset: PairedDataset, cut: Cut) -> list[Any]:
     if dataset._places:
-        first, *others = _sections_with_labels(dataset).tolist()
-        if others:
-            return _labelled_sections(dataset, cut)
-        dataset = dataset.within(((first, first + 1), *dataset.region[1:]))
+        anchors = dataset._places["anchors"][anchors_in(dataset._places, dataset.region)]
+        sections = np.unique(anchors[:, 0]).tolist()
+        if len(sections) > 1:
+            parts = cut(len(sections), "labelled sections")
+            return [dataset._only([sections[number] for number in part]) for part in parts]
+        dataset = dataset.within(((sections[0], sections[0] + 1), *dataset.region[1:]))
     groups = dataset._grid.independent_groups()
-    parts = [np.isin(groups, part) for part in cut(int(groups.max()) + 1, "independent samples")]
+    masks = [np.isin(groups, part) for part in cut(int(groups.max()) + 1, "independent samples")]
     if dataset.region[0][1] - dataset.region[0][0] > 1:  # whole sections allow random positions
-        return [Subset(dataset, part) for part in parts]
-    return [dataset.get_subset(part) for part in parts]
-
-
-def _sections_with_labels(dataset: Any) -> NDArray[Any]:
-    return np.unique(dataset._places["anchors"][anchors_in(dataset._places, dataset.region), 0])
-
-
-def _labelled_sections(dataset: Any, cut: Cut) -> list[Any]:
-    sections = _sections_with_labels(dataset)
-    return [dataset._only(sections[list(part)]) for part in cut(len(sections), "labelled sections")]
+        return [Subset(dataset, mask) for mask in masks]
+    return [dataset.get_subset(mask) for mask in masks]
 
 
 def _surveys_in(dataset: Any) -> list[Any]:

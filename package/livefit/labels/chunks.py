@@ -12,12 +12,12 @@ from functools import lru_cache
 from io import BytesIO
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from livefit.arrays.classes import UNLABELLED
+from livefit.arrays.indexing import within
 from livefit.arrays.journal import Drafts, commit
 from livefit.arrays.lazy import Box
 from livefit.errors import FormatError
@@ -34,7 +34,7 @@ class Chunks:
     def __init__(self, path: Path, shape: Sequence[int], size: Sequence[int]) -> None:
         self.path, self.shape, self.size = path, tuple(shape), tuple(size)
 
-    def metadata(self) -> dict[str, Any]:
+    def metadata(self) -> dict[str, object]:
         return {
             "zarr_format": 3,
             "node_type": "array",
@@ -58,11 +58,9 @@ class Chunks:
         sides = zip(box, self.size, strict=True)
         for key in product(*(range(e.start // n, -(-e.stop // n)) for e, n in sides)):
             whole = self.box(key)
-            ends = [
-                (max(a.start, b.start), min(a.stop, b.stop))
-                for a, b in zip(whole, box, strict=True)
-            ]
-            yield key, _within(ends, whole), _within(ends, box)
+            pairs = zip(whole, box, strict=True)
+            both = tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs)
+            yield key, within(both, whole), within(both, box)
 
     def load(self, file: Path) -> Bytes | None:
         """Return a read-only chunk, or None if it has no label."""
@@ -127,7 +125,8 @@ class Changes:
         for rows in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
             if len(rows):
                 chunk = self.chunk(chunks, tuple(int(each[rows[0]]) for each in cells))
-                old = before[rows] = chunk[at := tuple(each[rows] for each in offsets)]
+                at = tuple(each[rows] for each in offsets)
+                old = before[rows] = chunk[at]
                 is_due = True if expected is None else old == expected[rows]
                 chunk[at] = np.where(is_due, values[rows], old)
         return before
@@ -163,8 +162,3 @@ def _decoded(content: bytes, size: Key) -> Bytes:
     """It is cached by content, since a file's time is too coarse to show another's write."""
     with gzip.GzipFile(fileobj=BytesIO(content)) as file:  # a damaged one may inflate without end
         return np.frombuffer(file.read(math.prod(size) + 1), np.uint8).reshape(size)
-
-
-def _within(ends: Sequence[tuple[int, int]], box: Box) -> Box:
-    pairs = zip(ends, box, strict=True)
-    return tuple(slice(low - side.start, high - side.start) for (low, high), side in pairs)

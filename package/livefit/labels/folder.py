@@ -68,7 +68,7 @@ class LabelFolder:
         self._is_swept = False
 
     @staticmethod
-    def create(path: Path, description: Description, attributes: dict[str, Any]) -> None:
+    def create(path: Path, description: Description, attributes: dict[str, object]) -> None:
         """Do nothing if another process is first."""
         draft = path.with_name(f".{secrets.token_hex(6)}.draft")
         try:
@@ -130,7 +130,7 @@ class LabelFolder:
         attributes, description = self._read()
         changes.write(self.path / METADATA, _metadata(description.changed(**fields), attributes))
 
-    def _read(self) -> tuple[dict[str, Any], Description]:
+    def _read(self) -> tuple[dict[str, object], Description]:
         content = read_json(self.path / METADATA) if self.path.is_dir() else None
         attributes = content.get("attributes") if isinstance(content, dict) else None
         if not isinstance(attributes, dict) or _OURS not in attributes:
@@ -157,7 +157,7 @@ class LabelFolder:
             ) from None
 
 
-def _metadata(description: Description, attributes: dict[str, Any]) -> bytes:
+def _metadata(description: Description, attributes: dict[str, object]) -> bytes:
     ours = {_OURS: description.as_json(), CLASSES: json.dumps(description.classes)}
     group = {"zarr_format": 3, "node_type": "group", "attributes": attributes | ours}
     return f"{json.dumps(group, indent=1)}\n".encode()

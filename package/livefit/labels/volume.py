@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from livefit.arrays.classes import MOST_CLASSES, UNLABELLED, class_names
 from livefit.arrays.images.files import ImageFiles, images_in, in_order_of
 from livefit.arrays.images.masks import describe_mapping, open_masks
+from livefit.arrays.indexing import out_of
 from livefit.arrays.lazy import IMAGES, Box, LazyArray
 from livefit.arrays.opening import open_array
 from livefit.arrays.placing import Placed
@@ -121,7 +122,8 @@ class Labels(Layer):
             warn(f"{left_out:.1%} of the source lies off these labels' grid, and is left out.", 2)
 
         def read(layer: Placed, box: Box) -> NDArray[Any]:
-            return np.where((values := layer.read(box)) == ignore, np.nan, values)
+            values = layer.read(box)
+            return np.where(values == ignore, np.nan, values)
 
         parts = {name: (each.covered, partial(read, each)) for name, each in placed.items()}
         colours = array.colours if isinstance(array, Labels) else []
@@ -177,10 +179,9 @@ class Labels(Layer):
             for layer, (box, read) in parts.items():
                 chunks = self._folder.layers[layer]
                 for key, in_chunk, in_box in chunks.parts(box):
-                    sides = zip(box, in_box, strict=True)
-                    place = tuple(slice(e.start + at.start, e.start + at.stop) for e, at in sides)
-                    new = renumbered[as_labels(read(place), count)]
-                    if (is_new := new != UNLABELLED).any():
+                    new = renumbered[as_labels(read(out_of(in_box, box)), count)]
+                    is_new = new != UNLABELLED
+                    if is_new.any():
                         old = changes.chunk(chunks, key)[in_chunk]
                         is_kept = (old != UNLABELLED) & (not overwrite)
                         kept += int(np.count_nonzero(is_kept & is_new & (old != new)))
@@ -188,11 +189,11 @@ class Labels(Layer):
                         highest = max(highest, int(new[is_new].max()))
             if highest < 0:
                 raise DataError("There is no label to import. Check the source, and ignore.")
-            if (classes := classes or class_names(highest + 1)) != self.classes:
+            classes = classes or class_names(highest + 1)
+            if classes != self.classes:
                 theirs = dict(zip(names, colours, strict=False))
-                added = list(zip(classes, class_colours(len(classes)), strict=True))[
-                    len(self.classes) :
-                ]
+                added = list(zip(classes, class_colours(len(classes)), strict=True))
+                del added[: len(self.classes)]
                 colours = [*self.colours, *(theirs.get(name, usual) for name, usual in added)]
                 self._folder.describe(changes, classes=classes, colours=colours)
         if kept:
@@ -225,7 +226,7 @@ class Labels(Layer):
                 )
 
 
-def _described(survey: LazyArray, names: list[str]) -> tuple[Description, dict[str, Any]]:
+def _described(survey: LazyArray, names: list[str]) -> tuple[Description, dict[str, object]]:
     kept = label_axes(survey)
     shape, axes = [survey.shape[n] for n in kept], [survey.axes[n] for n in kept if survey.axes]
     is_cube = len(shape) == 3 and "row" not in axes
@@ -242,7 +243,7 @@ def _described(survey: LazyArray, names: list[str]) -> tuple[Description, dict[s
         survey=checksum_of(survey),
     )
     images = {IMAGES: survey.names} if isinstance(survey, ImageFiles) else {}
-    return description, Result(survey.shape, (), (), survey).attributes | images
+    return description, {**Result(survey.shape, (), (), survey).attributes, **images}
 
 
 def _matched(ours: list[str], theirs: list[str]) -> tuple[list[str], list[int]]:
@@ -259,7 +260,8 @@ def _opened(source: Any, ignore: float | None) -> LazyArray:
     if path and (path / PAINTED).is_dir():
         return Labels(path)
     if path and path.is_dir() and (names := list(images_in(path))):
-        print(describe_mapping((masks := open_masks(path, names, None, ignore)).mapping))
+        masks = open_masks(path, names, None, ignore)
+        print(describe_mapping(masks.mapping))
         return masks
     return open_array(source)
 

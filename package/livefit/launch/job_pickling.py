@@ -37,7 +37,7 @@ _PARTS = {
     "Sight": "livefit.models.networks.sight",
     "Zeros": "livefit.models.networks.gaps",
     "read_record_of": "livefit.models.networks.sight",
-    "take_planned_shape": "livefit.models.unet",
+    "take_planned_shape": "livefit.models.unet_tasks",
     "upgrade_weights": "livefit.models.upgrade",
     "ClassNetwork": "livefit.models.networks.classes",
     "ClassOptions": "livefit.tasks.class_options",
@@ -53,7 +53,7 @@ _PARTS = {
     "UNetConfig": "livefit.models.networks.config",
     "UNetNetwork": "livefit.models.networks.unet",
     "WindowReader": "livefit.datasets.periodic.windows",
-    "make_from_config": "livefit.cli.config.sweep_trials",
+    "make_from_config": "livefit.cli.config.experiment",
 }
 
 

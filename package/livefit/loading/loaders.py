@@ -163,7 +163,7 @@ def make_loader(
 
 def _largest_batch(data: Any, wanted: int) -> int:
     """Whole sections are larger than patches, and those of joined surveys may not stack."""
-    sizes = all_answers(data, "largest_batch")
+    sizes = [each.largest_batch for each in all_answers(data, "facts") if each.largest_batch]
     return 1 if len(sizes) > 1 else min([wanted, *sizes])
 
 

@@ -1,5 +1,6 @@
 """An autoencoder over any encoder and decoder, with a default pair for grids of tokens."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -8,14 +9,8 @@ from torch import Tensor, nn
 
 from livefit.arrays.numbers import is_whole, plain
 from livefit.errors import DataError, OptionError
-from livefit.models.compat import trainer_of
 from livefit.models.networks.autoencoder import default_pair
-from livefit.models.optimizers import (
-    OptimizerChoice,
-    WarmUpAndDecay,
-    checked_optimizer,
-    make_optimizer,
-)
+from livefit.models.optimizers import OptimizerChoice, checked_optimizer, make_optimizer, scheduled
 from livefit.models.rebuilding import recipe_from_arguments, recipe_from_networks
 from livefit.models.stored_loss import take_stored_loss
 from livefit.models.values.targets import Loss, is_one_hot
@@ -138,11 +133,7 @@ class Autoencoder(LightningModule):
 
     def configure_optimizers(self) -> Any:
         choice = self.optimizer or {"kind": "adam", "betas": (0.9, 0.95)}
-        optimizer = make_optimizer(choice, self.parameters(), self.learning_rate)
-        if trainer_of(self) is None:
-            return optimizer
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, WarmUpAndDecay(self.trainer))
-        return [optimizer], [{"scheduler": schedule, "interval": "step"}]
+        return scheduled(self, make_optimizer(choice, self.parameters(), self.learning_rate))
 
     def livefit_recipe(self) -> tuple[Any, ...] | None:
         if type(self) is not Autoencoder:
@@ -164,14 +155,14 @@ class Autoencoder(LightningModule):
             self.log(f"{stage}_accuracy", accuracy, batch_size=len(right), sync_dist=sync)
         return {"loss": loss, "prediction": prediction.detach(), "target": target}
 
-    def livefit_preview(self, batch: Any) -> dict[str, Any]:
+    def livefit_preview(self, batch: Any) -> Mapping[str, Tensor | bool]:
         """Return images for the dashboard, of token ids or else of the first channel."""
         inputs, target = _inputs_and_target(batch)
         batches = {"input": inputs, "target": target, "prediction": self(inputs)}
         if target.ndim == 4 and is_one_hot(target):
             ids = {name: each.argmax(1).float() for name, each in batches.items()}
             empty = target.sum(1) == 0
-            return {"labels": True} | {n: i.masked_fill(empty, torch.nan) for n, i in ids.items()}
+            return {"labels": True, **{n: i.masked_fill(empty, torch.nan) for n, i in ids.items()}}
         if self.loss_fn is None or isinstance(self.loss_fn, nn.BCEWithLogitsLoss):
             batches["prediction"] = batches["prediction"].sigmoid()
         return {name: each[:, 0] if each.ndim > 3 else each for name, each in batches.items()}

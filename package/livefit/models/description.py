@@ -3,21 +3,42 @@
 import json
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from safetensors import SafetensorError, safe_open
 
 from livefit.errors import FormatError, LivefitError, MissingFileError
+from livefit.hooks import Axes
 
 FORMAT_VERSION = 1
 
 
-def read_description(file: Path) -> dict[str, Any]:
+class StoredLoss(TypedDict):
+    name: str
+    options: dict[str, object] | None
+    """None unless they rebuild one of torch's losses."""
+
+
+_Rebuilt = TypedDict("_Rebuilt", {"class": str, "arguments": Any})
+
+
+class Description(_Rebuilt, total=False):
+    format: int
+    loss: StoredLoss | None
+    classes: list[str]
+    mapping: list[Any]
+    axes: Axes | None
+    attributes: dict[str, object]
+    run: str
+    step: int
+
+
+def read_description(file: Path) -> Description:
     if not file.is_file():
         raise MissingFileError(f"There is no model file {file}. Write one with run.export(path).")
     try:
         with safe_open(file, "np") as content:
-            description: dict[str, Any] = json.loads((content.metadata() or {})["livefit"])
+            description = json.loads((content.metadata() or {})["livefit"])
         is_newer = description["format"] > FORMAT_VERSION
         description = {"class": "model", "arguments": None} | description
     except (SafetensorError, KeyError, ValueError, TypeError, RecursionError) as error:

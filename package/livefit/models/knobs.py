@@ -2,7 +2,7 @@
 
 import math
 from argparse import Namespace
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -48,7 +48,7 @@ def module_knobs(module: nn.Module) -> dict[str, Knob]:
     return knobs
 
 
-def put_into(module: nn.Module, values: dict[str, Any]) -> None:
+def put_into(module: nn.Module, values: Mapping[str, object]) -> None:
     """Give a model the values that are its own, and pass over those of optimizers and the like."""
     for path, knob in module_knobs(module).items() if values else ():
         if path in values:

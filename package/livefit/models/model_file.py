@@ -1,6 +1,7 @@
 """One safetensors file that holds a model's weights, scaling, architecture and axes."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from livefit.errors import FormatError, OptionError
 from livefit.files import PathLike, absolute, appearing_whole
 from livefit.hooks import call_hook
 from livefit.models.autoencoder import Autoencoder
-from livefit.models.description import FORMAT_VERSION, read_description
+from livefit.models.description import FORMAT_VERSION, Description, read_description
 from livefit.models.knobs import put_into
 from livefit.models.modes import ready_to_predict
 from livefit.models.rebuilding import build_blank, has_built_layers
@@ -34,16 +35,16 @@ class _Misfit(FormatError):
     """The weights are not those of the model that is described."""
 
 
-def describe_model(model: nn.Module) -> dict[str, Any]:
+def describe_model(model: nn.Module) -> Description:
     """Return the model's class name, and its `arguments` if they are enough to rebuild it."""
-    description: dict[str, Any] = {"class": type(model).__name__, "arguments": None}
+    description: Description = {"class": type(model).__name__, "arguments": None}
     if type(model) in _BUILT_IN.values() and has_built_layers(model):
         description["arguments"] = plain(model.arguments)
         description["loss"] = describe_loss(model.loss_fn)
     return description
 
 
-def build_model(description: dict[str, Any], weights: dict[str, Tensor]) -> nn.Module:
+def build_model(description: Description, weights: dict[str, Tensor]) -> nn.Module:
     own = {key: each for key, each in weights.items() if not key.startswith("loss_fn.")}
     upgrade_weights(None, own, "")
     _check_shapes(description["class"], description["arguments"], own)
@@ -52,9 +53,10 @@ def build_model(description: dict[str, Any], weights: dict[str, Tensor]) -> nn.M
     return model
 
 
-def save_model(model: nn.Module, path: Path, details: dict[str, Any]) -> None:
+def save_model(model: nn.Module, path: Path, details: Mapping[str, object]) -> None:
     description = {"format": FORMAT_VERSION, **describe_model(model), **details}
-    description |= {"classes": names} if (names := call_hook(model, "classes")) else {}
+    if names := call_hook(model, "classes"):
+        description["classes"] = names
     # Cloned, because safetensors refuses tensors that share memory.
     weights = {name: each.cpu().contiguous().clone() for name, each in model.state_dict().items()}
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -87,7 +89,8 @@ def load_model(path: PathLike, *, into: nn.Module | None = None, classes: Classe
             "by itself. Build it, and call load_model(path, into=model)."
         )
     theirs, ours = description.get("classes"), call_hook(into, "classes")
-    if into is not None and ours != (theirs or ours if classes is None else class_names(classes)):
+    wanted = theirs if classes is None else class_names(classes)
+    if into is not None and wanted and ours != wanted:
         raise OptionError(
             f"{file} holds the classes {theirs}, and into= has {ours}. Give it the same ones. To "
             "fine-tune it for others, pass those as classes= too."
@@ -95,7 +98,8 @@ def load_model(path: PathLike, *, into: nn.Module | None = None, classes: Classe
     attributes = description.get("attributes", {})
     try:
         if into is None:
-            put_into(model := build_model(description, load_file(file)), attributes)
+            model = build_model(description, load_file(file))
+            put_into(model, attributes)
             vars(model)["mapping"] = mapping_from(description.get("mapping", ())) or None
             return model if classes is None else _with_classes(model, classes)
         put_into(into, attributes)
@@ -119,9 +123,8 @@ def _with_classes(model: Any, classes: Classes) -> nn.Module:
     if isinstance(arguments["class_weights"], list):
         arguments["class_weights"] = None
     other: Any = build_blank(UNet, arguments)
-    kept = {
-        n: e for n, e in model.state_dict().items() if not n.startswith(("network.head", "task."))
-    }
+    anew = ("network.head", "task.")
+    kept = {name: each for name, each in model.state_dict().items() if not name.startswith(anew)}
     other.load_state_dict(kept, strict=False)
     return ready_to_predict(other)
 
@@ -165,5 +168,5 @@ def _loaded(model: nn.Module, weights: dict[str, Tensor]) -> nn.Module:
     model.load_state_dict(weights)
     for part in model.modules():
         if isinstance(part, Scaling):
-            part.settle()  # older files do not mark their scaling as fitted
+            part.settle()  # a model that was loaded keeps its scaling
     return ready_to_predict(model)

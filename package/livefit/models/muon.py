@@ -44,7 +44,8 @@ class Muon(torch.optim.Optimizer):
     def _step_group(self, weights: list[Tensor], rate: float, momentum: float) -> None:
         layers: defaultdict[Any, list[tuple[Tensor, Tensor]]] = defaultdict(list)
         for weight in weights:
-            if (gradient := weight.grad) is None:
+            gradient = weight.grad
+            if gradient is None:
                 continue
             state = self.state[weight]
             if not state:
@@ -55,21 +56,19 @@ class Muon(torch.optim.Optimizer):
                 matrix = gradient.lerp(mean, momentum).reshape(len(weight), -1)
                 layers[min(matrix.shape), matrix.device].append((weight, matrix))
             else:
-                _move_as_adam(weight, gradient, state, rate, momentum)
+                self._move_as_adam(weight, gradient, rate, momentum)
         for alike in layers.values():
             directions = _orthogonalised([matrix for _, matrix in alike])
             for (weight, _), direction in zip(alike, directions, strict=True):
                 size = _ADAM_RMS * math.sqrt(max(direction.shape))
                 weight.sub_(direction.to(weight.dtype).reshape(weight.shape), alpha=rate * size)
 
-
-def _move_as_adam(
-    weight: Tensor, gradient: Tensor, state: dict[str, Any], rate: float, momentum: float
-) -> None:
-    squares = state.setdefault("squares", torch.zeros_like(weight))
-    squares.lerp_(gradient.square(), 1 - _SQUARES_DECAY)
-    unbiasing = math.sqrt(1 - _SQUARES_DECAY ** state["step"]) / (1 - momentum ** state["step"])
-    weight.addcdiv_(state["mean"], squares.sqrt() + 1e-12, value=-rate * unbiasing)
+    def _move_as_adam(self, weight: Tensor, gradient: Tensor, rate: float, momentum: float) -> None:
+        state = self.state[weight]
+        squares = state.setdefault("squares", torch.zeros_like(weight))
+        squares.lerp_(gradient.square(), 1 - _SQUARES_DECAY)
+        unbiasing = math.sqrt(1 - _SQUARES_DECAY ** state["step"]) / (1 - momentum ** state["step"])
+        weight.addcdiv_(state["mean"], squares.sqrt() + 1e-12, value=-rate * unbiasing)
 
 
 def _orthogonalised(matrices: list[Tensor]) -> list[Tensor]:

@@ -40,7 +40,7 @@ def save_onnx(model: nn.Module, sample: Tensor, path: Path) -> None:
                 dynamo=True,
                 verbose=False,
             )
-    except Exception as error:
+    except RuntimeError as error:  # the exporter wraps whatever the model raises
         raise OptionError(
             f"torch cannot write this {type(model).__name__} as ONNX. The error above says why. "
             "End the name in .safetensors instead."

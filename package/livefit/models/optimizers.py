@@ -7,12 +7,12 @@ from difflib import get_close_matches
 from typing import Any
 
 import torch
-from lightning.pytorch import Trainer
+from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Timer
 
 from livefit.arrays.numbers import plain
 from livefit.errors import OptionError
-from livefit.models.compat import allow_clipping
+from livefit.models.compat import allow_clipping, trainer_of
 from livefit.models.muon import Muon
 
 OptimizerChoice = str | Mapping[str, Any] | None
@@ -64,6 +64,14 @@ def make_optimizer(
     return optimizer
 
 
+def scheduled(model: LightningModule, optimizer: torch.optim.Optimizer) -> Any:
+    """Return what `configure_optimizers` does. Only a trainer knows how long the run is."""
+    if trainer_of(model) is None:
+        return optimizer
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, WarmUpAndDecay(model.trainer))
+    return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+
 class WarmUpAndDecay:
     """The rate factor for `LambdaLR`.
 
@@ -80,8 +88,8 @@ class WarmUpAndDecay:
         timers = (each for each in callbacks if isinstance(each, Timer))
         self._timer = next((each for each in timers if each.time_remaining() is not None), None)
         self._seconds = 0.0
-        if self._timer and (left := self._timer.time_remaining()) is not None:
-            self._seconds = self._timer.time_elapsed() + left
+        if self._timer:
+            self._seconds = self._timer.time_elapsed() + (self._timer.time_remaining() or 0)
 
     def __call__(self, step: int) -> float:
         done = step / self._total

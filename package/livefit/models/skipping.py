@@ -3,8 +3,8 @@
 A step cannot simply return None: with several ranks, each must take part in the backward pass.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from lightning.pytorch import Trainer
@@ -12,27 +12,15 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 
-def is_uniform(target: Any) -> bool:
-    """Whether the target holds at most one value besides NaN, as a batch without labels does."""
-    if not isinstance(target, Tensor):
-        return False
-    known = target[~target.isnan()]
-    return bool((known == known[:1]).all())
-
-
-def is_unlabelled(target: Tensor, loss: Tensor, *, has_labels: bool) -> bool:
-    """Whether a uniform target is all NaN, or is an ignore value that made the loss NaN."""
-    values = target.float()
-    is_marked = has_labels and ((values == 255) | (values == -100)).any()
-    return bool(values.isnan().all() or (is_marked and loss.isnan().all()))
-
-
-@contextmanager
-def kept_buffers(model: nn.Module) -> Iterator[None]:
+def keep_buffers(model: nn.Module) -> Callable[[], None]:
+    """Return a function that gives the model back the statistics that it has now."""
     statistics = [(each, each.clone()) for each in model.buffers()]
-    yield
-    for buffer, before in statistics:
-        buffer.data.copy_(before)  # through `data`, or the backward pass would object
+
+    def put_back() -> None:
+        for buffer, before in statistics:
+            buffer.data.copy_(before)  # through `data`, or the backward pass would object
+
+    return put_back
 
 
 def zero_loss(prediction: Tensor, loss_fn: Any = None) -> Tensor:

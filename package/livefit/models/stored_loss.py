@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from livefit.errors import OptionError
 from livefit.models.compat import trainer_of
+from livefit.models.description import StoredLoss
 
 CHECKPOINT_KEY = "livefit_loss"
 _WEIGHTS = ("weight", "pos_weight")
@@ -34,8 +35,7 @@ class MissingLoss:
         )
 
 
-def describe_loss(loss_fn: Any) -> dict[str, Any] | None:
-    """Return the loss's `name`, and its `options` if they rebuild one of torch's losses."""
+def describe_loss(loss_fn: Any) -> StoredLoss | None:
     if loss_fn is None:
         return None
     if isinstance(loss_fn, MissingLoss):
@@ -45,13 +45,13 @@ def describe_loss(loss_fn: Any) -> dict[str, Any] | None:
         return {"name": name, "options": {}}
     if _CLASSES.get(name) is type(loss_fn):
         names = inspect.signature(type(loss_fn)).parameters.keys() - {*_WEIGHTS, *_DEPRECATED}
-        options = {each: getattr(loss_fn, each, None) for each in sorted(names)}
+        options: dict[str, object] = {each: getattr(loss_fn, each, None) for each in sorted(names)}
         if all(type(value) in (bool, int, float, str) for value in options.values()):
             return {"name": name, "options": options}
     return {"name": name, "options": None}
 
 
-def build_loss(description: dict[str, Any] | None, weights: dict[str, Tensor]) -> Any:
+def build_loss(description: StoredLoss | None, weights: dict[str, Tensor]) -> Any:
     """Rebuild a described loss. Its class weights are taken from the whole model's `weights`."""
     if description is None:
         return None
@@ -60,7 +60,7 @@ def build_loss(description: dict[str, Any] | None, weights: dict[str, Tensor]) -
         return _FUNCTIONS[name]
     if options is None or name not in _CLASSES:
         return MissingLoss(name)
-    stored = {each: weights[key] for each in _WEIGHTS if (key := f"loss_fn.{each}") in weights}
+    stored = {each: weights[f"loss_fn.{each}"] for each in _WEIGHTS if f"loss_fn.{each}" in weights}
     return _CLASSES[name](**options, **stored)
 
 

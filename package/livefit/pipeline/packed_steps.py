@@ -29,7 +29,7 @@ class MustRunLocally(Exception):
 class PackedStep:
     """A step with its inputs, as they are at this moment."""
 
-    def __init__(self, step: Step, inputs: dict[str, Any]) -> None:
+    def __init__(self, step: Step, inputs: dict[str, object]) -> None:
         self._owner = step.owner
         self.printed = ""
         self._known: list[Any] = [] if step.owner is None else [step.owner]

@@ -10,10 +10,18 @@ from livefit.cluster.cluster import Cluster
 from livefit.errors import OptionError, RunError
 from livefit.files import PathLike, absolute
 from livefit.pipeline.executor import DaskPipelineExecutor
-from livefit.pipeline.graph import Added, check_inputs, ordered_steps
 from livefit.pipeline.plugins import HOOKS, VerbosePrinter
 from livefit.pipeline.running import PipelineRun
-from livefit.pipeline.steps import Key, Step, callable_of, key_of, name_of
+from livefit.pipeline.steps import (
+    Added,
+    Key,
+    Step,
+    callable_of,
+    check_inputs,
+    key_of,
+    name_of,
+    ordered_steps,
+)
 from livefit.widgets.kernel import in_notebook
 
 

@@ -3,6 +3,7 @@
 import inspect
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 HOOKS = ("on_pipeline_start", "on_pipeline_end", "on_task_start", "on_task_end", "on_task_error")
@@ -91,8 +92,7 @@ def announce(plugins: Iterable[Any], hook: str, **details: Any) -> None:
             try:
                 inspect.signature(method).bind(**details)
             except TypeError:
-                pass
+                call = partial(method, *details.values())
             else:
-                method(**details)
-                continue
-            method(*details.values())
+                call = partial(method, **details)
+            call()

@@ -94,19 +94,19 @@ class PipelineRun:
         self._workers[step] = worker
         return partial(packed.deliver, self._executor.client, worker)
 
-    def _pack(self, step: Step, inputs: dict[str, Any]) -> PackedStep | None:
+    def _pack(self, step: Step, inputs: dict[str, object]) -> PackedStep | None:
         try:
             return PackedStep(step, inputs)
         except MustRunLocally:
             return None
-        except Exception as error:
+        except Exception as error:  # pickling runs the user's code
             self._warn(f"{step.name} runs in this process, as it cannot be sent: {error}.")
             return None
 
     def _execute(self, step: Step, work: Callable[[], Any]) -> None:
         try:
             self._ended.put((step, work(), None))
-        except BaseException as error:
+        except BaseException as error:  # a step's thread hands it to the one that called `run`
             is_main = threading.current_thread() is threading.main_thread()
             if is_main and isinstance(error, KeyboardInterrupt):
                 raise

@@ -39,18 +39,12 @@ def perform(packed: bytes, caller: Caller) -> Reply:
             result = call(**inputs)
             after = _fingerprints(owner, known)
             changed = {name: vars(owner)[name] for name in after if after[name] != before.get(name)}
-            try:
-                reply.content = _dump((result, changed, before.keys() - after.keys()), known)
-            except Exception as error:
-                raise TypeError(
-                    f"Its result cannot be sent back from the worker: {error}. "
-                    "Return plain data or a path, and keep no open file or lock."
-                ) from None
-        except BaseException as error:
+            reply.content = _dump((result, changed, before.keys() - after.keys()), known)
+        except BaseException as error:  # whatever the step raises is the caller's to see
             reply.error = f"{type(error).__name__}: {error}"
             for frame, line in list(traceback.walk_tb(error.__traceback__))[1:]:
                 reply.frames.append((frame.f_code.co_filename, line, frame.f_code.co_name))
-            with suppress(Exception):
+            with suppress(TypeError):
                 reply.content = _dump(error, known)
         reply.printed = printed.getvalue()
     return reply
@@ -59,13 +53,19 @@ def perform(packed: bytes, caller: Caller) -> Reply:
 def _dump(content: Any, known: list[Any]) -> bytes:
     """Pickle the caller's classes and object by index, since copies would replace them there."""
     numbers = {id(item): number for number, item in enumerate(known)}
-    return dumps(content, refer=lambda item: numbers.get(id(item)))
+    try:
+        return dumps(content, refer=lambda item: numbers.get(id(item)))
+    except Exception as error:  # pickling runs the user's code
+        raise TypeError(
+            f"Its result cannot be sent back from the worker: {error}. "
+            "Return plain data or a path, and keep no open file or lock."
+        ) from None
 
 
-def _fingerprints(owner: Any, known: list[Any]) -> dict[str, Any]:
-    digests: dict[str, Any] = {}
+def _fingerprints(owner: Any, known: list[Any]) -> dict[str, bytes]:
+    digests = {}
     for name, value in {} if isinstance(owner, type) else getattr(owner, "__dict__", {}).items():
-        with suppress(Exception):  # such as an open file, which cannot go back anyway
+        with suppress(TypeError):  # such as an open file, which cannot go back anyway
             digests[name] = hashlib.sha256(_dump(value, known)).digest()
     return digests
 

@@ -41,7 +41,7 @@ def as_scored(model: Any, data: Any) -> Any:
 def mappings_of(data: Any) -> list[Any]:
     """Return how each folder of masks in the data is read as classes."""
     datasets = (e.dataset if isinstance(e, DataLoader) else e for e in flattened(data))
-    return [mapping for each in datasets for mapping in all_answers(each, "mapping")]
+    return [facts.mapping for each in datasets for facts in all_answers(each, "facts")]
 
 
 def check_dataset(data: Any, name: str) -> None:

@@ -38,3 +38,9 @@ def attributes_in(checkpoint: dict[str, Any]) -> dict[str, Any]:
     """Return the plain attributes in which a checkpoint's model differs from the job's."""
     state = checkpoint.get("livefit", {})
     return state.get("attributes", state.get("values", {}))  # up to format 2, those that were set
+
+
+def upgraded_pairs(state: dict[str, object]) -> dict[str, object]:
+    """A `PairedDataset` of format 1 had none of these options, and up to 2 paired by position."""
+    options = {"ignore": None, "transform": None, "rare": False, "pad": False}
+    return options | {"_given_time_axis": "auto", "_is_aligned": False} | state

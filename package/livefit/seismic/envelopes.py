@@ -1,4 +1,4 @@
-"""The exact envelope: the target that the network learns, and is checked against."""
+"""The exact envelope, and the other attributes of whole traces, computed as they are read."""
 
 import math
 import mmap
@@ -6,17 +6,21 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from livefit.arrays.indexing import out_of, sizes_of, within
 from livefit.arrays.lazy import Box, LazyArray
 from livefit.arrays.map_plane import Plane
+from livefit.arrays.numbers import is_whole
 from livefit.arrays.opening import open_array
 from livefit.arrays.slabs import slabs
 from livefit.errors import OptionError
 
+_NAMES = ("envelope", "phase", "frequency", "rms")
 _SAMPLES_AT_ONCE = 2**17
 _TRACES_TOGETHER = 16  # a transform of one trace alone costs several times as much per trace
 _IN_MEMORY_BYTES = 2**27
@@ -40,20 +44,43 @@ def envelope(array: Any, axis: int = -1) -> LazyArray:
         >>> lf.envelope(original)[0].shape
         (16, 32)
     """
+    return attribute(array, "envelope", axis)
+
+
+def attribute(array: Any, name: str, axis: int = -1, *, window: int = 11) -> LazyArray:
+    """Compute a seismic attribute lazily, from whole traces, and cache what is read.
+
+    Args:
+        array: The amplitudes, as an array or a path.
+        name: "envelope"; "phase", the instantaneous phase in radians; "frequency", the
+            instantaneous frequency, in Hz if the array has a sample interval and otherwise in
+            cycles per sample; or "rms", the root mean square amplitude.
+        axis: The time axis.
+        window: For "rms", the odd number of samples around each sample that it is taken over.
+
+    Returns:
+        A lazy array of the same shape.
+
+    Example:
+        >>> lf.attribute(original, "phase")[0].shape
+        (16, 32)
+    """
+    if name not in _NAMES:
+        raise OptionError(f"The attributes are {', '.join(_NAMES)}, and not {name!r}.")
+    if not (is_whole(window) and window % 2):
+        raise OptionError(f"window is an odd number of samples, but is {window!r}.")
     source = open_array(array)
     if not isinstance(axis, int | np.integer) or not -source.ndim <= axis < source.ndim:
         raise OptionError(
             f"axis={axis!r} is not an axis of an array of shape {source.shape}. "
             "Pass the time axis, which is -1 for SEG-Y."
         )
-    return Envelope(source, int(axis) % source.ndim)
+    return Attribute(source, int(axis) % source.ndim, name, int(window))
 
 
-class Envelope(LazyArray):
-    name = "envelope"
-
-    def __init__(self, source: LazyArray, axis: int) -> None:
-        self.source, self.axis = source, axis
+class Attribute(LazyArray):
+    def __init__(self, source: LazyArray, axis: int, name: str, window: int) -> None:
+        self.source, self.axis, self.name, self._window = source, axis, name, window
         self.shape = source.shape
         self.dtype = np.dtype(np.float64 if source.dtype == np.float64 else np.float32)
         self.path, self.gaps, self.is_computed = source.path, source.gaps, source.is_computed
@@ -84,8 +111,7 @@ class Envelope(LazyArray):
         values = np.empty([side.stop - side.start for side in box], self.dtype)
         times = self._along_time((slice(None),) * self.ndim, box[self.axis])
         for traces in self._whole_traces(box):
-            sides = zip(traces, box, strict=True)
-            place = tuple(slice(a.start - b.start, a.stop - b.start) for a, b in sides)
+            place = within(traces, box)
             values[self._along_time(place, slice(None))] = self._compute(traces)[times]
         return values
 
@@ -94,10 +120,12 @@ class Envelope(LazyArray):
 
     def details(self) -> dict[str, str]:
         along = self.axes[self.axis] if self.axes else f"axis {self.axis}"
-        return {"Values": f"the {self.name} along {along}", **self.source.details()}
+        units = {"phase": "radians", "frequency": "Hz" if self.interval_ms else "cycles per sample"}
+        unit = {"Unit": units[self.name]} if self.name in units else {}
+        return {"Values": f"the {self.name} along {along}", **self.source.details(), **unit}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return envelope, (self.source, self.axis)
+        return partial(attribute, window=self._window), (self.source, self.name, self.axis)
 
     def _compute(self, traces: Box) -> NDArray[Any]:
         values = self.source.read_once(traces).astype(np.float64)
@@ -108,18 +136,28 @@ class Envelope(LazyArray):
         return result
 
     def _of_traces(self, values: NDArray[Any]) -> NDArray[Any]:
+        from scipy.ndimage import convolve1d
         from scipy.signal import hilbert
 
-        return np.abs(hilbert(values, axis=self.axis))
+        if self.name == "envelope":
+            return np.abs(hilbert(values, axis=self.axis))
+        if self.name == "rms":  # a running sum would leave a loud event's rounding in what follows
+            sums = (
+                convolve1d(e, np.ones(self._window), self.axis, mode="constant")
+                for e in (values**2, np.ones_like(values))
+            )
+            return np.sqrt(np.divide(*sums))
+        phase = np.angle(hilbert(values, axis=self.axis))
+        if self.name == "phase" or values.shape[self.axis] < 2:
+            return phase * (self.name == "phase")
+        cycles = np.gradient(np.unwrap(phase, axis=self.axis), axis=self.axis) / (2 * np.pi)
+        return cycles * (1000 / self.interval_ms if self.interval_ms else 1)
 
     def _whole_traces(self, box: Box) -> Iterator[Box]:
         """Yield the whole traces that pass through `box`, a bounded number at a time."""
         samples, sides = self.shape[self.axis], self._along_time(box, slice(0, 1))
-        sizes = tuple(side.stop - side.start for side in sides)
-        for slab in slabs(sizes, max(1, _SAMPLES_AT_ONCE // samples)):
-            pairs = zip(slab, sides, strict=True)
-            moved = tuple(slice(b.start + a.start, b.start + a.stop) for a, b in pairs)
-            yield self._along_time(moved, slice(0, samples))
+        for slab in slabs(sizes_of(sides), max(1, _SAMPLES_AT_ONCE // samples)):
+            yield self._along_time(out_of(slab, sides), slice(0, samples))
 
     def _with_neighbours(self, box: Box) -> Box:
         across = self.ndim - (2 if self.axis == self.ndim - 1 else 1)

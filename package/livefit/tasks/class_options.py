@@ -1,9 +1,9 @@
-"""The options that declare a task of classes. Checking them needs no torch."""
+"""The options that declare a model's task. Checking them needs no torch."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from livefit.arrays.classes import MOST_CLASSES, class_names
 from livefit.arrays.numbers import is_whole, plain
@@ -11,6 +11,7 @@ from livefit.errors import OptionError
 
 Classes = int | Sequence[str] | None
 ClassWeights = str | Sequence[float] | None
+TargetKind = Literal["labels", "values"]
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,8 @@ def class_options(
         )
     weights = weights.tolist() if hasattr(weights, "tolist") else weights
     is_listed = isinstance(weights, list | tuple) and len(weights) == len(names)
-    if not (
-        weights in (None, "balanced")
-        or (is_listed and all(map(_is_weight, weights)) and any(weights))
-    ):
+    are_weights = is_listed and all(map(_is_weight, weights)) and any(weights)
+    if not (are_weights or weights in (None, "balanced")):
         raise OptionError(
             f"class_weights is 'balanced', or a number for each of the {len(names)} classes, but "
             f"is {weights!r:.60}."

@@ -75,15 +75,14 @@ class ClassTask(nn.Module):
     def loss(self, logits: Tensor, labels: Tensor, own: Callable[..., Tensor] | None) -> Tensor:
         known = labels != NO_LABEL
         if own is not None:
-            given = (
-                (logits, labels) if known.all() else (logits.movedim(1, -1)[known], labels[known])
-            )
+            if not known.all():
+                logits, labels = logits.movedim(1, -1)[known], labels[known]
             try:
-                return own(given[0].contiguous(), given[1])
-            except Exception as error:
+                return own(logits.contiguous(), labels)
+            except (AssertionError, IndexError, RuntimeError, TypeError, ValueError) as error:
                 error.add_note(
-                    f"loss_fn got logits of shape {tuple(given[0].shape)} and class numbers of "
-                    f"shape {tuple(given[1].shape)}. Leave it out for cross-entropy and Dice, or "
+                    f"loss_fn got logits of shape {tuple(logits.shape)} and class numbers of "
+                    f"shape {tuple(labels.shape)}. Leave it out for cross-entropy and Dice, or "
                     "adapt it, as in `lambda x, y: loss(x, y[:, None])` for MONAI's losses, and "
                     "`lambda x, y: loss(x[:, 1], y.float())` for binary ones."
                 )
@@ -111,8 +110,8 @@ class ClassTask(nn.Module):
 
     def heed_unlabelled(self, datasets: list[Any]) -> None:
         """A dataset's own `ignore` may be the number of a class, which then has no labels."""
-        answers = [all_answers(each, "unlabelled") for each in datasets]
-        marks = {mark for each in answers for mark in each or [None]}
+        answers = [{e.unlabelled for e in all_answers(each, "facts")} - {None} for each in datasets]
+        marks = {mark for each in answers for mark in each or {None}}
         self._unlabelled = [*marks] if len(marks) == 1 else []
 
     def count(self, logits: Tensor, labels: Tensor) -> None:
@@ -189,7 +188,7 @@ def _about_label(label: float, count: int) -> str:
     said = f"A target is {label:g}, but the {count} classes are numbered from 0 to {count - 1}."
     if not label.is_integer():
         return f"{said} If the labels were resized, do that to the nearest sample."
-    binary = " If it means class 1, convert the masks with `mask > 0`." * (
-        label == 255 and count == 2
-    )
-    return f"{said} Raise classes, or if it means unlabelled, pass ignore={label:g}.{binary}"
+    advice = f"Raise classes, or if it means unlabelled, pass ignore={label:g}."
+    if label == 255 and count == 2:
+        advice += " If it means class 1, convert the masks with `mask > 0`."
+    return f"{said} {advice}"

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch.utils.data import ConcatDataset, Subset
 
-from livefit.hooks import call_hook
+from livefit.hooks import Cutting, call_hook
 
 
 def selection_of(dataset: Any) -> tuple[Any, Any] | None:
@@ -31,17 +31,31 @@ def survey_numbers(dataset: Any) -> NDArray[np.intp] | None:
     return np.concatenate(parts)
 
 
-def parts_of(dataset: Any) -> list[tuple[Any, NDArray[np.intp] | None]]:
-    """Return each dataset that was joined or picked from, with its indices or None for all."""
+def cuttings_of(dataset: Any, dims: int | None) -> list[Cutting]:
+    """Return how each dataset that was joined or picked from is cut, or [] unless all say so."""
+    cuttings = [call_hook(part, "cutting", dims, indices) for part, indices in _parts_of(dataset)]
+    return cuttings if all(cuttings) else []
+
+
+def joined(parts: list[Any]) -> Any:
+    return parts[0] if len(parts) == 1 else ConcatDataset(parts)
+
+
+def _parts_of(dataset: Any) -> list[tuple[Any, NDArray[np.intp] | None]]:
+    """Return each dataset with its indices, or with None for all."""
     indices = np.arange(len(dataset))
-    while _is_plain_selection(dataset) and (selection := selection_of(dataset)):
+    # A user's subclass may change the samples.
+    while type(dataset) is Subset or type(dataset).__module__.startswith("livefit."):
+        selection = selection_of(dataset)
+        if selection is None:
+            break
         dataset, indices = selection[0], np.asarray(selection[1], np.intp)[indices]
     if type(dataset) is not ConcatDataset:
         return [(dataset, None if np.array_equal(indices, np.arange(len(dataset))) else indices)]
     parts, ends = [], [0, *dataset.cumulative_sizes]
     for part, (start, stop) in zip(dataset.datasets, pairwise(ends), strict=True):
         if own := (indices[(start <= indices) & (indices < stop)] - start).tolist():
-            parts += parts_of(Subset(part, own))
+            parts += _parts_of(Subset(part, own))
     return parts
 
 
@@ -53,8 +67,3 @@ def all_answers(dataset: Any, hook: str) -> list[Any]:
         return all_answers(selection[0], hook)
     parts = dataset.datasets if isinstance(dataset, ConcatDataset) else []
     return [answer for part in parts for answer in all_answers(part, hook)]
-
-
-def _is_plain_selection(dataset: Any) -> bool:
-    """A user's subclass may change the samples."""
-    return type(dataset) is Subset or type(dataset).__module__.startswith("livefit.")

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from livefit.arrays.formats import zarr_store as mdio
 from livefit.arrays.formats.keys import choose_key
 from livefit.arrays.journal import finish_cut_write
 from livefit.arrays.lazy import MAIN, Box, LazyArray, StoredArray, label
@@ -55,7 +54,7 @@ class ZarrArray(StoredArray):
         root = _open(path)
         shared: Any = root.attrs if MAIN in root.attrs else {}  # the folder of a `Labels`
         if isinstance(root, zarr.Group):
-            key = find_array(root, key or shared.get(MAIN) or mdio.main_array(root), str(path))
+            key = find_array(root, key or shared.get(MAIN) or main_array(root), str(path))
         elif key and str(key).strip("/"):
             raise DataError(f"{path} is one array, with no {key!r} inside. Leave key out.")
         else:
@@ -68,7 +67,7 @@ class ZarrArray(StoredArray):
         label(self, _axis_names(self._array), {**shared, **self._array.attrs})
         self._has_own_gaps = self.gaps is not None
         if key:
-            mdio.add_coordinates(self, root, key)
+            add_coordinates(self, root, key)
 
     def details(self) -> dict[str, str]:
         version = self._array.metadata.zarr_format
@@ -139,7 +138,8 @@ def add_coordinates(array: LazyArray, group: Any, key: str) -> None:
         if "time" in stored:
             attributes = stored["time"].attrs
             unit = (attributes.get("unitsV1") or {}).get("time") or attributes.get("units")
-            factor = _MS_IN.get(unit) if unit else 1 if main_array(group) else None
+            is_mdio = main_array(group) is not None  # its times are in ms unless it names a unit
+            factor = 1 if is_mdio and not unit else _MS_IN.get(unit)
     sizes = dict(zip(array.axes, array.shape, strict=False))
     array.coordinates = dict(array.coordinates) | {
         name: each * (factor or 1) if name == "time" else each

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from livefit.arrays.lazy import Box, StoredArray
 from livefit.arrays.map_plane import fit_plane
-from livefit.errors import DataError, OptionError
+from livefit.arrays.source import reading
+from livefit.errors import OptionError
 
 MAGIC = b"VBS\0"
 _MS_IN = {"ms": 1, "s": 1000, "": 1}
@@ -21,8 +22,8 @@ class ZgyArray(StoredArray):
         super().__init__(path, {})
         reader = self._reader = _open(path)
         self._pid, self.shape, self.dtype = os.getpid(), tuple(reader.size), np.dtype(np.float32)
-        factor = _MS_IN.get(unit := str(reader.zunitname).lower())
-        factor = None if reader.zunitdim.name == "length" else factor
+        unit = str(reader.zunitname).lower()
+        factor = None if reader.zunitdim.name == "length" else _MS_IN.get(unit)
         self.axes = "inline", "crossline", "time" if factor else "depth"
         starts, steps = (*reader.annotstart, reader.zstart), (*reader.annotinc, reader.zinc)
         numbers = [
@@ -39,12 +40,8 @@ class ZgyArray(StoredArray):
         if self._pid != os.getpid():  # a fork would share the position in the file
             self._reader, self._pid = _open(self.path), os.getpid()
         values = np.empty([side.stop - side.start for side in box], self.dtype)
-        try:
+        with reading(f"{self.path} is cut short or damaged", "Copy it again."):
             self._reader.read(tuple(side.start for side in box), values)
-        except Exception as error:
-            raise DataError(
-                f"{self.path} is cut short or damaged ({error}). Copy it again."
-            ) from error
         return values
 
     def details(self) -> dict[str, str]:
@@ -64,9 +61,5 @@ def _open(path: Path) -> Any:
         raise OptionError(
             f'{path.name} is ZGY, which needs pyzgy: pip install "livefit[zgy]"'
         ) from error
-    try:
+    with reading(f"{path} begins like ZGY, but cannot be read", "Copy it again."):
         return ZgyReader(str(path))
-    except Exception as error:
-        raise DataError(
-            f"{path} begins like ZGY, but cannot be read ({error}). Copy it again."
-        ) from error

@@ -2,14 +2,14 @@
 
 import math
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from livefit.arrays.source import reading
 from livefit.errors import DataError
 
 TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -36,7 +36,7 @@ def read_image(file: Path, *, indices: bool | None = None) -> NDArray[Any]:
             start = content.read(_PNG_DEPTH_AND_KIND.stop)
         if not start.startswith(TIFF_MAGIC):
             return _tidied(_read_picture(file, start, indices))
-    with Tiff(file) as tiff:
+    with closing(Tiff(file)) as tiff:
         if tiff.count > 1:
             raise DataError(f"{file} has several pages. Open it alone, as a volume.")
         return tiff.read(0, indices=bool(indices))
@@ -51,7 +51,7 @@ def software_of(file: Path) -> str | None:
     import tifffile
     from PIL import Image
 
-    with suppress(Exception):  # it is a folder, or no image
+    with suppress(DataError), _decoding(file):  # it is a folder, or no image
         if is_tiff(file):
             with tifffile.TiffFile(file) as tiff:
                 return tiff.pages.first.software
@@ -79,15 +79,11 @@ class Tiff:
         self.count = len(self._pages)
         self.bands = 3 if self.palette else self._first.samplesperpixel * self._pages.shape[1]
 
-    def __enter__(self) -> "Tiff":
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._file.close()
-
-    def __del__(self) -> None:
+    def close(self) -> None:
         if hasattr(self, "_file"):
             self._file.close()
+
+    __del__ = close
 
     def read(self, number: int, *, indices: bool = False) -> NDArray[Any]:
         first, pages = self._first, self._pages[number].tolist()
@@ -162,11 +158,5 @@ def _check_size(file: Path, rows: int, columns: int, bands: int) -> None:
         )
 
 
-@contextmanager
-def _decoding(file: Path) -> Iterator[None]:
-    try:
-        yield
-    except (DataError, MemoryError):
-        raise
-    except Exception as error:  # each decoder has its own kinds
-        raise DataError(f"{file} cannot be read as an image ({error}). Save it again.") from error
+def _decoding(file: Path) -> AbstractContextManager[None]:
+    return reading(f"{file} cannot be read as an image", "Save it again.")

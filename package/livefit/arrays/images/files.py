@@ -56,32 +56,25 @@ class ImageFiles(StoredArray):
 
     background = 0
 
-    def __init__(self, path: Path, options: dict[str, Any]) -> None:
-        super().__init__(path, options)
+    def __init__(self, path: Path, names: Any, layout: Any, **options: object) -> None:
+        self.path = path
         found = self._find()
-        self.names: list[str] = list(options.get("names") or found)
+        self.names: list[str] = list(map(str, names or found))
         if missing := [name for name in self.names if name not in found]:
             raise DataError(f"{path} has no image called {missing[0]}. Check the names.")
         self.of_images = self.names
         self.files = [found[name] for name in self.names]
         self._cache: dict[int, NDArray[Any]] = {}
         self._cached_bytes = 0
-        if "layout" not in options:  # it is kept, so that no rank has to read every file for it
-            self.options = options | {"names": self.names, "layout": self._measure()}
-        channels, rows, columns, dtype, self.sizes_differ = self.options["layout"]
+        layout = layout or self._measure()  # it is kept, so that no rank reads every file for it
+        super().__init__(path, {"names": self.names, "layout": layout, **options})
+        channels, rows, columns, dtype, self.sizes_differ = layout
         sizes = {"image": len(self.files), "channel": channels, "row": rows, "column": columns}
-        kept = [
-            e
-            for e in sizes
-            if sizes[e] > 1
-            or e in ("row", "column")
-            or (e == "image" and (path.is_dir() or channels > 1))
-        ]
-        self.axes, self.shape, self.dtype = (
-            tuple(kept),
-            tuple(map(sizes.__getitem__, kept)),
-            np.dtype(dtype),
-        )
+        if channels == 1:
+            del sizes["channel"]
+            if len(self.files) == 1 and not path.is_dir():
+                del sizes["image"]
+        self.axes, self.shape, self.dtype = tuple(sizes), tuple(sizes.values()), np.dtype(dtype)
 
     def read(self, box: Box) -> NDArray[Any]:
         sides = dict(zip(self.axes, box, strict=True))
@@ -97,10 +90,8 @@ class ImageFiles(StoredArray):
         return values.reshape([side.stop - side.start for side in box])
 
     def details(self) -> dict[str, str]:
-        return {
-            "Stored as": f"{len(self.files):,} images"
-            + ", padded to the largest" * self.sizes_differ
-        }
+        padding = ", padded to the largest" if self.sizes_differ else ""
+        return {"Stored as": f"{len(self.files):,} images{padding}"}
 
     def decode(self, number: int) -> NDArray[Any]:
         return read_image(self.files[number])
@@ -160,20 +151,15 @@ class TiffPages(ImageFiles):
 def open_images(path: Path, names: Sequence[str] | None = None, layout: Any = None) -> ImageFiles:
     if isinstance(names, str):
         raise OptionError(f"names is a list of files without their suffix, as in [{names!r}].")
-    given = {"names": names and list(map(str, names)), "layout": layout}
     has_pages = path.is_file() and is_tiff(path) and Tiff(path).count > 1
-    kind = TiffPages if has_pages else ImageFiles
-    return kind(path, {name: value for name, value in given.items() if value is not None})
+    return (TiffPages if has_pages else ImageFiles)(path, names, layout)
 
 
 def in_order_of(labels: LazyArray, images: LazyArray) -> LazyArray:
     """Labels are stored by position, so they fit only the very images that they were made for."""
     then = list(labels.of_images)
-    if (
-        not isinstance(images, ImageFiles)
-        or isinstance(labels, ImageFiles)
-        or then in ([], images.names)
-    ):
+    is_stored = not isinstance(labels, ImageFiles)
+    if not (is_stored and isinstance(images, ImageFiles)) or then in ([], images.names):
         return images
     if odd := sorted({*images.names} ^ {*then}):
         raise DataError(

@@ -27,13 +27,17 @@ class MaskFiles(ImageFiles):
 
     background = UNLABELLED
 
-    def __init__(self, path: Path, options: dict[str, Any]) -> None:
-        self.mapping: dict[Key, int | None] = dict(options["mapping"])
-        self._by_index = options["by_index"]
-        super().__init__(path, options)
+    def __init__(
+        self, path: Path, names: list[str], mapping: Any, by_index: bool, layout: Any = None
+    ) -> None:
+        """These are the options that `open_masks` finds, and that a stored job holds."""
+        self.mapping: dict[Key, int | None] = dict(mapping)
+        self._by_index = by_index
+        super().__init__(path, names, layout, mapping=mapping, by_index=by_index)
 
     def decode(self, number: int) -> NDArray[Any]:
-        keys, places = _keys_of(file := self.files[number], self._by_index)
+        file = self.files[number]
+        keys, places = _keys_of(file, self._by_index)
         classes = [self._class_of(key, file) for key in keys]
         return np.array([UNLABELLED if e is None else e for e in classes], np.uint8)[places][None]
 
@@ -57,16 +61,7 @@ def open_masks(
     has_colours = given is not None and any(isinstance(key, tuple) for key in given)
     by_index = not has_colours and _share_a_palette(files)
     chosen = _find_mapping(files, by_index, ignore) if given is None else given
-    return MaskFiles(
-        path, {"names": list(names), "mapping": list(chosen.items()), "by_index": by_index}
-    )
-
-
-def reopen_masks(path: Path, names: Any, mapping: Any, by_index: bool, layout: Any) -> MaskFiles:
-    """Open masks from the options that `open_masks` found, as a stored job does."""
-    return MaskFiles(
-        path, {"names": names, "mapping": mapping, "by_index": by_index, "layout": layout}
-    )
+    return MaskFiles(path, list(names), list(chosen.items()), by_index)
 
 
 def key_name(key: Key) -> str:
@@ -100,11 +95,9 @@ def _keys_in(image: NDArray[Any]) -> tuple[list[Key], NDArray[np.intp]]:
     """A grey colour is one number, however it is stored."""
     packed = image[0] if len(image) == 1 else np.tensordot([65536, 256, 1], image, 1)
     values, places = np.unique(packed, return_inverse=True)
-    keys = (
-        values.tolist()
-        if len(image) == 1
-        else [_key((n >> 16, n >> 8 & 255, n & 255)) for n in values.tolist()]
-    )
+    keys = values.tolist()
+    if len(image) > 1:
+        keys = [_key((n >> 16, n >> 8 & 255, n & 255)) for n in keys]
     return keys, places.reshape(packed.shape)
 
 
@@ -138,7 +131,8 @@ def _find_mapping(files: Sequence[Path], by_index: bool, ignore: Any) -> dict[Ke
     found: set[Key] = set()
     has_both = False
     for file in files:
-        found.update(keys := _keys_of(file, by_index)[0])
+        keys = _keys_of(file, by_index)[0]
+        found.update(keys)
         has_both |= {1, UNLABELLED} <= set(keys)
         is_jpeg = file.suffix.lower() in _JPEG
         if len(keys) > _MOST_IN_A_MASK or len(found) > (2 if is_jpeg else MOST_CLASSES):
@@ -180,12 +174,8 @@ def _as_even_greys(greys: list[int]) -> dict[Key, int | None]:
     for steps in range(2, _MOST_GREY_STEPS + 1):
         levels: dict[Key, int | None] = {each: round(each * steps / 255) for each in greys}
         is_even = all(abs(round(e * steps / 255) * 255 / steps - e) <= 1.5 for e in greys)
-        if (
-            is_even
-            and 1 not in greys
-            and greys[-1] <= 255
-            and len({*levels.values()}) == len(greys)
-        ):
+        is_distinct = len({*levels.values()}) == len(greys)
+        if is_even and is_distinct and 1 not in greys and greys[-1] <= 255:
             return levels
     return {}
 

@@ -25,6 +25,8 @@ from livefit.errors import DataError, ExistingFileError, OptionError
 from livefit.files import PathLike, absolute, appearing_whole, folder_appearing_whole
 
 _MOST_ATTRIBUTE_BYTES = 60_000  # HDF5 takes 64 kB
+_OF_A_RUN = ("job", "checkpoints", "inbox", "rewinds", "previews", "attempts")
+_CANNOT_WRITE = ("EACCES", "EDQUOT", "EEXIST", "EFBIG", "ENOSPC", "ENOTDIR", "EROFS")
 
 
 class Destination:
@@ -58,10 +60,9 @@ class Destination:
             except FileExistsError:
                 self._check_path_is_free()
                 raise
-        options = self._segy[0].options if self._segy else {}
-        written = open_array(
-            self.path, **{k: v for k, v in options.items() if k != "sample_format"}
-        )
+        options = dict(self._segy[0].options) if self._segy else {}
+        options.pop("sample_format", None)
+        written = open_array(self.path, **options)
         written.classes = result.classes
         if result.has_class_numbers:
             written.unlabelled = UNLABELLED
@@ -117,23 +118,11 @@ def explaining_failures(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in _CANNOT_WRITE:
+        if error.errno is None or errno.errorcode.get(error.errno) not in _CANNOT_WRITE:
             raise
         raise DataError(
             f"Cannot write {path}: {os.strerror(error.errno)}. Choose another place."
         ) from error
-
-
-_OF_A_RUN = ("job", "checkpoints", "inbox", "rewinds", "previews", "attempts")
-_CANNOT_WRITE = {
-    errno.EACCES,
-    errno.EDQUOT,
-    errno.EEXIST,
-    errno.EFBIG,
-    errno.ENOSPC,
-    errno.ENOTDIR,
-    errno.EROFS,
-}
 
 
 def _overlap(output: Path, given: Path) -> bool:
@@ -145,11 +134,8 @@ def _overlap(output: Path, given: Path) -> bool:
 def write_npy(result: Result, path: Path) -> None:
     shape = result.shape
     with path.open("wb") as file:
-        header = {
-            "descr": npy_format.dtype_to_descr(result.dtype),
-            "fortran_order": False,
-            "shape": shape,
-        }
+        descr = npy_format.dtype_to_descr(result.dtype)
+        header = {"descr": descr, "fortran_order": False, "shape": shape}
         npy_format.write_array_header_1_0(file, header)
         start = file.tell()
         for box, block in result.blocks:
@@ -158,9 +144,8 @@ def write_npy(result: Result, path: Path) -> None:
             corner = [side.start for side in box]
             for index in np.ndindex(block.shape[:outer]):
                 place = np.add(corner, (*index, *[0] * (len(shape) - outer)))
-                file.seek(
-                    start + result.dtype.itemsize * int(np.ravel_multi_index(tuple(place), shape))
-                )
+                number = int(np.ravel_multi_index(tuple(place), shape))
+                file.seek(start + result.dtype.itemsize * number)
                 file.write(np.ascontiguousarray(block[index], result.dtype).data)
 
 
@@ -189,7 +174,7 @@ def write_zarr(result: Result, path: Path) -> None:
         chunks=tuple(chunks),
         dtype=result.dtype,
         dimension_names=result.axes or None,
-        attributes=result.attributes,
+        attributes={**result.attributes},
     )
     result.fill(array)
 

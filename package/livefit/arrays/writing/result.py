@@ -54,23 +54,21 @@ class Result:
     @property
     def axes(self) -> tuple[str, ...]:
         axes = self.source.axes
-        if (
-            len(self.shape) == len(axes) + 1
-            and self.shape[:1] + self.shape[2:] == self.source.shape
-        ):
+        has_one_more = len(self.shape) == len(axes) + 1
+        if has_one_more and self.shape[:1] + self.shape[2:] == self.source.shape:
             return (axes[0], "channel", *axes[1:])
         kept = tuple(name for name in axes if name != "channel" or len(self.shape) == len(axes))
         return kept if len(self.shape) == len(kept) else ()
 
     @property
-    def attributes(self) -> dict[str, Any]:
+    def attributes(self) -> dict[str, str | float]:
         source = self.source
         numbers = {
             n: e.tolist()
             for n, e in source.coordinates.items()
             if n in self.axes and e.dtype.kind in "iuf"
         }
-        listed: dict[str, Any] = {CLASSES: self.classes, COORDINATES: numbers}
+        listed: dict[str, object] = {CLASSES: self.classes, COORDINATES: numbers}
         if self.gaps is not None:
             listed[GAPS] = np.flatnonzero(np.diff(self.gaps.ravel(), prepend=False)).tolist()
         if (plane := source.map_plane) is not None:

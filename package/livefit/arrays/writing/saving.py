@@ -57,10 +57,8 @@ def save(
             known = f", and its own is {model.interval_ms:g}" if model.interval_ms else ""
             raise OptionError(f"interval_ms is {interval_ms!r}. It must be above 0{known}.")
     sizes = [_without_channels(each.shape) for each in (model, values)]
-    if (
-        not (sizes[0] == sizes[1] if "row" in model.axes else model.shape == values.shape)
-        or not values.size
-    ):
+    fits = sizes[0] == sizes[1] if "row" in model.axes else model.shape == values.shape
+    if not (fits and values.size):
         raise DataError(
             f"The array has shape {values.shape}, and like has {model.shape}. They must be equal, "
             "and not empty. Crop or transpose the array, or leave like out."

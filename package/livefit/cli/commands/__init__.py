@@ -1,1 +1,1 @@
-"""One file per command, each with a function of its own name."""
+"""The commands. Each is a public function of its own name."""

@@ -1,5 +1,7 @@
-"""`livefit demo`: the flagship job, with no browser."""
+"""The commands to begin with: the flagship job with no browser, and the example notebooks."""
 
+import shlex
+import shutil
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -57,3 +59,20 @@ def _held_out(original: Any, region: Any) -> Any:
         return original[traces]
     most = max(1, _SCORED_SAMPLES // (original.size // len(original)))
     return original[sections.start : min(sections.stop, sections.start + most), ..., traces, :]
+
+
+def examples(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the notebooks go.")],
+) -> None:
+    """Write the example notebooks to a folder. One that is there already is kept."""
+    package, folder = Path(__file__).parents[2], folder.expanduser()
+    places = package / "notebooks", package.parents[1] / "notebooks"  # in a wheel, in a checkout
+    notebooks = sorted(next(filter(Path.is_dir, places)).glob("[0-9]*.ipynb"))
+    folder.mkdir(parents=True, exist_ok=True)
+    for notebook in notebooks:
+        copy = folder / notebook.name
+        if copy.exists():
+            print(f"Kept {copy}, which was there already.")
+        else:
+            print(f"Wrote {shutil.copyfile(notebook, copy)}")
+    print(f"Begin with: jupyter lab {shlex.quote(str(folder / notebooks[0].name))}")

@@ -33,7 +33,8 @@ def resume(
 ) -> None:
     """Continue a paused, stopped, failed or lost run or sweep, or give a finished one more."""
     work, extends = open_run_or_sweep(path), trials is not None or max_time is not None
-    if max_epochs is not None if hasattr(work, "extend") else extends:
+    is_sweep = hasattr(work, "extend")
+    if (is_sweep and max_epochs is not None) or (extends and not is_sweep):
         raise typer.BadParameter("--max-epochs is for a run, and the other options for a sweep.")
     if extends:
         print(work.extend(trials or 0, max_time))
@@ -112,7 +113,7 @@ def debug(path: RunPath) -> None:
 
     try:
         lf.open_run(path).debug()
-    except Exception as error:
+    except Exception as error:  # whatever the user's step raises is what they want to see
         if isinstance(error, lf.LivefitError) and not isinstance(error, NotFiniteError):
             raise
         traceback.print_exception(error)

@@ -1,145 +1,129 @@
-"""`livefit train`."""
+"""`livefit train` and `livefit sweep`, which start what a config describes."""
 
 import json
 import re
 import sys
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+from livefit.cli.arguments import with_options
 from livefit.cli.following import start_and_follow
-
-if TYPE_CHECKING:
-    from livefit.cli.config.experiment import Experiment
-    from livefit.cli.config.plan import Plan
 
 _NEEDS_TORCH = (
     "whether torch accepts the optimizer's values and Lightning the trainer's; "
-    "reading a sample and building the model"
+    "reading a sample and building the model; "
 )
-_NEEDS_CLUSTER = "the cluster and its GPUs"
+# For each setting, what stands for its value, the help, and its flags. A switch has no value.
+_FLAGS = {
+    "data.input": ("FILE", "What the model sees.", "--input"),
+    "data.target": ("FILE", "What it learns, or 'envelope'.", "--target"),
+    "data.patch": ("32,256", "Else whole sections.", "--patch"),
+    "split.val": ("0.1", "The fraction to hold out.", "--val"),
+    "model.kind": ("KIND", "unet or autoencoder.", "--model"),
+    "model.classes": ("N", "A count, or names such as shale,salt.", "--classes"),
+    "model.ignore": ("255", "The label that means none.", "--ignore"),
+    "model.position": ("", "Tell it the time, for layers.", "--position"),
+    "loss.kind": ("KIND", "mse, mae, huber, ...", "--loss"),
+    "optimizer.kind": ("KIND", "adam, adamw, sgd, ...", "--optimizer"),
+    "optimizer.learning_rate": ("RATE", "The peak rate.", "--learning-rate", "--lr"),
+    "trainer.max_epochs": ("N", "-1 for no limit.", "--max-epochs", "--epochs"),
+    "trainer.max_time": ("SECONDS", "Or HH:MM:SS.", "--max-time"),
+    "trainer.batch_size": ("N", "Samples per rank and step.", "--batch-size"),
+    "precision": ("KIND", "32, bf16-mixed, ...", "--precision"),
+    "seed": ("N", "For weights, order and split.", "--seed"),
+    "trainer.tensorboard": ("", "Log for TensorBoard.", "--tensorboard"),
+    "cluster": ("TARGET", "An address, a scheduler file, or 'local'.", "--cluster"),
+    "trainer.devices": ("N", "Ranks per machine.", "--devices"),
+    "trainer.use_gpu": ("", "Else a GPU if any.", "--gpu/--cpu"),
+    "name": ("TEXT", "The run's name.", "--name"),
+    "root": ("DIR", "The folder of runs.", "--root"),
+}
+_OPTIONS = {
+    place.replace(".", "__"): (
+        str if value else bool,
+        typer.Option(*flags, metavar=value, help=text),
+    )
+    for place, (value, text, *flags) in _FLAGS.items()
+}
+_Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Any other setting: model.width=16"),
+]
+_Detach = Annotated[bool, typer.Option("--detach", help="Leave it training.")]
+_Check = Annotated[bool, typer.Option("--check", help="Check and print the config; start nothing.")]
 
 
-def _flag(panel: str, metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=panel)
-
-
+@with_options(_OPTIONS)
 def train(
     config: Annotated[
         Path | None,
         typer.Argument(metavar="[CONFIG]", help="A YAML, TOML or JSON file, or a run to repeat."),
     ] = None,
-    source: Annotated[str | None, _flag("Data", "FILE", "What the model sees.", "--input")] = None,
-    target: Annotated[str | None, _flag("Data", "FILE", "What it learns, or 'envelope'.")] = None,
-    patch: Annotated[str | None, _flag("Data", "32,256", "Else whole sections.")] = None,
-    val: Annotated[str | None, _flag("Data", "0.1", "The fraction to hold out.")] = None,
-    model: Annotated[str | None, _flag("Model", "KIND", "unet or autoencoder.")] = None,
-    classes: Annotated[
-        str | None, _flag("Model", "N", "A count, or names such as shale,salt.")
-    ] = None,
-    ignore: Annotated[str | None, _flag("Model", "255", "The label that means none.")] = None,
-    position: Annotated[
-        bool | None, _flag("Model", "", "Tell it the time, for layers.", "--position")
-    ] = None,
-    loss: Annotated[str | None, _flag("Model", "KIND", "mse, mae, huber, ...")] = None,
-    optimizer: Annotated[str | None, _flag("Model", "KIND", "adam, adamw, sgd, ...")] = None,
-    learning_rate: Annotated[
-        str | None, _flag("Model", "RATE", "The peak rate.", "--learning-rate", "--lr")
-    ] = None,
-    max_epochs: Annotated[
-        str | None, _flag("Training", "N", "-1 for no limit.", "--max-epochs", "--epochs")
-    ] = None,
-    max_time: Annotated[str | None, _flag("Training", "SECONDS", "Or HH:MM:SS.")] = None,
-    batch_size: Annotated[str | None, _flag("Training", "N", "Samples per rank and step.")] = None,
-    precision: Annotated[str | None, _flag("Training", "KIND", "32, bf16-mixed, ...")] = None,
-    seed: Annotated[str | None, _flag("Training", "N", "For weights, order and split.")] = None,
-    tensorboard: Annotated[
-        bool | None, _flag("Training", "", "Log for TensorBoard.", "--tensorboard")
-    ] = None,
-    cluster: Annotated[
-        str | None, _flag("Where", "TARGET", "An address, a scheduler file, or 'local'.")
-    ] = None,
-    devices: Annotated[str | None, _flag("Where", "N", "Ranks per machine.")] = None,
-    gpu: Annotated[bool | None, _flag("Where", "", "Else a GPU if any.", "--gpu/--cpu")] = None,
-    name: Annotated[str | None, _flag("Where", "TEXT", "The run's name.")] = None,
-    root: Annotated[str | None, _flag("Where", "DIR", "The folder of runs.")] = None,
-    settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Any other setting: model.width=16"),
-    ] = None,
-    detach: Annotated[bool, typer.Option("--detach", help="Leave the run training.")] = False,
-    check: Annotated[
-        bool, typer.Option("--check", help="Check and print the config, and start nothing.")
-    ] = False,
+    settings: _Settings = None,
+    detach: _Detach = False,
+    check: _Check = False,
+    **options: Any,
 ) -> None:
     """Train from a config file or from flags, which override the file.
 
     It exits with 0 if the run finished, 1 if it failed, 3 if it was stopped, 130 on Ctrl-C.
     """
-    flags = {
-        "data.input": source,
-        "data.target": target,
-        "data.patch": None if patch is None else re.split(r"[,x×\s]+", patch.strip("[]() ")),
-        "split.val": val,
-        "model.kind": model,
-        "model.classes": classes and (int(classes) if classes.isdecimal() else classes.split(",")),
-        "model.ignore": ignore,
-        "model.position": position,
-        "loss.kind": loss,
-        "optimizer.kind": optimizer,
-        "optimizer.learning_rate": learning_rate,
-        "trainer.max_epochs": max_epochs,
-        "trainer.max_time": max_time,
-        "trainer.batch_size": batch_size,
-        "trainer.tensorboard": tensorboard,
-        "trainer.devices": devices,
-        "trainer.use_gpu": gpu,
-        "precision": precision,
-        "seed": seed,
-        "cluster": cluster,
-        "name": name,
-        "root": root,
-    }
-    if config is None and source is None and not settings:
+    from livefit.cli.config.reading import read_with_flags
+
+    flags = {place: options[place.replace(".", "__")] for place in _FLAGS}
+    if config is None and flags["data.input"] is None and not settings:
         raise typer.BadParameter("name a config file, or pass --input FILE --target FILE.")
-    plan = _plan(config, flags, settings or [])
-    if check:
-        _report(plan)
-    else:
-        start_and_follow(_build(plan).start, plan.config, detach)
-
-
-def _plan(path: Path | None, flags: dict[str, Any], settings: list[str]) -> "Plan":
-    from livefit.cli.config.overrides import override, parse_setting
-    from livefit.cli.config.reading import find_config, read_config
-
-    file = None if path is None else find_config(path)
-    given = {} if file is None else read_config(file)
-    changes = [(place, value) for place, value in flags.items() if value is not None]
-    for place, value in [*changes, *map(parse_setting, settings)]:
-        override(given, place, value)
+    if patch := flags["data.patch"]:
+        flags["data.patch"] = re.split(r"[,x×\s]+", patch.strip("[]() "))
+    if classes := flags["model.classes"]:
+        flags["model.classes"] = int(classes) if classes.isdecimal() else classes.split(",")
+    given = read_with_flags(config, flags, settings or [])
 
     from livefit.cli.config.plan import check_config  # an unreadable file need not wait for NumPy
 
-    if file is None:
-        return check_config(given, Path.cwd(), "the flags")
-    source = f"{file}{' or the flags' if changes or settings else ''}"
-    return check_config(given, file.absolute().parent, source)
+    plan, unchecked = check_config(*given), _NEEDS_TORCH
+    if not check or plan.data.has_users_code:  # only running that code can check it
+        from livefit.cli.config.experiment import build_experiment  # slow: it imports torch
+
+        experiment, unchecked = build_experiment(plan), ""
+    if check:
+        _report(
+            plan.config, f"Not checked until a run starts: {unchecked}the cluster and its GPUs."
+        )
+    else:
+        start_and_follow(experiment.start, plan.config, detach)
 
 
-def _build(plan: "Plan") -> "Experiment":
-    from livefit.cli.config.experiment import build_experiment  # slow: it imports torch
+def sweep(
+    config: Annotated[Path, typer.Argument(help="A YAML, TOML or JSON file with a sweep section.")],
+    trials: Annotated[int | None, typer.Option(metavar="N", help="How many trials.")] = None,
+    name: Annotated[str | None, typer.Option(metavar="TEXT", help="The sweep's name.")] = None,
+    settings: _Settings = None,
+    detach: _Detach = False,
+    check: _Check = False,
+) -> None:
+    """Search or grid over the settings of a config file.
 
-    return build_experiment(plan)
+    It exits with 0 if the sweep finished, 1 if it failed, 3 if it was stopped, 130 on Ctrl-C.
+    """
+    from livefit.cli.config.reading import read_with_flags
+    from livefit.cli.config.sweep import check_sweep
 
-
-def _report(plan: "Plan") -> None:
-    left = f"{_NEEDS_TORCH}; {_NEEDS_CLUSTER}"
-    if plan.data.has_users_code:  # only running that code can check it
-        _build(plan)
-        left = _NEEDS_CLUSTER
-    print(
-        json.dumps(plan.config, indent=1, ensure_ascii=sys.stdout.encoding != "utf-8"), flush=True
+    plan = check_sweep(
+        *read_with_flags(config, {"sweep.trials": trials, "name": name}, settings or [])
     )
-    print(f"No mistakes found. Not checked until a run starts: {left}.", file=sys.stderr)
+    if check:
+        resolved = {**plan.first.config, "sweep": plan.options}
+        _report(resolved, "Each trial builds its own model and data.")
+    else:
+        from livefit.cli.config.experiment import start_sweep  # slow: it imports torch
+
+        start_and_follow(partial(start_sweep, plan), plan.first.config, detach)
+
+
+def _report(config: object, remark: str) -> None:
+    print(json.dumps(config, indent=1, ensure_ascii=sys.stdout.encoding != "utf-8"), flush=True)
+    print(f"No mistakes found. {remark}", file=sys.stderr)

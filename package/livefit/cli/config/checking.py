@@ -1,27 +1,27 @@
 """Checking one section of a config against its schema, and collecting every mistake."""
 
+import ast
 import glob
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
-    TypeAdapter,
-    ValidationError,
-    ValidationInfo,
-    WrapValidator,
-    create_model,
-)
+import pydantic
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo
 
+import livefit
+from livefit.arrays.numbers import unmarked
+from livefit.cli.config.reading import Values
 from livefit.errors import LivefitError, OptionError
+from livefit.models.networks import config as unet_defaults
 from livefit.runs.settings import OTHER_WORDS
+from livefit.tasks import class_options
 
+_IN_SIGNATURES = vars(unet_defaults) | vars(class_options) | {"Sequence": Sequence}
+_LEFT_OUT = object()
 _OTHER_WORDS = OTHER_WORDS | dict.fromkeys(("label", "labels", "output"), "target")
 _OTHER_WORDS["lr"] = "learning_rate"
 
@@ -37,17 +37,57 @@ def _expand_user(path: str) -> str:
     return os.path.expanduser(path)  # noqa: PTH111  pathlib's raises for an unknown ~user
 
 
-Values = dict[str, Any]
 FilePath = Annotated[str, AfterValidator(_resolved)]
 
 
 class Schema(BaseModel):
     model_config = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
 
+    @pydantic.field_validator("*", mode="wrap")
+    @classmethod
+    def _or_default(cls, value: Any, validate: Callable[[Any], Any], info: Any) -> Any:
+        """Note a mistake and go on, so that what depends on the other values is checked too."""
+        if isinstance(value, str) and value.lower() == "none":  # TOML has no null
+            with suppress(ValidationError):
+                return validate(None)
+        try:
+            result = value if value is _LEFT_OUT else validate(value)
+            if isinstance(result, bool) or not isinstance(value, bool):
+                return result
+            mistake = f"must not be true or false, but is {value}."
+        except ValidationError as error:
+            mistake = _explained(error, value)
+        info.context["add"](info.field_name, mistake)
+        field = cls.model_fields[info.field_name]
+        return _LEFT_OUT if field.is_required() else field.get_default(call_default_factory=True)
 
-def schema_of(base: type[Schema] = Schema, /, **fields: Any) -> type[Schema]:
-    """Extend a schema by `fields`, each a pair of a type and a default."""
-    return create_model("Section", __base__=base, **fields)
+
+def schema_of(**fields: Any) -> type[Schema]:
+    """Each field is a pair of a type and a default."""
+    return pydantic.create_model("Section", __base__=Schema, **fields)
+
+
+def arguments_of(file: str, name: str, without: str = "", **types: Any) -> Values:
+    """Return the optional arguments of one of livefit's classes, as fields for `schema_of`.
+
+    The signature is read from the source, since importing the class would import torch. `without`
+    names arguments to leave out, and `types` has those that a config takes in another form.
+    """
+    tree = ast.parse(Path(livefit.__file__).parent.joinpath(file).read_bytes())
+    owner = next(each for each in tree.body if isinstance(each, ast.ClassDef) and each.name == name)
+    methods = {each.name: each.args for each in owner.body if isinstance(each, ast.FunctionDef)}
+    signature = methods["__init__"]
+    defaults = [*signature.defaults, *signature.kw_defaults]
+    optional = [*signature.args, *signature.kwonlyargs][-len(defaults) :]
+
+    def value_of(node: Any) -> Any:
+        return unmarked(eval(ast.unparse(node), dict(_IN_SIGNATURES)))
+
+    return {
+        each.arg: (types.get(each.arg) or value_of(each.annotation), value_of(default))
+        for each, default in zip(optional, defaults, strict=True)
+        if each.arg not in without.split()
+    }
 
 
 class Checker:
@@ -59,31 +99,26 @@ class Checker:
         self._unknown: list[tuple[str, str, Collection[str]]] = []
         self._places: dict[str, str] = {}
 
-    def section(self, name: str, schema: type[Schema], given: dict[str, Any]) -> dict[str, Any]:
+    def section(self, name: str, schema: type[Schema], given: Values) -> Values:
         """Return the valid values and the defaults. An invalid required value is left out."""
-        fields, values = schema.model_fields, {}
+        fields = schema.model_fields
         self._places = {key: _dotted(name, key) for key in fields} | self._places
         unknown = [key for key in given if key not in fields and not key.startswith(("$", "_"))]
         self._unknown += [(name, key, fields) for key in unknown]
-        for key, field in fields.items():
-            if not field.is_required():
-                values[key] = field.get_default(call_default_factory=True)
-            elif key not in given and not get_close_matches(key, map(str.lower, unknown)):
-                self.add(_dotted(name, key), f"is missing. {field.description or ''}".strip())
-            if key in given:
-                kind: Any = Annotated[
-                    field.annotation, *field.metadata, WrapValidator(_validate_value)
-                ]
-                try:
-                    values[key] = TypeAdapter(kind, config=Schema.model_config).validate_python(
-                        given[key], context={"folder": self.folder}
-                    )
-                except ValidationError as error:
-                    self.add(_dotted(name, key), _explained(error, given[key]))
-        return values
+        missing = [key for key in fields if fields[key].is_required() and key not in given]
+        for key in missing:
+            if not get_close_matches(key, map(str.lower, unknown)):
+                self.add(_dotted(name, key), f"is missing. {fields[key].description or ''}".strip())
+        context = {
+            "folder": self.folder,
+            "add": lambda key, text: self.add(_dotted(name, key), text),
+        }
+        checked = schema.model_validate(dict.fromkeys(missing, _LEFT_OUT) | given, context=context)
+        return {key: value for key, value in checked if value is not _LEFT_OUT}
 
     def choice(self, place: str, given: Any, known: Collection[str]) -> str | None:
-        if (word := str(given).strip().lower()) in known:
+        word = str(given).strip().lower()
+        if word in known:
             return word
         close = get_close_matches(word, known, n=1)
         advice = f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(known)}."
@@ -128,27 +163,14 @@ class Checker:
         return f"{_dotted(section, key)}: there is no such setting. {advice}"
 
 
-def _validate_value(value: Any, validate: Callable[[Any], Any]) -> Any:
-    """Read "none" as None, since TOML has no null, and refuse a boolean as a number."""
-    if isinstance(value, str) and value.lower() == "none":
-        with suppress(ValidationError):
-            return validate(None)
-    result = validate(value)
-    if isinstance(value, bool) and not isinstance(result, bool):
-        raise ValueError("must not be true or false")
-    return result
-
-
 def _explained(error: ValidationError, given: Any) -> str:
     details = [each for each in error.errors() if each["type"] != "is_instance_of"]
     requirements = [_requirement(each) for each in details or error.errors()]
     requirement = " or ".join(dict.fromkeys(requirements)).removeprefix("Value error, ")
     requirement = requirement.replace(" or each item must be", " and")
     requirement = requirement.replace(" or Input should be", " or").replace("Input should", "must")
-    words = [
-        w for each in details for w in each.get("ctx", {}).get("expected", "").split("'")[1::2]
-    ]
-    close = get_close_matches(str(given), words, n=1)
+    expected = " ".join(each.get("ctx", {}).get("expected", "") for each in details)
+    close = get_close_matches(str(given), expected.split("'")[1::2], n=1)
     return f"{requirement}, but is {given!r:.60}." + (f" Did you mean {close[0]}?" if close else "")
 
 

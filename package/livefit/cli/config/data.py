@@ -1,10 +1,10 @@
 """The `data` and `split` sections, checked against the files without torch."""
 
+import math
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,13 +13,12 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 import livefit as lf
 from livefit.arrays.images.files import images_in
 from livefit.arrays.images.masks import describe_mapping
-from livefit.cli.config.checking import Checker, FilePath, Schema, Values
+from livefit.cli.config.checking import Checker, FilePath, Schema, Values, arguments_of, schema_of
 from livefit.datasets import cuts, pairing
 from livefit.datasets.masking import Masking
 from livefit.datasets.pairing import open_pairs
 from livefit.datasets.patches import checked_patch
-from livefit.datasets.periodic import options as field_options
-from livefit.datasets.periodic.options import find_files, measure
+from livefit.datasets.periodic.options import checked_fields
 from livefit.datasets.tokens import sequence_file
 
 ENVELOPE = "envelope"
@@ -48,46 +47,12 @@ class _File(Schema):
     key: str | None = None
 
 
-class _Paired(Schema):
-    input: Any = Field(description="Name the file there, or with --input.")
-    target: Any = Field(description=f'Name the file there or with --target, or say "{ENVELOPE}".')
-    time_axis: int = -1
-    patch: Annotated[list[PositiveInt | None], Field(min_length=1, max_length=3)] | None = None
-    augment: bool = False
-    ignore: int | None = None
-    rare: bool | None = None
+def _needed(kind: Any, remedy: str) -> tuple[Any, Any]:
+    return kind, Field(description=remedy)
 
 
-class _Images(Schema):
-    input: FilePath = Field(description="Name the folder of images there, or with --input.")
-    target: FilePath = Field(description="Name the folder of masks there, or with --target.")
-    patch: Annotated[list[PositiveInt | None], Field(min_length=2, max_length=2)] | None = None
-    mapping: dict[int | str, NonNegativeInt | None] | None = None
-    time_axis: Literal[-1, -2] | None = -2
-    augment: bool = False
-    rare: bool | None = None
-
-
-class _Sequences(Schema):
-    input: FilePath = Field(description="Name the file that `livefit export` wrote.")
-    side: PositiveInt | None = None
-
-
-class _Fields(Schema):
-    """`FieldDataset`'s arguments. tests/cli/test_config_schemas.py compares them."""
-
-    in_patterns: Annotated[list[str], _LISTED] = Field(description="Give a glob for each field.")
-    tgt_patterns: Annotated[list[str], _LISTED] = Field(description="Give a glob for each field.")
-    in_norms: Annotated[list[str | None], _LISTED] | None = None
-    tgt_norms: Annotated[list[str | None], _LISTED] | None = None
-    augment: bool = False
-    crop: int | Sequence[int] | None = None
-    pad: int | Sequence[int] = 0
-    scale_factor: int = 1
-    cache: bool | int = False
-    div_data: bool = False
-    in_vectors: Sequence[bool | None] | bool | None = None
-    tgt_vectors: Sequence[bool | None] | bool | None = None
+def _patch(least: int, most: int) -> Any:
+    return Annotated[list[PositiveInt | None], Field(min_length=least, max_length=most)] | None
 
 
 class _Split(Schema):
@@ -99,13 +64,23 @@ class _Split(Schema):
 
 
 def _paired(checker: Checker, given: Values) -> tuple[Values, Data | None]:
-    values = checker.section("data", _Paired, given)
+    types = {"patch": _patch(1, 3), "augment": bool, "ignore": int | None}
+    schema = schema_of(
+        input=_needed(Any, "Name the file there, or with --input."),
+        target=_needed(Any, f'Name the file there or with --target, or say "{ENVELOPE}".'),
+        time_axis=(int, -1),  # of the envelope
+        **arguments_of(
+            "datasets/paired.py", "PairedDataset", "fill transform time_axis pad", **types
+        ),
+    )
+    values = checker.section("data", schema, given)
     arrays = {}
-    for name in ("input", "target"):
-        if name in values and not (name == "target" and _means_envelope(checker, values[name])):
+    is_envelope = values.get("target") == ENVELOPE and not Path(checker.folder, ENVELOPE).is_file()
+    for name in ["input"] if is_envelope else ["input", "target"]:
+        if name in values:
             values[name], arrays[name] = _opened(checker, f"data.{name}", values[name])
     with checker.trying("data"):
-        if arrays.get("input") is not None and "target" in values.keys() - arrays.keys():
+        if arrays.get("input") is not None and is_envelope:
             arrays["target"] = lf.envelope(arrays["input"], values["time_axis"])
         elif values["time_axis"] != -1 and "target" in arrays:
             checker.add("data.time_axis", f'is only for target = "{ENVELOPE}". Leave it out.')
@@ -122,15 +97,12 @@ def _pair(inputs: Any, targets: Any, values: Values) -> Data:
     grid, takes_traces = pairing.grid_of(region, patch)
     dims = len(grid.shape) - takes_traces
     pairing.check_augment(values["augment"], dims)
-    Masking(
-        first, second, float("nan"), values["ignore"] if placed is targets else float("nan")
-    ).count()
+    Masking(first, second, math.nan, values["ignore"] if placed is targets else math.nan).count()
+    options = {name: values[name] for name in ("augment", "ignore", "rare")}
 
     def build() -> Any:
         with warnings.catch_warnings(action="ignore"):  # the lines above have given them
-            return lf.PairedDataset(
-                inputs, targets, patch, **{e: values[e] for e in ("augment", "ignore", "rare")}
-            )
+            return lf.PairedDataset(inputs, targets, patch, **options)
 
     def items(shuffle: bool) -> tuple[int, str]:
         if shuffle:
@@ -150,29 +122,28 @@ def names_images(checker: Checker, target: Any) -> bool:
 
 
 def _images(checker: Checker, given: Values) -> tuple[Values, Data | None]:
-    values = checker.section("data", _Images, given)
+    types = {"patch": _patch(2, 2), "augment": bool, "time_axis": Literal[-1, -2] | None}
+    types["mapping"] = dict[int | str, NonNegativeInt | None] | None
+    schema = schema_of(
+        input=_needed(FilePath, "Name the folder of images there, or with --input."),
+        target=_needed(FilePath, "Name the folder of masks there, or with --target."),
+        **arguments_of("datasets/paired.py", "ImageDataset", "names transform", **types),
+    )
+    values = checker.section("data", schema, given)
     with checker.trying("data"):
         if {"input", "target"} <= values.keys():
             options = dict(values)
             folders = options.pop("input"), options.pop("target")
             inputs, masks = open_pairs(*folders, None, values["mapping"])
             if values["mapping"] is None:
-                print(
-                    f"{describe_mapping(masks.mapping)} Set data.mapping to change that.",
-                    file=sys.stderr,
-                )
+                said = describe_mapping(masks.mapping)
+                print(said, "Set data.mapping to change that.", file=sys.stderr)
             sizes = {"n_channels": inputs.shape[1] if inputs.ndim == 4 else 1, "dims": 2}
-            build = partial(_image_dataset, folders, options | {"mapping": masks.mapping})
-            return values, Data(build, sizes, lambda _: (len(inputs), "images"))
+            options["mapping"], items = masks.mapping, (len(inputs), "images")
+            return values, Data(
+                lambda: lf.ImageDataset(*folders, **options), sizes, lambda _: items
+            )
     return values, None
-
-
-def _image_dataset(folders: tuple[str, str], options: Values) -> Any:
-    return lf.ImageDataset(*folders, **options)
-
-
-def _means_envelope(checker: Checker, target: Any) -> bool:
-    return target == ENVELOPE and not Path(checker.folder, ENVELOPE).is_file()
 
 
 def _opened(checker: Checker, place: str, given: Any) -> tuple[Any, Any]:
@@ -189,65 +160,49 @@ def _opened(checker: Checker, place: str, given: Any) -> tuple[Any, Any]:
 
 
 def _sequences(checker: Checker, given: Values) -> tuple[Values, Data | None]:
-    values = checker.section("data", _Sequences, given)
+    schema = schema_of(
+        input=_needed(FilePath, "Name the file that `livefit export` wrote."),
+        **arguments_of("datasets/tokens/sequences.py", "SequenceDataset", side=PositiveInt | None),
+    )
+    values = checker.section("data", schema, given)
     with checker.trying("data.input"):
         if "input" in values:
             path = Path(values["input"])
             header = sequence_file.read_header(path)
             side = values["side"] or header.side
             sequence_file.check_side(side)
-            count = len(sequence_file.read_offsets(path, side)) - 1
+            items = len(sequence_file.read_offsets(path, side)) - 1, "samples"
             sizes = {"n_channels": len(header.vocabulary), "side": side}
-            return values, Data(
-                lambda: lf.SequenceDataset(path, side), sizes, lambda _: (count, "samples")
-            )
+            return values, Data(lambda: lf.SequenceDataset(path, side), sizes, lambda _: items)
     return values, None
 
 
 def _fields(checker: Checker, given: Values) -> tuple[Values, Data | None]:
-    values = checker.section("data", _Fields, given)
+    globs = _needed(Annotated[list[str], _LISTED], "Give a glob for each field.")
+    norms = dict.fromkeys(("in_norms", "tgt_norms"), Annotated[list[str | None], _LISTED] | None)
+    options = arguments_of(
+        "datasets/periodic/fields.py", "FieldDataset", "rank world_size", **norms
+    )
+    values = checker.section(
+        "data", schema_of(in_patterns=globs, tgt_patterns=globs, **options), given
+    )
     if not {"in_patterns", "tgt_patterns"} <= values.keys():
         return values, None
     for name in ("in_patterns", "tgt_patterns"):
         values[name] = [checker.pattern(pattern) for pattern in values[name]]
     with checker.trying("data"):
-        return values, _measured_fields(values)
+        found = checked_fields(values)
+        users_norms = {*found.norms} - {None, *_BUILT_IN_NORMS}
+        for norm in users_norms:
+            from livefit.datasets.periodic.fields import find_norm  # slow: it imports torch
+
+            find_norm(norm)
+        channels = sum(found.channels[: found.inputs]), sum(found.channels[found.inputs :])
+        sizes = {"n_channels": channels[0], "out_channels": channels[1], "dims": len(found.pad)}
+        items = len(found.sizes), "sets of files"
+        data = Data(lambda: lf.FieldDataset(**values), sizes, lambda _: items, bool(users_norms))
+        return values, data
     return values, None
-
-
-def _measured_fields(values: Values) -> Data:
-    patterns, norms = [], []
-    for side in ("in", "tgt"):
-        patterns += (own := field_options.patterns(f"{side}_patterns", values[f"{side}_patterns"]))
-        norms += field_options.one_each(
-            f"{side}_norms", values[f"{side}_norms"], len(own), "fields"
-        )
-    users_norms = [norm for norm in norms if norm is not None and norm not in _BUILT_IN_NORMS]
-    for norm in users_norms:
-        from livefit.datasets.periodic.norms import find_norm  # slow: it imports torch
-
-        find_norm(norm)
-    scale = field_options.whole("scale_factor", values["scale_factor"], 1)
-    field_options.cache_bytes(values["cache"])
-    fields, inputs = find_files(patterns), len(values["in_patterns"])
-    channels, shapes = measure(fields, inputs, scale)
-    dims = len(shapes[0])
-    if values["crop"] is not None:
-        field_options.per_axis("crop", values["crop"], dims, 1)
-    field_options.per_axis("pad", values["pad"], dims, 0)
-    field_options.check_augment(values["augment"], dims, fields[0][0])
-    for name, counts in (("in_vectors", channels[:inputs]), ("tgt_vectors", channels[inputs:])):
-        field_options.vectors(name, values[name], counts, dims, values["augment"])
-    return Data(
-        lambda: lf.FieldDataset(**values),
-        {
-            "n_channels": sum(channels[:inputs]),
-            "out_channels": sum(channels[inputs:]),
-            "dims": dims,
-        },
-        lambda _: (len(shapes), "sets of files"),
-        has_users_code=bool(users_norms),
-    )
 
 
 KINDS = {"paired": _paired, "images": _images, "sequences": _sequences, "fields": _fields}

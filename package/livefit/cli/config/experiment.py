@@ -1,6 +1,8 @@
-"""Building a checked config's data, model and trainer. This imports torch."""
+"""Building a checked config's data, model and trainer, or its sweep. This imports torch."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +12,11 @@ from lightning.pytorch import LightningModule
 import livefit as lf
 from livefit.cli.config.checking import Checker, Values
 from livefit.cli.config.model import KINDS, LOSSES, usual_loss
-from livefit.cli.config.plan import Plan
+from livefit.cli.config.plan import Plan, check_config
 from livefit.cli.config.reading import STORED_NAME
+from livefit.cli.config.sweep import SweepPlan, with_values
 from livefit.files import write_json
+from livefit.imports import trial_folder
 from livefit.models.optimizers import checked_optimizer
 
 
@@ -66,3 +70,41 @@ def _loss(config: Values) -> torch.nn.Module | None:
     if (kind := options.pop("kind")) == usual_loss(config["model"]):
         return None
     return getattr(torch.nn, LOSSES[kind][0])(**options)
+
+
+def start_sweep(plan: SweepPlan, cluster: Any) -> Any:
+    import optuna  # a single run need not wait for it
+
+    samplers = {"tpe": optuna.samplers.TPESampler, "random": optuna.samplers.RandomSampler}
+    pruners: dict[str, Callable[[], Any]] = {
+        "halving": partial(optuna.pruners.SuccessiveHalvingPruner, 1, 3),
+        "median": optuna.pruners.MedianPruner,
+        "hyperband": optuna.pruners.HyperbandPruner,
+        "none": lambda: False,
+    }
+    options, config = plan.options, plan.first.config
+    shared = {name: options[name] for name in ("max_time", "parallel", "per_gpu")}
+    shared |= {"cluster": cluster, "root": config["root"], "name": config["name"]}
+    shared |= {"pruner": pruners[options["pruner"]]()} if options["pruner"] else {}
+    make = partial(make_from_config, plan.given, str(plan.folder), options["search"])
+    if options["grid"]:
+        return lf.grid(make, **shared, **options["grid"])
+    seed = config["seed"] % 2**32
+    sampler = samplers[options["sampler"]](seed=seed) if options["sampler"] else None
+    return lf.sweep(make, options["trials"], sampler=sampler, seed=seed, **shared)
+
+
+def make_from_config(
+    given: Values, folder: str, space: Values, trial: Any = None, /, **chosen: Any
+) -> Any:
+    for place, values in space.items():
+        if isinstance(values, list):
+            chosen[place] = trial.suggest_categorical(place, values)
+        else:
+            suggest = trial.suggest_int if type(values["low"]) is int else trial.suggest_float
+            chosen[place] = suggest(place, **values)
+    config = with_values(given, chosen) | {"name": None}
+    experiment = build_experiment(check_config(config, Path(folder), "this trial's config"))
+    if run := trial_folder():
+        write_json(run / STORED_NAME, experiment.config, sync=True)
+    return experiment.trainer(None), experiment.train_data, experiment.val_data

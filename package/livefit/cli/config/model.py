@@ -1,52 +1,14 @@
-"""The `model`, `loss` and `optimizer` sections, checked without torch.
+"""The `model`, `loss` and `optimizer` sections, checked without torch."""
 
-The tables here restate signatures, and tests/cli/test_config_schemas.py compares them.
-"""
-
-from collections.abc import Sequence
 from dataclasses import fields
-from typing import Literal
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from livefit.cli.config.checking import Checker, Schema, Values, schema_of
-from livefit.models.networks.config import FOR_CLASSES, RATE_FOR_CLASSES, UNetConfig, per_axis
-from livefit.tasks.class_options import Classes, ClassWeights, class_options
-
-
-class _UNet(Schema):
-    n_channels: int = 1
-    bilinear: bool = False
-    out_channels: int = 1
-    width: int = 24
-    depth: int = 3
-    growth: float = 1.4
-    kernel: int | Sequence[int] = 3
-    stride: int | Sequence[int] = 2
-    norm: str | None = None
-    bias: bool = False
-    dims: int = 2
-    scaling: str | None = "rms"
-    target_kind: Literal["labels", "values"] | None = None
-    classes: Classes = None
-    ignore: int | None = None
-    class_weights: ClassWeights = None
-    dice: float | None = None
-    lovasz: float | None = None
-    position: bool = False
-    warp: bool = True
-
-
-class _Autoencoder(Schema):
-    n_channels: int | None = None
-    side: int | None = None
-    latent_size: PositiveInt = 64
-    width: PositiveInt = 64
-
+from livefit.cli.config.checking import Checker, Values, arguments_of, schema_of
+from livefit.models.networks.config import FOR_CLASSES, RATE_FOR_CLASSES, UNetConfig
+from livefit.tasks.class_options import ClassOptions, class_options
 
 KINDS = {"unet": "UNet", "autoencoder": "Autoencoder"}
-_SCHEMAS: dict[str, type[Schema]] = {"unet": _UNet, "autoencoder": _Autoencoder}
-_USUAL_RATE = {"unet": 1e-3, "autoencoder": 5e-3}
 USUAL_LOSS = {"unet": "mse", "autoencoder": "bce"}
 LOSSES: dict[str, tuple[str, Values]] = {
     "mse": ("MSELoss", {}),
@@ -58,6 +20,14 @@ LOSSES: dict[str, tuple[str, Values]] = {
     "cross_entropy": ("CrossEntropyLoss", {}),
 }
 """Each loss's class in `torch.nn`, and its options."""
+
+
+def model_arguments(kind: str) -> Values:
+    sizes = {"latent_size": PositiveInt, "width": PositiveInt} if kind == "autoencoder" else {}
+    others = "loss_fn optimizer encoder decoder"
+    return arguments_of(
+        f"models/{kind}.py", KINDS[kind], others, learning_rate=PositiveFloat, **sizes
+    )
 
 
 def usual_loss(model: Values) -> str:
@@ -78,12 +48,12 @@ def check_loss(checker: Checker, given: Values, model: Values) -> Values:
 
 def check_optimizer(checker: Checker, given: Values, model: Values) -> Values:
     """With no `kind`, the model chooses. Only torch can check the options, when the run starts."""
+    rate = model_arguments(model["kind"])["learning_rate"]
+    schema = schema_of(learning_rate=(rate[0], RATE_FOR_CLASSES if model["classes"] else rate[1]))
     options = dict(given)
-    rate = RATE_FOR_CLASSES if model.get("classes") else _USUAL_RATE[model["kind"]]
-    known: Values = {"learning_rate": (PositiveFloat, rate)}
     own = {name: options.pop(name) for name in given if name not in ("learning_rate", "lr")}
     kind = own.pop("kind", "adam" if own else None)
-    values = checker.section("optimizer", schema_of(**known), options)
+    values = checker.section("optimizer", schema, options)
     return {"kind": kind and str(kind).lower(), **values, **own}
 
 
@@ -92,18 +62,15 @@ def check_model(checker: Checker, given: Values, kind: str, sizes: dict[str, int
     usual: Values = {}
     if kind == "unet" and given.get("classes"):  # the classes decide the outputs
         usual, sizes = FOR_CLASSES, {name: e for name, e in sizes.items() if name != "out_channels"}
-    values = checker.section("model", _SCHEMAS[kind], usual | sizes | given)
+    arguments = {name: e for name, e in model_arguments(kind).items() if name != "learning_rate"}
+    values = checker.section("model", schema_of(**arguments), usual | sizes | given)
     for name, size in sizes.items():
         if name in given and values[name] != size:
             checker.add(f"model.{name}", f"is {given[name]!r}, but the data needs {size}.")
     if kind == "unet":
-        shape = {each.name: values[each.name] for each in fields(UNetConfig)}
-        shape |= {name: per_axis(values[name], values["dims"]) for name in ("kernel", "stride")}
         with checker.trying("model"):
-            UNetConfig(**shape)
-            class_options(
-                *(values[e] for e in ("classes", "ignore", "class_weights", "dice", "lovasz"))
-            )
+            UNetConfig(*(values[each.name] for each in fields(UNetConfig)))
+            class_options(*(values[each.name] for each in fields(ClassOptions)))
     if usual:  # these are left to the plan
         values = {n: e for n, e in values.items() if n in given or n not in ("width", "depth")}
     return {"kind": kind, **values}

@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, NonNegativeInt
 
 from livefit.cli.config import data, model
-from livefit.cli.config.checking import Checker, FilePath, Schema, Values
+from livefit.cli.config.checking import Checker, FilePath, Values, schema_of
 from livefit.cli.config.data import Data
-from livefit.cli.config.overrides import as_table
+from livefit.cli.config.reading import as_table
 from livefit.cli.config.trainer import check_cluster, check_trainer
 from livefit.errors import FormatError
 
@@ -22,19 +22,14 @@ _Precision = Annotated[
 ]
 
 
-class _Top(Schema):
-    format: int = FORMAT_VERSION
-    name: Annotated[str, BeforeValidator(str)] | None = None
-    root: FilePath = "runs"
-    seed: NonNegativeInt = 0
-    precision: _Precision = "32-true"
-    data: Values = Field(default_factory=dict)
-    split: Values = Field(default_factory=dict)
-    model: Values = Field(default_factory=dict)
-    loss: Values = Field(default_factory=dict)
-    optimizer: Values = Field(default_factory=dict)
-    trainer: Values = Field(default_factory=dict)
-    cluster: Values = Field(default_factory=dict)
+_TOP = schema_of(
+    format=(int, FORMAT_VERSION),
+    name=(Annotated[str, BeforeValidator(str)] | None, None),
+    root=(FilePath, "runs"),
+    seed=(NonNegativeInt, 0),
+    precision=(_Precision, "32-true"),
+    **dict.fromkeys(_SECTIONS, (Values, Field(default_factory=dict))),
+)
 
 
 @dataclass(frozen=True)
@@ -52,7 +47,7 @@ def check_config(given: Values, folder: Path, source: str) -> Plan:
     if given.pop("sweep", None) is not None:
         checker.add("sweep", "is for `livefit sweep`. Run that, or remove the section.")
     tables = {name: as_table(name, given[name]) for name in _SECTIONS if name in given}
-    config = checker.section("", _Top, {"root": str(Path("runs").absolute())} | given | tables)
+    config = checker.section("", _TOP, {"root": str(Path("runs").absolute())} | given | tables)
     if config["format"] > FORMAT_VERSION:
         raise FormatError(
             f"{source} has config format {config['format']}, and this livefit reads up to "
@@ -95,9 +90,8 @@ def _kinds(checker: Checker, config: Values) -> tuple[str | None, str | None]:
         model_kind = checker.choice("model.kind", model_kind, model.KINDS) or ""
     if data_kind is None:
         usual = "fields" if "in_patterns" in config["data"] else "paired"
-        if config["model"].get("classes") and data.names_images(
-            checker, config["data"].get("target")
-        ):
+        target = config["data"].get("target")
+        if config["model"].get("classes") and data.names_images(checker, target):
             usual = "images"
         data_kind = "sequences" if model_kind == "autoencoder" else usual
     data_kind = checker.choice("data.kind", data_kind, data.KINDS)

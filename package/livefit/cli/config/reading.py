@@ -1,10 +1,11 @@
-"""A YAML, TOML or JSON file as plain values."""
+"""A YAML, TOML or JSON file as plain values, with the command line's flags on top."""
 
 import json
 import re
 import tomllib
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import SafeConstructor
 
-from livefit.errors import FormatError, MissingFileError
+from livefit.errors import FormatError, MissingFileError, OptionError
 
 STORED_NAME = "config.json"
 _LARGEST_BYTES = 2**20
@@ -31,6 +32,34 @@ _REMEDIES = {
     r"[Ee]scape|hex": "Write paths with / instead of \\.",
     "alias": "Put a value that begins with * in quotes.",
 }
+Values = dict[str, Any]
+"""A config or a section of one, as JSON holds it."""
+_FILES = ("data.input", "data.target")
+_PATHS = ("root", "cluster.scheduler_file", *_FILES, *(f"{file}.path" for file in _FILES))
+_SHORT_FORMS = {"model": "kind", "loss": "kind", "optimizer": "kind", "split": "val"}
+
+
+def read_with_flags(
+    path: Path | None, flags: Values, settings: list[str]
+) -> tuple[Values, Path, str]:
+    """Return the config, the folder that its paths start from, and its name for messages."""
+    file = None if path is None else find_config(path)
+    given = {} if file is None else read_config(file)
+    changes = [(place, value) for place, value in flags.items() if value is not None]
+    for setting in settings:
+        place, equals, value = setting.partition("=")
+        if not equals or not place.strip():
+            raise OptionError(
+                f"--set takes KEY=VALUE, such as model.width=16, but got {setting!r}."
+            )
+        with suppress(ValueError):  # what is no JSON is text
+            value = json.loads(value)
+        changes.append((place.strip(), value))
+    for place, value in changes:
+        override(given, place, value)
+    if file is None:
+        return given, Path.cwd(), "the flags"
+    return given, file.absolute().parent, f"{file} or the flags" if changes else str(file)
 
 
 def find_config(path: Path) -> Path:
@@ -51,7 +80,7 @@ def find_config(path: Path) -> Path:
     return path
 
 
-def read_config(path: Path) -> dict[str, Any]:
+def read_config(path: Path) -> Values:
     with path.open("rb") as file:
         content = file.read(_LARGEST_BYTES + 1)
     parse = _PARSERS.get(path.suffix.lower())
@@ -79,7 +108,7 @@ def read_config(path: Path) -> dict[str, Any]:
     return values
 
 
-def _lightning_cli_key(values: dict[str, Any]) -> str | None:
+def _lightning_cli_key(values: Values) -> str | None:
     """Return the dotted place of the first key by which LightningCLI names a class."""
     waiting: deque[tuple[str, Any]] = deque([("", values)])
     while waiting:
@@ -116,8 +145,8 @@ def _parse_yaml(content: bytes) -> Any:
     return json.loads(json.dumps(yaml.load(content), default=str))
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    values: dict[str, Any] = {}
+def _without_repeats(pairs: list[tuple[str, Any]]) -> Values:
+    values: Values = {}
     for name, value in pairs:
         if name in values:
             raise ValueError(f"the key {name!r} appears twice in one object; remove one of them")
@@ -130,3 +159,40 @@ _PARSERS: dict[str, Callable[[bytes], Any]] = {
     ".toml": lambda content: tomllib.loads(content.decode("utf-8-sig")),
     ".json": lambda content: json.loads(content, object_pairs_hook=_without_repeats),
 }
+
+
+def as_table(name: str, value: Any) -> Any:
+    """Expand a section given as a single value, such as `loss = "mae"`, into a table."""
+    if value is None:
+        return {}
+    if name == "cluster" and isinstance(value, str):
+        is_address = ":" in value and not value.lower().endswith(".json")
+        return {} if value == "local" else {"address" if is_address else "scheduler_file": value}
+    if name in _SHORT_FORMS and isinstance(value, str | int | float):
+        return {_SHORT_FORMS[name]: value}
+    if name in ("input", "target") and isinstance(value, str):
+        return {"path": value}
+    return value
+
+
+def override(config: Values, place: str, value: Any, *, keeps_paths: bool = False) -> None:
+    """Set the dotted key `place`. A flag's path is relative to the current folder."""
+    if place == "cluster" and isinstance(value, str):
+        config["cluster"] = {}
+        for name, target in as_table(place, value).items():
+            override(config, f"cluster.{name}", target)
+        return
+    if place in _PATHS and isinstance(value, str) and not (keeps_paths or value.startswith("~")):
+        is_word = (place, value) == ("data.target", "envelope") and not Path(value).is_file()
+        value = value if is_word or not value else str(Path(value).absolute())
+    *sections, key = place.split(".")
+    table = config
+    for name in sections:
+        inner = as_table(name, table.get(name))
+        table[name] = inner if isinstance(inner, dict) else {}
+        table = table[name]
+    is_changed = str(table.get(key)).lower() != str(value).lower()
+    if place in ("loss.kind", "optimizer.kind") and is_changed:
+        for name in table.keys() - {"learning_rate"}:  # they belong to the other kind
+            del table[name]
+    table[key] = value

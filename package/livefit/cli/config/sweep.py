@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import AfterValidator, Field, PositiveInt
 
 from livefit.cli.config.checking import Checker, Schema, Values
-from livefit.cli.config.overrides import override
 from livefit.cli.config.plan import Plan, check_config
+from livefit.cli.config.reading import override
 from livefit.cli.config.trainer import as_seconds
 from livefit.errors import OptionError
 
@@ -49,7 +49,8 @@ class SweepPlan(NamedTuple):
 def check_sweep(given: Values, folder: Path, source: str) -> SweepPlan:
     """Each value is checked in the config, beside the first values of the other settings."""
     checker, given = Checker(folder), dict(given)
-    if not isinstance(section := given.pop("sweep", None), dict):
+    section = given.pop("sweep", None)
+    if not isinstance(section, dict):
         raise OptionError(
             f"{source} has no sweep section. Add one, with trials and a search such as "
             "model.width: [8, 16], or use `livefit train`."

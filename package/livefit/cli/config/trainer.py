@@ -78,7 +78,8 @@ def check_trainer(checker: Checker, given: Values) -> Values:
 
 def check_cluster(checker: Checker, given: Values) -> Values:
     values = checker.section("cluster", _Cluster, given)
-    if len(chosen := [name for name, value in values.items() if value is not None]) > 1:
+    chosen = [name for name, value in values.items() if value is not None]
+    if len(chosen) > 1:
         checker.add("cluster", f"{' and '.join(chosen)} exclude each other. Keep one.")
     return values
 

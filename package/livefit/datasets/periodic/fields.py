@@ -1,8 +1,12 @@
 """Tiles of periodic fields, for learning one set of fields from another."""
 
+import inspect
 import math
+import pkgutil
 from collections.abc import Callable, Sequence
+from difflib import get_close_matches
 from functools import partial
+from importlib.util import find_spec
 from typing import Any, Self
 
 import numpy as np
@@ -10,21 +14,26 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from livefit import norms
 from livefit.datasets.augmentation import Orientation
 from livefit.datasets.base import IndexedDataset
-from livefit.datasets.periodic import options
-from livefit.datasets.periodic.norms import Norm, apply_norm, find_norm
-from livefit.datasets.periodic.options import Pattern, find_files, measure
+from livefit.datasets.periodic.options import Pattern, checked_fields, whole
 from livefit.datasets.periodic.windows import Window, WindowReader
 from livefit.errors import DataError, OptionError
 from livefit.files import PathLike
 
+Norm = Callable[..., Any]
 Norms = Sequence[Norm | str | None] | Norm | str | None
 
 _KEPT_AS_GIVEN = (
     *("in_norms", "tgt_norms", "in_vectors", "tgt_vectors"),
     *("augment", "crop", "pad", "scale_factor", "rank", "world_size"),
 )
+
+_BUILT_IN = [f"livefit.norms.{name}" for name in norms.__all__]
+# torch's functions have no `undo`, so these names stand for livefit's versions.
+_TORCH = {f"torch.{name}": name for name in ("log", "log1p", "exp", "expm1", "asinh")}
+_MAP2MAP = {"cosmology.dis": "displacement", "cosmology.vel": "velocity"}
 
 
 class FieldDataset(IndexedDataset[tuple[Tensor, Tensor]]):
@@ -77,27 +86,16 @@ class FieldDataset(IndexedDataset[tuple[Tensor, Tensor]]):
         in_vectors: Sequence[bool | None] | bool | None = None,
         tgt_vectors: Sequence[bool | None] | bool | None = None,
     ) -> None:
-        inputs = options.patterns("in_patterns", in_patterns)
-        targets = options.patterns("tgt_patterns", tgt_patterns)
-        self.in_norms = _norms("in_norms", in_norms, len(inputs))
-        self.tgt_norms = _norms("tgt_norms", tgt_norms, len(targets))
-        self.scale_factor = options.whole("scale_factor", scale_factor, 1)
-        self._reader = WindowReader(options.cache_bytes(cache))
+        found = checked_fields(locals())
+        inputs, functions = found.inputs, list(map(find_norm, found.norms))
+        self.in_norms, self.tgt_norms = functions[:inputs], functions[inputs:]
+        self.in_chan, self.tgt_chan = found.channels[:inputs], found.channels[inputs:]
+        self.in_vectors, self.tgt_vectors = found.vectors[:inputs], found.vectors[inputs:]
+        self.crop, self.pad, self.ndim = found.crop, found.pad, len(found.pad)
+        self.scale_factor, self._reader = int(scale_factor), WindowReader(found.cache_bytes)
         self.augment, self.div_data, self._is_training = bool(augment), bool(div_data), True
-        self.rank, self.world_size = (
-            options.rank_and_size(rank, world_size) if div_data else (None, None)
-        )
-
-        fields = find_files([*inputs, *targets])
-        channels, sizes = measure(fields, len(inputs), self.scale_factor)
-        self.in_chan, self.tgt_chan = channels[: len(inputs)], channels[len(inputs) :]
-        self.ndim = dims = len(sizes[0])
-        self.crop = None if crop is None else options.per_axis("crop", crop, dims, 1)
-        self.pad = options.per_axis("pad", pad, dims, 0)
-        options.check_augment(augment, dims, fields[0][0])
-        self.in_vectors = options.vectors("in_vectors", in_vectors, self.in_chan, dims, augment)
-        self.tgt_vectors = options.vectors("tgt_vectors", tgt_vectors, self.tgt_chan, dims, augment)
-        self._assign_files(list(zip(zip(*fields, strict=True), sizes, strict=True)))
+        self.rank, self.world_size = _rank_and_size(rank, world_size) if div_data else (None, None)
+        self._assign_files(list(zip(zip(*found.files, strict=True), found.sizes, strict=True)))
 
     @property
     def in_files(self) -> list[tuple[str, ...]]:
@@ -230,5 +228,66 @@ class FieldDataset(IndexedDataset[tuple[Tensor, Tensor]]):
         return number, tuple((stop - step, stop) for stop, step in zip(stops, crop, strict=True))
 
 
-def _norms(name: str, norms: Norms, fields: int) -> list[Norm | None]:
-    return [find_norm(norm) for norm in options.one_each(name, norms, fields, "fields")]
+def _rank_and_size(rank: Any, world_size: Any) -> tuple[int | None, int | None]:
+    """Return the rank and world size as given, or else from this process's group.
+
+    Both are None if they are left to the run.
+    """
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        rank = torch.distributed.get_rank() if rank is None else rank
+        world_size = torch.distributed.get_world_size() if world_size is None else world_size
+    if rank is None and world_size is None:
+        return None, None
+    if None in (rank, world_size) or whole("rank", rank, 0) >= whole("world_size", world_size, 1):
+        raise OptionError(
+            f"rank must be below world_size, but they are {rank} and {world_size}. Give both, or "
+            "leave both to the run."
+        )
+    return int(rank), int(world_size)
+
+
+def find_norm(norm: Norm | str | None) -> Norm | None:
+    found = _resolve_norm(norm) if isinstance(norm, str) else norm
+    if found is not None and not callable(found):
+        raise OptionError(f"A norm is a function, its dotted name or None, but got {norm!r:.60}.")
+    return found
+
+
+def apply_norm(norm: Norm | None, field: Tensor, *, undo: bool = False) -> Tensor:
+    """Apply or undo a norm. The norm may change `field` in place."""
+    if norm is None:
+        return field
+    name = getattr(norm, "__name__", norm)
+    if undo and not _can_undo(norm):
+        raise OptionError(
+            f"The norm {name} cannot be undone. Give it an argument undo=False, or use one of "
+            "livefit.norms."
+        )
+    result = norm(field, undo=True) if undo else norm(field)
+    normed = field if result is None else torch.as_tensor(result, dtype=field.dtype)
+    if normed.shape != field.shape:
+        raise DataError(
+            f"The norm {name} turned a field of shape {tuple(field.shape)} into "
+            f"{tuple(normed.shape)}. Make it return the same shape, or work in place."
+        )
+    return normed
+
+
+def _resolve_norm(name: str) -> Any:
+    if name in _TORCH:
+        return getattr(norms, _TORCH[name])
+    if name in _MAP2MAP and getattr(find_spec("cosmology"), "origin", None) is None:
+        return getattr(norms, _MAP2MAP[name])
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        close = get_close_matches(f"livefit.norms.{name.rpartition('.')[2]}", _BUILT_IN, 1, 0.9)
+        advice = f"Did you mean {close[0]}?" if close else f"Built in are {', '.join(_BUILT_IN)}."
+        raise OptionError(f"The norm {name!r} cannot be found ({error}). {advice}") from error
+
+
+def _can_undo(norm: Norm) -> bool:
+    try:
+        return "undo" in inspect.signature(norm).parameters
+    except ValueError:  # a function written in C has no signature
+        return False

@@ -2,9 +2,9 @@
 
 import glob
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,45 @@ Pattern = PathLike | Sequence[PathLike]
 """A glob, or the files themselves."""
 
 Shape = tuple[int, ...]
+
+
+class Fields(NamedTuple):
+    """A `FieldDataset`'s checked options. Each list has the input fields, and then the targets."""
+
+    inputs: int
+    files: list[list[str]]
+    channels: list[int]
+    norms: list[Any]
+    vectors: list[bool]
+    sizes: list[Shape]
+    """Of each simulation, in input cells."""
+    crop: Shape | None
+    pad: Shape
+    cache_bytes: int
+
+
+def checked_fields(given: Mapping[str, Any]) -> Fields:
+    """`given` has the arguments of a `FieldDataset`. Only the files' headers are read."""
+    sides = {
+        side: patterns(f"{side}_patterns", given[f"{side}_patterns"]) for side in ("in", "tgt")
+    }
+    inputs, norms = len(sides["in"]), []
+    for side, own in sides.items():
+        norms += one_each(f"{side}_norms", given[f"{side}_norms"], len(own), "fields")
+    scale, cache = whole("scale_factor", given["scale_factor"], 1), cache_bytes(given["cache"])
+    files = find_files([*sides["in"], *sides["tgt"]])
+    channels, sizes = measure(files, inputs, scale)
+    dims, augment, flags = len(sizes[0]), given["augment"], []
+    crop = None if given["crop"] is None else per_axis("crop", given["crop"], dims, 1)
+    pad = per_axis("pad", given["pad"], dims, 0)
+    if augment and dims == 1:
+        raise OptionError(
+            f"augment needs 2-D or 3-D fields, but {files[0][0]} is 1-D, where a scalar "
+            "cannot be told from a vector. Leave augment out."
+        )
+    for name, counts in (("in_vectors", channels[:inputs]), ("tgt_vectors", channels[inputs:])):
+        flags += vectors(name, given[name], counts, dims, augment)
+    return Fields(inputs, files, channels, norms, flags, sizes, crop, pad, cache)
 
 
 def whole(name: str, value: Any, least: int) -> int:
@@ -76,34 +115,6 @@ def cache_bytes(cache: Any) -> int:
     return whole("cache, if not True or False,", int(cache) if is_round else cache, 0)
 
 
-def rank_and_size(rank: Any, world_size: Any) -> tuple[int | None, int | None]:
-    """Return the rank and world size as given, or else from this process's group.
-
-    Both are None if they are left to the run.
-    """
-    import torch  # only here, since `livefit train --check` checks the other options without it
-
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        rank = torch.distributed.get_rank() if rank is None else rank
-        world_size = torch.distributed.get_world_size() if world_size is None else world_size
-    if rank is None and world_size is None:
-        return None, None
-    if None in (rank, world_size) or whole("rank", rank, 0) >= whole("world_size", world_size, 1):
-        raise OptionError(
-            f"rank must be below world_size, but they are {rank} and {world_size}. Give both, or "
-            "leave both to the run."
-        )
-    return int(rank), int(world_size)
-
-
-def check_augment(augment: bool, dims: int, file: str) -> None:
-    if augment and dims == 1:
-        raise OptionError(
-            f"augment needs 2-D or 3-D fields, but {file} is 1-D, where a scalar "
-            "cannot be told from a vector. Leave augment out."
-        )
-
-
 def find_files(patterns: Sequence[Pattern]) -> list[list[str]]:
     """Return each pattern's files, and check that all patterns match equally many."""
     fields = [_matches(pattern) for pattern in patterns]
@@ -133,7 +144,8 @@ def measure(fields: list[list[str]], inputs: int, scale: int) -> tuple[list[int]
                     f"{file} has shape {shape}, but {fields[number][0]} has shape {first}. The "
                     "files of a field need the same channels and dimensions: narrow the pattern."
                 )
-            if shape[1:] != (expected := tuple(factor * size for size in coarse)):
+            expected = tuple(factor * size for size in coarse)
+            if shape[1:] != expected:
                 rule = "as an input" if number < inputs else f"with scale_factor={scale}"
                 raise DataError(
                     f"{file} has size {shape[1:]}, but {files[0]} has size {coarse}, so {rule} it "

@@ -1,6 +1,5 @@
 """From a text file to the HDF5 file of token ids that `livefit export` writes, and back."""
 
-import codecs
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -14,16 +13,11 @@ from numpy.typing import NDArray
 from livefit.arrays.numbers import is_whole
 from livefit.arrays.opening import open_array
 from livefit.errors import DataError, ExistingFileError, FormatError, MissingFileError, OptionError
-from livefit.files import appearing_whole
+from livefit.files import absolute, appearing_whole
 
 FORMAT_VERSION = 1
 _SEQUENCES_PER_WRITE = 4096
 _REMEDY = "Write one from a text file with `livefit export TEXT OUTPUT`."
-# UTF-32 comes first, since its little-endian byte order mark begins like UTF-16's.
-_BOMS = {
-    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
-    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
-}
 
 
 @dataclass(frozen=True)
@@ -32,6 +26,52 @@ class Header:
     side: int
     words: bool
     """Whether a token is a word, or else a character."""
+
+
+def export(
+    source: Path, out: Path, side: int | None, words: bool, truncate: bool, like: Any, encoding: str
+) -> None:
+    template = None if like is None else read_header(absolute(like))
+    if template:
+        side, words = template.side if side is None else side, template.words
+    if side is not None:
+        check_side(side)
+    elif truncate:
+        raise OptionError("truncate cuts each line to side × side tokens, so give a side as well.")
+
+    def sequences() -> Iterator[tuple[int, list[str]]]:
+        for number, line in read_lines(source, encoding):
+            tokens = tokenize(line, words)
+            if side and len(tokens) > side**2 and not truncate:
+                raise DataError(
+                    f"Line {number} of {source} is too long: it has {len(tokens)} tokens, and "
+                    f"a grid of side {side} holds {side**2}. Use side {side_for(len(tokens))}, "
+                    "or truncate."
+                )
+            yield number, tokens[: side and side**2]
+
+    # The text is read twice, so that it need not fit in memory.
+    found, longest = set(), 0
+    for _, tokens in sequences():
+        found.update(tokens)
+        longest = max(longest, len(tokens))
+    if not found:
+        raise DataError(f"{source} is empty. Write one sequence on each of its lines.")
+    vocabulary = template.vocabulary if template else tuple(sorted(found))
+    ids = {token: index for index, token in enumerate(vocabulary)}
+    encoded = (look_up(tokens, ids, f"Line {n} of {source}") for n, tokens in sequences())
+    write_sequences(out, Header(vocabulary, side or side_for(longest), words), encoded)
+
+
+def check_paths(source: Path, out: Path, overwrite: bool) -> None:
+    if not source.is_file():
+        raise MissingFileError(f"There is no file {source}. Name a text file, one sequence a line.")
+    if out.is_dir():
+        raise ExistingFileError(f"{out} is a folder. Name a file in it, such as sequences.h5.")
+    if out.exists() and out.samefile(source):
+        raise ExistingFileError(f"{out} is the text itself. Write to another file.")
+    if out.exists() and not overwrite:
+        raise ExistingFileError(f"{out} exists. Choose another name, or ask to overwrite it.")
 
 
 def write_sequences(path: Path, header: Header, sequences: Iterable[list[int]]) -> None:
@@ -108,33 +148,19 @@ def look_up(tokens: list[str], ids: Mapping[str, int], where: str) -> list[int]:
         ) from None
 
 
-def check_paths(source: Path, out: Path, overwrite: bool) -> None:
-    if not source.is_file():
-        raise MissingFileError(f"There is no file {source}. Name a text file, one sequence a line.")
-    if out.is_dir():
-        raise ExistingFileError(f"{out} is a folder. Name a file in it, such as sequences.h5.")
-    if out.exists() and out.samefile(source):
-        raise ExistingFileError(f"{out} is the text itself. Write to another file.")
-    if out.exists() and not overwrite:
-        raise ExistingFileError(f"{out} exists. Choose another name, or ask to overwrite it.")
-
-
-def read_lines(source: Path, encoding: str | None) -> Iterator[tuple[int, str]]:
+def read_lines(source: Path, encoding: str) -> Iterator[tuple[int, str]]:
     """Yield the lines that are not blank, with their line numbers."""
-    if encoding is None:
-        with source.open("rb") as raw:
-            start = raw.read(4)
-        encoding = next((name for name, bom in _BOMS.items() if start.startswith(bom)), "utf-8")
     try:
         with source.open(encoding=encoding) as file:
             for number, line in enumerate(file, 1):
                 if "\0" in line:
                     raise UnicodeError(f"line {number} holds a NUL")
-                if (text := line.rstrip("\n").removeprefix("\ufeff")).strip():
+                text = line.rstrip("\n").removeprefix("\ufeff")
+                if text.strip():
                     yield number, text
     except UnicodeError as error:
         raise DataError(
-            f"{source} is not {encoding} text ({error}). Name its encoding, such as latin-1."
+            f"{source} is not {encoding} text ({error}). Name its encoding: latin-1, utf-16, ..."
         ) from error
     except LookupError as error:
         raise OptionError(f"{encoding!r} is no text encoding. Try utf-8 or latin-1.") from error

@@ -105,7 +105,8 @@ def about_times(time: Any, array: LazyArray) -> str:
     if not time.is_fitted or time.axis is None or array.ndim < -time.axis:
         return ""
     trained, samples = time.times.tolist(), round(1 / float(time.steps.max()))
-    if trained[1] and (given := array.time_base):
+    given = array.time_base
+    if trained[1] and given:
         if np.allclose(given, trained, atol=1e-3):
             return ""
         found = "begin at {:g} ms with a sample every {:g} ms"
@@ -126,13 +127,13 @@ def about_amplitudes(scaling: Any, array: LazyArray) -> str:
         return ""
     boxes = slabs(array.shape, _SLAB_VALUES, _SAMPLED_VALUES)
     parts = (np.where(array.gaps_in(box), np.nan, array.read_once(box)).ravel() for box in boxes)
-    values = (values := np.concatenate([*parts]))[np.isfinite(values)].astype(np.float64)
-    if not values.size or not (spread := values.std()):
+    values = np.concatenate([*parts], dtype=np.float64)
+    values = values[np.isfinite(values)]
+    spread = values.std() if values.size else 0
+    if not spread:
         return ""
     # All channels together, as they were read here.
-    scales, offsets = (
-        each.double().flatten().cpu().numpy() for each in (scaling.scale, scaling.offset)
-    )
+    scales, offsets = torch.stack([scaling.scale, scaling.offset]).double().cpu().numpy()
     usual, middle = np.sqrt((scales**2).mean() + offsets.var()), offsets.mean()
     if 1 / _FACTOR < spread / usual < _FACTOR and abs(values.mean() - middle) < _SPREADS * usual:
         return ""

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from torch.utils.data import ConcatDataset
 
-from livefit.hooks import Cutting, call_hook
+from livefit.hooks import Cutting
 from livefit.models.classes import measuring
 from livefit.models.classes.setup import choose_scaling, labelled_samples
-from livefit.models.samples import sample_pairs
+from livefit.models.task import sample_pairs
 from livefit.runs.plan import Budget, Plan
-from livefit.tasks.surveys import parts_of
+from livefit.tasks.surveys import cuttings_of, joined
 
 Choice = tuple[Any, str]
 """A value, and the reason for it."""
@@ -31,41 +30,38 @@ _WEIGHT_DECAY = 0.1
 
 def make_plan(model: Any, train: Any, budget: Budget) -> tuple[Plan, Any] | None:
     """Return the plan and the data cut to it, or None if the samples are no labelled arrays."""
-    dims, classes, parts = model.config.dims, len(model.classes), parts_of(train)
-    cuttings = [call_hook(part, "cutting", dims) for part, _ in parts]
-    is_ours = all(cuttings)
+    dims, classes = model.config.dims, len(model.classes)
+    cuttings = cuttings_of(train, dims)
+    is_ours = bool(cuttings)
     if not (is_ours or model._left_open or budget.batch_size is None):
         return None
     is_open = is_ours and dims > 1 and all(each.is_open for each in cuttings)
 
     def recut(**changes: Any) -> Any:
-        pieces = [call_hook(part, "recut", indices, changes) for part, indices in parts]
-        return pieces[0] if len(pieces) == 1 else ConcatDataset(pieces)
+        return joined([each.recut(**changes) for each in cuttings])
 
     def measured(data: Any) -> list[measuring.Labelled]:
         return labelled_samples(model, sample_pairs(data))
 
     trial = _patch(cuttings, model._has_position, is_thin=False)[0] if is_open else None
-    if not (samples := measured(recut(patch=trial) if trial else train)):
+    samples = measured(recut(patch=trial) if trial else train)
+    if not samples:
         return None
     width = measuring.thickness(samples, classes)
     is_thin = width < _THIN
-    structures = (
-        f"the thinnest class is {width:.0f} samples wide" if is_thin else "no class is thin"
-    )
+    structures = f"the thinnest class is {width:.0f} samples wide"
+    structures = structures if is_thin else "no class is thin"
     chosen: dict[str, Choice] = {}
     if is_open:
-        patch, why = chosen["patch"] = _patch(cuttings, model._has_position, is_thin=is_thin)
+        patch, why = _patch(cuttings, model._has_position, is_thin=is_thin)
         chosen["patch"] = patch, why or structures
         samples = samples if patch == trial else measured(recut(patch=patch))
     size = measuring.usual_size(samples)
     if is_ours and all(each.rare is None for each in cuttings):
         share = measuring.class_shares(samples, classes).min(initial=1)
         is_cut = any(np.greater(each.space, size).any() for each in cuttings)
-        chosen["rare"] = (
-            bool(is_cut and share < 1 / 3),
-            f"{share:.0%} of patches hold the rarest class",
-        )
+        is_rare = bool(is_cut and share < 1 / 3)
+        chosen["rare"] = is_rare, f"{share:.0%} of patches hold the rarest class"
     if is_ours and dims == 2 and not model._has_position and all(e.augments for e in cuttings):
         chosen["zoom"] = not is_thin, structures
     changes = {name: value for name, (value, _) in chosen.items()}
@@ -73,10 +69,9 @@ def make_plan(model: Any, train: Any, budget: Budget) -> tuple[Plan, Any] | None
 
     if budget.batch_size is None:
         shapes = {tuple(each.inputs.shape[1:]) for each in samples}
-        shapes |= {each.shape for each in cuttings if each and not is_open}
-        chosen["batch_size"] = _batch_size(
-            shapes, len(train), budget, is_thin or model._has_position
-        )
+        shapes |= {each.shape for each in cuttings if not is_open}
+        is_varied = is_thin or model._has_position
+        chosen["batch_size"] = _batch_size(shapes, len(train), budget, is_varied)
     if model.config.scaling == "auto" and not model.input_scaling.is_settled:
         chosen["scaling"] = choose_scaling(train, samples)
     if "depth" in model._left_open:

@@ -1,16 +1,14 @@
 """What a model of classes, or with positions, learns from the data before its first step."""
 
-from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import IterableDataset
 
 from livefit.errors import DataError
 from livefit.hooks import Source
 from livefit.models.classes import measuring
-from livefit.models.samples import STREAM_SAMPLES, Pairs, Supervised, sample_pairs
+from livefit.models.task import Notes, Pairs, Supervised, readable, sample_pairs
 from livefit.tasks.classes import NO_LABEL
 from livefit.tasks.surveys import all_answers, survey_numbers
 
@@ -19,17 +17,18 @@ _DIFFERENT_AMPLITUDES = 2
 _FEW_LABELLED = 0.5
 
 
-def set_up_classes(model: Supervised, train: Source | None) -> dict[str, Any]:
-    """Every rank calls this. Return the `remarks`, which checkpoints store."""
-    if train is None or (dataset := train.samples) is None:
+def set_up_classes(model: Supervised, train: Source | None, scaling: str | None) -> Notes:
+    """Every rank calls this."""
+    if train is None or train.samples is None:
         return {}
-    if isinstance(dataset, IterableDataset):
-        dataset = list(islice(dataset, STREAM_SAMPLES))
-    if not (isinstance(first := dataset[0], tuple | list) and len(first) == 2):
+    dataset = readable(train.samples)
+    first = dataset[0]
+    if not (isinstance(first, tuple | list) and len(first) == 2):
         return {}  # a collate_fn makes the pairs
     pairs, task, remarks = sample_pairs(dataset), model.task, {}
     labelled = [bool((task.labels(target) != NO_LABEL).any()) for _, target in pairs]
-    if (share := sum(labelled) / len(pairs)) < _FEW_LABELLED:
+    share = sum(labelled) / len(pairs)
+    if share < _FEW_LABELLED:
         remarks["labels"] = (
             f"Only {share:.0%} of the training samples have a label. A PairedDataset that is "
             "given ignore= draws its patches where the labels are."
@@ -42,9 +41,10 @@ def set_up_classes(model: Supervised, train: Source | None) -> dict[str, Any]:
         model.sight.set(*model.trainer.strategy.broadcast((measuring.usual_size(samples), zeros)))
     if model.input_scaling.is_settled:
         remarks["scaling"] = "The model keeps the scaling of its inputs that it came with."
-    elif model._scaling:
-        remarks["scaling"] = fit_inputs(model, dataset, pairs)
-    if model._has_position and len(times := {*map(tuple, _times_of(dataset))}) > 1:
+    elif scaling:
+        remarks["scaling"] = fit_inputs(model, dataset, pairs, scaling)
+    times = {*map(tuple, all_answers(dataset, "times"))}
+    if model._has_position and len(times) > 1:
         remarks["times"] = (
             f"The joined surveys have the start times and intervals {sorted(times)}, but "
             "position=True counts samples from the first. Crop or resample them to one time axis."
@@ -76,11 +76,12 @@ def choose_scaling(dataset: Any, samples: list[measuring.Labelled]) -> tuple[str
     return "sample", "gain and offset say little about the classes"
 
 
-def fit_inputs(model: Supervised, dataset: Any, pairs: Pairs) -> str:
+def fit_inputs(model: Supervised, dataset: Any, pairs: Pairs, kind: str) -> str:
     """Return a remark on the scaling, if it is chosen here."""
-    kind, remark = model._scaling, ""
+    remark = ""
     if kind == "auto":
-        kind, why = choose_scaling(dataset, samples := labelled_samples(model, pairs))
+        samples = labelled_samples(model, pairs)
+        kind, why = choose_scaling(dataset, samples)
         effect = "each patch by its own values" if kind == "sample" else "all inputs alike"
         remark = f"The model scales {effect}, since {why}." if samples or kind == "sample" else ""
     model.input_scaling.fit([inputs for inputs, _ in pairs], centre=kind != "rms")
@@ -91,7 +92,8 @@ def fit_inputs(model: Supervised, dataset: Any, pairs: Pairs) -> str:
 def set_up_time(model: Supervised, dataset: Any) -> None:
     """A trained model keeps its measure of position, which its weights depend on."""
     described = all_answers(dataset, "axes")
-    if model._has_position and (short := [e for e in described if not e.get("whole_traces", True)]):
+    short = [each for each in described if not each.get("whole_traces", True)]
+    if model._has_position and short:
         raise DataError(
             f"position=True needs patches that span whole traces, but these are {short[0]['patch']}"
             ". Pass None as the patch's size along time, as in patch=(32, None)."
@@ -106,11 +108,7 @@ def set_up_time(model: Supervised, dataset: Any) -> None:
         )
     shape = torch.as_tensor(dataset[0][0]).shape
     model.time.fit(axis, shape[axis or -1] if shape else 1)
-    model.time.times.copy_(torch.tensor(next(iter(_times_of(dataset)), (0, 0))))
-
-
-def _times_of(dataset: Any) -> list[Any]:
-    return all_answers(dataset, "times")
+    model.time.times.copy_(torch.tensor(next(iter(all_answers(dataset, "times")), (0, 0))))
 
 
 def _spreads(dataset: Any) -> list[float]:

@@ -33,7 +33,7 @@ class BandedUNet(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         together = max(1, _BAND_VALUES // math.prod(inputs.shape[2:]))
         network = partial(_level_by_level, cast(UNetNetwork, self.unet.network))
-        return torch.cat([self.unet._in_raw_units(network, few) for few in inputs.split(together)])
+        return torch.cat([self.unet._task.run(network, few) for few in inputs.split(together)])
 
 
 def _level_by_level(network: UNetNetwork, inputs: Tensor) -> Tensor:

@@ -27,14 +27,14 @@ class ClassNetwork(nn.Module):
             up(wide, narrow, stride, stride, bias=False) for narrow, wide in pairwise(widths)
         )
         self.decoders = nn.ModuleList(_normed(width, width, config) for width in widths[:-1])
-        self.head = layer_class("Conv", config)(
-            widths[0], config.out_channels * math.prod(stride), 1
-        )
+        logits = config.out_channels * math.prod(stride)
+        self.head = layer_class("Conv", config)(widths[0], logits, 1)
 
     def forward(self, inputs: Tensor, window: Sequence[int] = ()) -> Tensor:
         features, skips = inputs, []
         for encoder in self.encoders:
-            skips.append(features := encoder(features))
+            features = encoder(features)
+            skips.append(features)
         # What the whole sample, or a window of its size, looks like: whether it holds any salt.
         cells = self.config.class_cells if window else ()
         around = [math.ceil(size / cell) for size, cell in zip(window, cells, strict=True)]

@@ -4,12 +4,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from livefit.arrays.numbers import is_whole, plain
+from livefit.arrays.numbers import Unset, UnsetFloat, UnsetText, is_whole, plain
 from livefit.errors import OptionError
 
+# The defaults that classes replace, and what replaces them.
+WIDTH, DEPTH, GROWTH = Unset(24), Unset(3), UnsetFloat(1.4)
+SCALING, RATE = UnsetText("rms"), UnsetFloat(1e-3)
 FOR_CLASSES = {"width": 16, "depth": 4, "growth": 1.7, "scaling": "auto"}
-"""What replaces the defaults in a U-Net that is given classes."""
 RATE_FOR_CLASSES = 1e-2
+_NORMS = (None, "batch", "instance", "group")
+_SCALINGS = ("rms", "standard", "sample", "auto", None)
 
 
 @dataclass(frozen=True)
@@ -28,34 +32,31 @@ class UNetConfig:
     scaling: str | None
 
     def __post_init__(self) -> None:
-        vars(self).update(plain(vars(self)))
+        values = vars(self)
+        values.update(plain(values))
+        count = min(self.dims, 9)  # `dims` is checked only below, and a model file may claim any
+        for name in ("kernel", "stride"):
+            sizes = values[name]
+            values[name] = tuple(sizes) if isinstance(sizes, Sequence) else (sizes,) * count
+        is_kernel = len(self.kernel) == self.dims and all(
+            is_whole(k) and k % 2 for k in self.kernel
+        )
+        is_stride = len(self.stride) == self.dims and all(map(is_whole, self.stride))
         axes = f"or one for each of the {self.dims} axes"
-        rules: dict[str, tuple[bool, str]] = {
+        rules = {
             "dims": (self.dims in (1, 2, 3), "1, 2 or 3"),
             "n_channels": (is_whole(self.n_channels), "a positive whole number"),
             "out_channels": (is_whole(self.out_channels), "a positive whole number"),
             "width": (is_whole(self.width), "a positive whole number"),
             "depth": (is_whole(self.depth, least=0), "a whole number, 0 or more"),
             "growth": (isinstance(self.growth, int | float) and self.growth >= 1, "1 or more"),
-            "kernel": (
-                len(self.kernel) == self.dims and all(is_whole(k) and k % 2 for k in self.kernel),
-                f"an odd number, {axes}",
-            ),
-            "stride": (
-                len(self.stride) == self.dims and all(map(is_whole, self.stride)),
-                f"a positive whole number, {axes}",
-            ),
-            "norm": (
-                self.norm in (None, "batch", "instance", "group"),
-                "None, 'batch', 'instance' or 'group'",
-            ),
-            "scaling": (
-                self.scaling in (None, "rms", "standard", "sample", "auto"),
-                "'rms', 'standard', 'sample', 'auto' or None",
-            ),
+            "kernel": (is_kernel, f"an odd number, {axes}"),
+            "stride": (is_stride, f"a positive whole number, {axes}"),
+            "norm": (self.norm in _NORMS, f"one of {_NORMS}"),
+            "scaling": (self.scaling in _SCALINGS, f"one of {_SCALINGS}"),
         }
         problems = [
-            f"{name} must be {expected}, but is {getattr(self, name)!r}."
+            f"{name} must be {expected}, but is {values[name]!r}."
             for name, (holds, expected) in rules.items()
             if not holds
         ]
@@ -92,8 +93,3 @@ class UNetConfig:
                 reach += stride * upper_levels
             halo.append(math.ceil(reach / cell) * cell)
         return tuple(halo)
-
-
-def per_axis(value: int | Sequence[int], dims: int) -> tuple[int, ...]:
-    count = min(dims, 9)  # `dims` is checked only later, and a model file may claim any
-    return tuple(value) if isinstance(value, Sequence) else (value,) * count

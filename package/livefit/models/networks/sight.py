@@ -48,11 +48,8 @@ def extended(inputs: Tensor, like: Sequence[int], cells: Sequence[int]) -> Tenso
     """
     margins: list[int] = []
     for size, usual, cell in zip(inputs.shape[2:], like, cells, strict=True):
-        margins = [
-            0,
-            (size - usual % cell + cell - 1) // cell * cell + usual % cell - size,
-            *margins,
-        ]
+        whole = (size - usual % cell + cell - 1) // cell * cell + usual % cell
+        margins = [0, whole - size, *margins]
     return nn.functional.pad(inputs, margins, "replicate")
 
 

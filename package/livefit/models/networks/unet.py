@@ -11,13 +11,12 @@ from livefit.models.networks.config import UNetConfig
 
 
 class UNetNetwork(nn.Module):
-    def __init__(self, config: UNetConfig, inputs: int | None = None) -> None:
+    def __init__(self, config: UNetConfig, inputs: int) -> None:
         super().__init__()
         self.config = config
         widths = config.widths
         self.encoders = nn.ModuleList(
-            _block(narrow, wide, config)
-            for narrow, wide in pairwise([inputs or config.n_channels, *widths])
+            _block(narrow, wide, config) for narrow, wide in pairwise([inputs, *widths])
         )
         self.pool = layer_class("MaxPool", config)(config.stride)
         self.ups = nn.ModuleList(_up(wide, narrow, config) for narrow, wide in pairwise(widths))
@@ -66,11 +65,9 @@ def layer_class(kind: str, config: UNetConfig) -> type[nn.Module]:
 def _block(inputs: int, outputs: int, config: UNetConfig) -> nn.Sequential:
     centre = tuple(size // 2 for size in config.kernel)
     bias = config.bias and config.norm is None
-    block = nn.Sequential()
+    block, convolution = nn.Sequential(), layer_class("Conv", config)
     for channels in (inputs, outputs):
-        conv = layer_class("Conv", config)(
-            channels, outputs, config.kernel, padding=centre, bias=bias
-        )
+        conv = convolution(channels, outputs, config.kernel, padding=centre, bias=bias)
         if channels > 1:
             with torch.no_grad():
                 _start_near_identity(conv.get_parameter("weight"), centre)
@@ -85,10 +82,8 @@ def _block(inputs: int, outputs: int, config: UNetConfig) -> nn.Sequential:
 
 def _up(inputs: int, outputs: int, config: UNetConfig) -> nn.Module:
     if not config.bilinear:
-        stride = config.stride
-        return layer_class("ConvTranspose", config)(
-            inputs, outputs, stride, stride, bias=config.bias
-        )
+        enlarging = layer_class("ConvTranspose", config)
+        return enlarging(inputs, outputs, config.stride, config.stride, bias=config.bias)
     mode = ("linear", "bilinear", "trilinear")[config.dims - 1]
     return nn.Sequential(
         layer_class("Conv", config)(inputs, outputs, 1, bias=config.bias),

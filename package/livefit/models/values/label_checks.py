@@ -58,7 +58,8 @@ class LabelChecks(TorchFunctionMode):
                 "The loss has turned a NaN target into a class number. In your loss, write "
                 f"target.nan_to_num({ignored}) before .long(), or use CrossEntropyLoss itself."
             )
-        if self._refuses and len(wrong := kept[(kept < 0) | (kept >= classes)]):
+        wrong = kept[(kept < 0) | (kept >= classes)]
+        if self._refuses and len(wrong):
             raise DataError(
                 f"The labels hold {in_words(labels)}, but the model has {classes} outputs, for the "
                 f"classes 0 to {classes - 1}. Number the classes from 0 and give the model an "

@@ -9,10 +9,10 @@ from torch.nn import functional
 from livefit.errors import DataError
 from livefit.models.skipping import zero_loss
 from livefit.models.values.label_checks import in_words
+from livefit.tasks.classes import NO_LABEL
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
-_NO_LABEL = -100  # what cross entropy ignores by default
 _DISTANCES = (
     *(nn.MSELoss, nn.L1Loss, nn.HuberLoss, nn.SmoothL1Loss),
     *(functional.mse_loss, functional.l1_loss, functional.huber_loss, functional.smooth_l1_loss),
@@ -73,10 +73,12 @@ def masked_loss(
     if not isinstance(target, Tensor) or not target.is_floating_point():
         return loss_fn(prediction, target)
     known = ~target.isnan()
-    if not (is_whole := bool(known.all())) and not known.any():
+    is_whole = bool(known.all())
+    if not is_whole and not known.any():
         return zero_loss(prediction, loss_fn)
-    if _is_cross(loss_fn) and target.shape != prediction.shape == _logit_shape(target, prediction):
-        no_label = getattr(loss_fn, "ignore_index", _NO_LABEL)
+    is_one_channel = target.shape == (*prediction.shape[:1], 1, *prediction.shape[2:])
+    if _is_cross(loss_fn) and is_one_channel and target.shape != prediction.shape:
+        no_label = getattr(loss_fn, "ignore_index", NO_LABEL)
         labels = target.where(known, no_label)[:, 0]
         if labels.frac().any():
             raise DataError(
@@ -99,7 +101,8 @@ def masked_loss(
 
 def _labelled_places(known: Tensor, *batches: Tensor) -> list[Tensor]:
     """Gather each batch's labelled positions along one axis, keeping its ndim and channels."""
-    if not (places := known.all(1)).equal(known.any(1)):
+    places = known.all(1)
+    if not places.equal(known.any(1)):
         raise DataError(
             "Some places have a label in one channel and NaN in another, which a loss of your own "
             "cannot be given. Mark all channels of a place as NaN, or use one of torch's losses."
@@ -108,12 +111,6 @@ def _labelled_places(known: Tensor, *batches: Tensor) -> list[Tensor]:
     if known.ndim == 2:
         return rows
     return [each.T.reshape(1, known.shape[1], -1, *[1] * (known.ndim - 3)) for each in rows]
-
-
-def _logit_shape(target: Tensor, prediction: Tensor) -> tuple[int, ...]:
-    """Return the shape of the logits that go with a single channel of labels."""
-    has_one_channel = target.ndim > 1 and target.shape[1] == 1
-    return (len(target), *prediction.shape[1:2], *target.shape[2:]) if has_one_channel else ()
 
 
 def _is_pointwise(loss_fn: Loss) -> bool:

@@ -1,0 +1,177 @@
+"""The task of a model without classes. Its targets are values, or labels for the user's loss."""
+
+from contextlib import nullcontext, suppress
+from typing import Any, ClassVar
+
+from lightning.pytorch.utilities.model_helpers import is_overridden
+from torch import Tensor
+from torch.utils.data import IterableDataset, default_collate, default_convert
+
+from livefit.errors import DataError
+from livefit.hooks import Source, call_hook
+from livefit.models.rebuilding import recipe_from_networks
+from livefit.models.skipping import keep_buffers, zero_loss
+from livefit.models.task import Finding, Notes, Outputs, Supervised, held_out, sample_pairs
+from livefit.models.upgrade import missing_notes
+from livefit.models.values.kinds import find_kind
+from livefit.models.values.label_checks import LabelChecks
+from livefit.models.values.targets import centre_cropped, is_classifier, masked_loss, masked_mse
+
+_BATCH_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
+
+
+class Regression:
+    classes = monitor = None
+    optimizer: ClassVar[dict[str, object]] = {"kind": "adam"}
+    scales_inputs = is_scheduled = False
+
+    def __init__(self, model: Supervised) -> None:
+        self.model = model
+
+    @property
+    def gives_values(self) -> bool:
+        return self.model._is_distance
+
+    @property
+    def has_labels(self) -> bool:
+        return (self.model.target_kind or self.model._found[0]) == "labels"
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.model.network(inputs)
+
+    def loss(self, prediction: Tensor, target: Tensor) -> Tensor:
+        if self.model.loss_fn is not None:
+            return masked_loss(self.model.loss_fn, prediction, target, has_labels=self.has_labels)
+        if prediction.shape != target.shape:
+            raise DataError(
+                f"The model predicts batches of shape {tuple(prediction.shape)}, but the targets "
+                f"have shape {tuple(target.shape)}. Match the model's outputs to the targets, "
+                "or pass a loss_fn that expects this."
+            )
+        return masked_mse(prediction, target)
+
+    def train(self, inputs: Tensor, target: Tensor) -> Outputs:
+        return self._step(inputs, target)[0]
+
+    def score(self, inputs: Tensor, target: Tensor) -> tuple[Outputs, float]:
+        """Return the step's outputs, and how many samples' worth of targets it has."""
+        model = self.model
+        outputs, checks = self._step(inputs, target)
+        labelled = 0 if "skipped" in outputs else checks.labelled or 1
+        is_declared_labels = model.target_kind == "labels" and not model._is_distance
+        gives_logits = is_classifier(model.loss_fn) or checks.saw_logits or is_declared_labels
+        is_regression = target.is_floating_point() and not gives_logits
+        if is_regression and outputs["prediction"].shape == target.shape:
+            model.scores.update(outputs["prediction"], target)
+        return outputs, len(target) * min(labelled, float((~target.isnan()).float().mean()))
+
+    def scores(self) -> dict[str, Tensor]:
+        meter = self.model.scores
+        scores = meter.compute() if meter.update_called else {}
+        meter.reset()
+        return scores
+
+    def predict(self, inputs: Tensor, everywhere: bool) -> Tensor:
+        return self.model(inputs.nan_to_num(0, 0, 0))
+
+    def preview(self, batch: Any) -> None:
+        """The usual picture suits it."""
+
+    def doubt(self, array: Any) -> str:
+        return ""
+
+    def scored_on(self, data: Any) -> Any:
+        geometry = call_hook(self.model, "geometry")
+        return held_out(self.model, data, geometry, marks_gaps=False, takes_nan=self.gives_values)
+
+    def recipe(self) -> tuple[Any, ...] | None:
+        model = self.model
+        return recipe_from_networks(model, model.network, target_kind=model.target_kind)
+
+    def prepare(self, train: Source | None, validation: list[Source], notes: Notes | None) -> Notes:
+        """Every rank calls this. A resumed run takes the target as it did when it began."""
+        model = self.model
+        if notes is None:
+            model._found = (None, "")
+            return self.set_up(train, validation)
+        notes = notes or missing_notes(model)
+        model._found, model._refuses_bad_labels = notes["found"], not notes.get("unchecked")
+        return notes
+
+    def set_up(self, train: Source | None, validation: list[Source], scales: bool = False) -> Notes:
+        """Decide the kind of the target. `scales` says whether values are scaled for the loss."""
+        model = self.model
+        source = train or (validation[0] if len(validation) == 1 else None)
+        if source and model._found[0] != "values":  # labels that are found are still to be checked
+            found = self._inspect(source)
+            model._found = model._found if model._found[0] else found
+        model._found = model.trainer.strategy.broadcast(model._found)
+        for each in validation if train and self.has_labels else ():
+            self._inspect(each)
+        return {"found": model._found, "remarks": {"target": self._remark(scales)}}
+
+    def _inspect(self, source: Source) -> Finding:
+        """Read no samples if the kind does not matter, or if a stream would lose them."""
+        model, pairs = self.model, None
+        matters = self.scales_inputs or not model._is_distance
+        if matters and not isinstance(source.samples, IterableDataset):
+            # Samples need not be pairs of tensors, since a collate_fn may make those.
+            with suppress(LookupError, RuntimeError, TypeError, ValueError):
+                pairs = sample_pairs(source.samples)
+        if not pairs:
+            return None, ""
+        # Refuse a bad label only if no user code could fix it before it reaches the loss.
+        module = getattr(model.trainer, "datamodule", None)
+        may_be_fixed = (
+            model._overrides(*_BATCH_HOOKS, "training_step", "validation_step")
+            or any(is_overridden(name, module) for name in _BATCH_HOOKS)
+            or source.collate_fn not in (default_collate, default_convert)
+        )
+        return find_kind(model, pairs, refuses=not may_be_fixed)
+
+    def _remark(self, scales: bool) -> str:
+        model, values = self.model, self.model._found[1]
+        kind, other = ("labels", "values") if self.has_labels else ("values", "labels")
+        is_scaled = scales and kind == "values"
+        effect = "is scaled for the loss" if is_scaled else "reaches the loss unscaled"
+        if model.target_kind:
+            return f"The target is taken as {kind}, as target_kind says, and {effect}."
+        if model._is_distance and kind == "values" and values.startswith("values from"):
+            return f"The target is taken as values, and {effect}."
+        holds = f" holds {values}. It" if values else ""
+        advice = f"If it is {other}, give the model target_kind={other!r}."
+        if kind == "labels" and values == "0 and 255":
+            advice = "If 255 means 1 and your loss does not divide by it, use `mask > 0`."
+        return f"The target{holds} is taken as {kind}, and {effect}. {advice}"
+
+    def _step(self, inputs: Tensor, target: Tensor) -> tuple[Outputs, LabelChecks]:
+        """Return a batch's outputs, and the record of what classification losses saw."""
+        model, is_distance = self.model, self.model._is_distance
+        may_be_empty = (model._begins_with_nan or not is_distance) and _is_uniform(target)
+        put_back = keep_buffers(model) if may_be_empty else None
+        prediction = model(inputs)
+        if isinstance(prediction, Tensor) and isinstance(target, Tensor):
+            prediction = centre_cropped(prediction, target)
+        checks = LabelChecks(refuses=model._refuses_bad_labels)
+        with nullcontext() if is_distance else checks:
+            loss = model.loss(prediction, target)
+        outputs = Outputs(loss=loss, prediction=prediction.detach(), target=target)
+        is_empty = may_be_empty and (checks.labelled == 0 or self._is_unlabelled(target, loss))
+        if put_back and is_empty and prediction.isfinite().all():
+            put_back()
+            outputs.update({"loss": zero_loss(prediction, model.loss_fn), "skipped": True})
+        return outputs, checks
+
+    def _is_unlabelled(self, target: Tensor, loss: Tensor) -> bool:
+        """Whether a uniform target is all NaN, or is an ignore value that made the loss NaN."""
+        values = target.float()
+        is_marked = self.has_labels and ((values == 255) | (values == -100)).any()
+        return bool(values.isnan().all() or (is_marked and loss.isnan().all()))
+
+
+def _is_uniform(target: Any) -> bool:
+    """Whether the target holds at most one value besides NaN, as a batch without labels does."""
+    if not isinstance(target, Tensor):
+        return False
+    known = target[~target.isnan()]
+    return bool((known == known[:1]).all())
