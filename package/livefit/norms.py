@@ -101,7 +101,8 @@ def _growth(a: float, matter: float) -> float:
 
 
 def _checked_above(bound: float, field: Tensor, name: str) -> Tensor:
-    if (outside := field[field <= bound]).numel():
+    outside = field[field <= bound]
+    if outside.numel():
         raise DataError(
             f"{name} needs values above {bound}, but the field has {float(outside.min()):g}. "
             "Use livefit.norms.asinh, which takes any value, or shift the field first."

@@ -129,6 +129,14 @@ def test_the_loss_optimizer_and_seed_reach_the_model():
     assert not torch.equal(first, other)
 
 
+def test_an_optimizers_options_that_are_written_as_text_mean_what_they_say():
+    given = {"kind": "adam", "weight_decay": "0.01", "amsgrad": "no", "_note": "tried 0.1"}
+    built = build(optimizer=given | {"betas": ["0.8", 0.9]}).model.configure_optimizers().defaults
+    assert (built["weight_decay"], built["amsgrad"], *built["betas"]) == (0.01, False, 0.8, 0.9)
+    with pytest.raises(lf.LivefitError, match="optimizer.amsgrad: must be .*'perhaps'"):
+        build(optimizer=given | {"amsgrad": "perhaps"})
+
+
 def test_the_data_sizes_the_model():
     with h5py.File("two.h5", "w") as file:
         file["a"], file["b"] = np.ones((4, 3, 16, 32)), np.ones(2)

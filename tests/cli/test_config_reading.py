@@ -35,6 +35,7 @@ def test_another_encoding_is_named(name):
         ("a.json", '{"seed": 1, "seed": 2}', "'seed' appears twice"),
         ("a.json", '{\n"seed": 1\n"name": "a"}', "line 3"),
         ("a.json", "[1]", "no settings"),
+        ("a.json", "// a note\n{}", "JSON has no comments"),
         ("a.json", "```json\n{}\n```", "Remove the ```"),
         ("a.toml", "name = \u201ca\u201d", "curly quotes"),
         ("a.toml", r'root = "C:\Users\me"', "paths with /"),

@@ -53,9 +53,11 @@ def crop(array: Any, **ranges: Any) -> LazyArray:
 
 def _axis_called(array: LazyArray, name: str) -> tuple[int, NDArray[Any]]:
     if name in array.axes:
-        numbers = array.numbers_along(axis := array.axes.index(name))
+        axis = array.axes.index(name)
+        numbers = array.numbers_along(axis)
         return axis, np.arange(array.shape[axis]) if numbers is None else numbers
-    if (numbered := array.trace_numbers) and numbered[0] == name:
+    numbered = array.trace_numbers
+    if numbered and numbered[0] == name:
         return 0, numbered[1]
     if not array.axes:
         raise OptionError("This array's axes have no names. Index it instead, as in array[10:20].")

@@ -1,4 +1,4 @@
-"""NumPy's indexing, for arrays that can only read boxes."""
+"""Boxes, and NumPy's indexing for arrays that can only read those."""
 
 import math
 from collections.abc import Callable
@@ -55,7 +55,8 @@ def pick(
             inside.append(relative)
     box += [slice(0, size) for size in shape[len(box) :]]
     sizes = [side.stop - side.start for side in box]
-    if not (total := math.prod(sizes)):
+    total = math.prod(sizes)
+    if not total:
         return np.empty(sizes, dtype)[tuple(inside)]
     for axis, place in places.items() if total > _READ_WHOLE_UP_TO else ():
         wanted, renumbered = _compacted(inside[place], sizes[axis])

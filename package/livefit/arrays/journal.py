@@ -46,7 +46,8 @@ def finish_cut_write(folder: Path) -> None:
 
 
 def _finish(folder: Path) -> None:
-    if isinstance(names := read_json(folder / _JOURNAL), dict):
+    names = read_json(folder / _JOURNAL)
+    if isinstance(names, dict):
         files = {folder / name: draft for name, draft in names.items() if ".." not in name}
         own = {file: draft for file, draft in files.items() if file.is_relative_to(folder)}
         _replace({file: draft and file.with_name(draft) for file, draft in own.items()})

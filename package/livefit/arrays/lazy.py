@@ -89,11 +89,14 @@ def label(array: LazyArray, names: Sequence[Any] | None, attributes: Mapping[str
     """Set the names of the axes, their numbers and the classes, as containers store them."""
     if names and len(names) == array.ndim and all(names):
         array.axes = tuple(map(str, names))
-    if isinstance(interval := attributes.get(INTERVAL), Real) and float(interval) > 0:
+    interval = attributes.get(INTERVAL)
+    if isinstance(interval, Real) and float(interval) > 0:
         array.interval_ms = float(interval)
-    if isinstance(images := attributes.get(IMAGES), list):
+    images = attributes.get(IMAGES)
+    if isinstance(images, list):
         array.of_images = images
-    if isinstance(mark := attributes.get(NO_LABEL), int):
+    mark = attributes.get(NO_LABEL)
+    if isinstance(mark, int):
         array.unlabelled = mark
     with suppress(KeyError, TypeError, ValueError, IndexError):
         changes = json.loads(attributes[GAPS])  # the traces at which a gap begins or has ended

@@ -12,7 +12,8 @@ crossline."""
 
 def fit_plane(lines: NDArray[Any], points: NDArray[Any]) -> Plane | None:
     """Both have a row for each trace. Return None unless the points lie on an even grid."""
-    terms = np.column_stack([np.ones(len(lines)), lines - (middle := lines.mean(0))])
+    middle = lines.mean(0)
+    terms = np.column_stack([np.ones(len(lines)), lines - middle])
     plane, _, rank, _ = np.linalg.lstsq(terms, points.astype(np.float64))
     steps = np.linalg.norm(plane[1:], axis=1)
     is_flat = abs(np.linalg.det(plane[1:])) <= 0.1 * steps.prod() or steps.min() < 1e-6

@@ -77,7 +77,8 @@ def placed_on(array: LazyArray, grid: LazyArray) -> LazyArray:
     is_counted = (array.has_counted_lines or grid.has_counted_lines) and array.shape == grid.shape
     if is_counted or not (array.axes and grid.axes):
         return array
-    if array.ndim == 2 and grid.ndim == 3 and (traces := _traces_on(array, grid)) is not None:
+    traces = _traces_on(array, grid) if (array.ndim, grid.ndim) == (2, 3) else None
+    if traces is not None:
         times = _pick(array, 1, grid, 2)
         picks = None if times is None else [traces[..., None], _along(times, 2, 3)]
         return array if picks is None else Placed(array, picks, grid.axes)
@@ -95,7 +96,8 @@ def placed_on(array: LazyArray, grid: LazyArray) -> LazyArray:
         return array
     order = list(ours)
     if "channel" in array.axes:
-        order.insert(channel := array.axes.index("channel"), channel)
+        channel = array.axes.index("channel")
+        order.insert(channel, channel)
         found[channel] = np.arange(array.shape[channel])
     picks = [_along(found[n], order.index(n), array.ndim) for n in range(array.ndim)]
     return Placed(array, picks, tuple(array.axes[n] for n in order))
@@ -117,13 +119,14 @@ def _pick(array: LazyArray, axis: int, grid: LazyArray, other: int) -> Pick | No
         positions = np.arange(grid.shape[other])  # each is padded to its own largest image
         return np.where(positions < array.shape[axis], positions, -1)
     own, wanted = array.numbers_along(axis), grid.numbers_along(other)
-    if name == "trace" and (one := array.trace_numbers) and (two := grid.trace_numbers):
+    one, two = (array.trace_numbers, grid.trace_numbers) if name == "trace" else (None, None)
+    if one and two:
         own, wanted = (one[1], two[1]) if one[0] == two[0] else (None, None)
     if own is None or wanted is None:
         steps = array.interval_ms, grid.interval_ms
         if name == "time" and steps[0] and steps[1] and not math.isclose(*steps, rel_tol=1e-4):  # type: ignore[arg-type]
             raise _unmatched(array, grid, "a sample every {:g} ms against {:g} ms".format(*steps))
-        return np.arange(size) if (size := array.shape[axis]) == grid.shape[other] else None
+        return np.arange(grid.shape[other]) if array.shape[axis] == grid.shape[other] else None
     pick, back = positions_in(own, wanted), positions_in(wanted, own)
     is_nested = any(
         (found[(numbers >= span.min()) & (numbers <= span.max())] >= 0).all()
@@ -150,7 +153,8 @@ def _traces_on(array: LazyArray, grid: LazyArray) -> Pick | None:
     if lines is None or numbers[0] is None or numbers[1] is None:
         return None
     rows, columns = positions_in(numbers[0], lines[:, 0]), positions_in(numbers[1], lines[:, 1])
-    if not len(inside := np.flatnonzero(np.minimum(rows, columns) >= 0)):
+    inside = np.flatnonzero(np.minimum(rows, columns) >= 0)
+    if not len(inside):
         raise _unmatched(
             array, grid, "inline {} and crossline {} of its first trace".format(*lines[0])
         )
@@ -163,7 +167,8 @@ def _traces_on(array: LazyArray, grid: LazyArray) -> Pick | None:
 
 def positions_in(numbers: NDArray[Any], wanted: NDArray[Any]) -> Pick:
     """Return where each of `wanted` stands in `numbers`, or -1."""
-    rising = numbers[order := np.argsort(numbers, kind="stable")].astype(np.float64)
+    order = np.argsort(numbers, kind="stable")
+    rising = numbers[order].astype(np.float64)
     steps = np.diff(rising)
     tolerance = steps[steps > 0].min(initial=1) / 100
     found = np.searchsorted(rising, wanted - tolerance).clip(max=len(numbers) - 1)

@@ -78,7 +78,8 @@ def padded(values: NDArray[Any], space: Sequence[int], fill: float | None) -> ND
 
 
 def transformed(change: Transform, pair: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-    if not isinstance(result := change(*pair), tuple | list) or len(result) != 2:
+    result = change(*pair)
+    if not isinstance(result, tuple | list) or len(result) != 2:
         raise DataError(
             f"A transform returns the input and the target, but gave a {type(result).__name__}."
         )

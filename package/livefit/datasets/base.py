@@ -96,6 +96,7 @@ def _checked(indices: Iterable[int] | slice, count: int) -> range | list[int]:
         return numbers.nonzero()[0].tolist()
     if numbers.ndim != 1 or (numbers.size and numbers.dtype.kind not in "iu"):
         raise OptionError(f"indices must be a list of whole numbers, but is {indices!r:.80}.")
-    if (outside := numbers[(numbers < -count) | (numbers >= count)]).size:
+    outside = numbers[(numbers < -count) | (numbers >= count)]
+    if outside.size:
         raise OptionError(f"There is no sample {outside[0]}. Choose from 0 to {count - 1}.")
     return [number % count for number in numbers.tolist()]

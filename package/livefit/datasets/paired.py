@@ -73,7 +73,10 @@ class PairedDataset(IndexedDataset[Pair]):
         (40, (1, 8, 16))
     """
 
-    _zooms = _repeats_edges = False
+    ignore: float | None = None
+    transform: Transform | None = None
+    rare: bool | None = None
+    pad = _zooms = _repeats_edges = False
     _places: Places | None = None
 
     def __init__(

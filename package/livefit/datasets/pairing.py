@@ -35,12 +35,12 @@ def paired_sections(
     first = sections_of(inputs, dims)
     second = Sections(targets, dims) if targets.ndim >= dims else None
     if second is None or (second.count, second.space) != (first.count, first.space):
+        is_flat = targets.ndim == 1
         raise DataError(
             f"The inputs have shape {inputs.shape}, but the targets have shape "
             f"{targets.shape}. They may differ only in their number of channels: "
             "check that the two belong together, and crop or transpose one of them."
-            + " For one class for each sample, use torch's TensorDataset."
-            * (targets.ndim == 1)
+            + (" For one class for each sample, use torch's TensorDataset." if is_flat else "")
         )
     if inputs.size == 0 or targets.size == 0:
         raise DataError(
@@ -122,7 +122,8 @@ def open_pairs(
     targets = open_masks(absolute(masks), [partners[name] for name in chosen], mapping)
     if inputs.sizes_differ or targets.sizes_differ or inputs.shape[-2:] != targets.shape[-2:]:
         for number, (one, other) in enumerate(zip(inputs.files, targets.files, strict=True)):
-            if (size := inputs.size_of(number)) != (theirs := targets.size_of(number)):
+            size, theirs = inputs.size_of(number), targets.size_of(number)
+            if size != theirs:
                 raise DataError(f"{one} has {size} pixels, but {other} has {theirs}. Resize one.")
     return inputs, targets
 
@@ -130,15 +131,18 @@ def open_pairs(
 def _listed(folder: PathLike) -> dict[str, Path]:
     if not isinstance(folder, str | os.PathLike):
         raise DataError("ImageDataset takes two folders. For arrays or Labels, use PairedDataset.")
-    if not (path := absolute(folder)).is_dir():
+    path = absolute(folder)
+    if not path.is_dir():
         raise MissingFileError(f"There is no folder {path}. Name the one that holds the images.")
-    if not (found := images_in(path)):
+    found = images_in(path)
+    if not found:
         raise DataError(f"{path} holds no PNG, JPEG or TIFF file. Name the folder that does.")
     return found
 
 
 def _stem(name: str, images: Mapping[str, Path]) -> str:
-    if (stem := name if name in images else Path(name).stem) not in images:
+    stem = name if name in images else Path(name).stem
+    if stem not in images:
         raise DataError(f"names has {name!r}, but there is no such image. Check the list.")
     return stem
 

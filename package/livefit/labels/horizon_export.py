@@ -15,7 +15,7 @@ from livefit.arrays.writing.destination import check_replaceable, explaining_fai
 from livefit.errors import DataError, ExistingFileError
 from livefit.files import PathLike, absolute, appearing_whole
 from livefit.labels.horizons import grid_numbers
-from livefit.labels.volume import as_labels
+from livefit.labels.layers import as_labels
 
 _NO_PICK = -1
 _LEAST_PROBABILITY = 1e-12
@@ -84,7 +84,8 @@ def _tops_in(cube: LazyArray) -> NDArray[np.intp]:
     tops = np.empty((count - 1, cube.shape[0], cube.shape[-2]), np.intp)
     for number in range(len(cube)):
         if cube.ndim == 4:
-            is_known = (section := cube[number]).sum(0) > 0
+            section = cube[number]
+            is_known = section.sum(0) > 0
             scores = np.log(np.fmax(section, _LEAST_PROBABILITY))
         else:
             scores = as_labels(cube[number], count) == np.arange(count)[:, None, None]

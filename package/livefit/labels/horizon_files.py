@@ -73,7 +73,8 @@ class _Reader:
         file = self._file
         if not file.is_file():
             raise MissingFileError(f"There is no horizon file {file}. Check the path.")
-        if (size := file.stat().st_size) > MOST_BYTES:
+        size = file.stat().st_size
+        if size > MOST_BYTES:
             raise DataError(
                 f"{file} has {size:,} bytes, and a horizon file may have {MOST_BYTES:,}. Export "
                 "each horizon to a file of its own, without attributes."
@@ -97,7 +98,8 @@ class _Reader:
 
     def _take(self, number: int, line: str) -> None:
         text = _QUOTED_NUMBER.sub(r"\1", line.lstrip().rstrip(" \r\n\x1a"))
-        text = text[mark.end() :] if (mark := _MARKS.match(text)) else text
+        if mark := _MARKS.match(text):
+            text = text[mark.end() :]
         if naming := _NAMING.match(text):
             self._name, self._is_iesx = (naming[1] or naming[2]).strip(), bool(naming[1])
         elif text.startswith(_COMMENTS):

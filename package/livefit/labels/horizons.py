@@ -81,7 +81,8 @@ class Layering:
         times, at = self._in_ms(times[is_used], horizon, unit), (rows[is_used], columns[is_used])
         surface = np.full([len(each) for each in self._lines], np.nan, np.float32)
         surface[at] = times
-        if len(twice := horizon.lines[is_used][np.abs(surface[at] - times) > 0.01]):
+        twice = horizon.lines[is_used][np.abs(surface[at] - times) > 0.01]
+        if len(twice):
             raise DataError(
                 f"Line {twice[0]} of {horizon.file} picks a trace that a later line picks at "
                 "another time. Export each horizon to a file of its own."

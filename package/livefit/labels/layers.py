@@ -38,7 +38,8 @@ class LabelArray(LazyArray):
 
     def __getitem__(self, index: Any) -> Any:
         """The result is read-only, since `labels[3][0] = 1` would change only a copy."""
-        if isinstance(values := super().__getitem__(index), np.ndarray):
+        values = super().__getitem__(index)
+        if isinstance(values, np.ndarray):
             values.flags.writeable = False
         return values
 
@@ -90,7 +91,8 @@ def as_labels(values: NDArray[Any], count: int) -> Bytes:
         values = np.where(np.isnan(values), UNLABELLED, values)
     is_class = (values >= 0) & (values < count)
     is_class &= values == np.floor(values) if values.dtype.kind == "f" else True
-    if len(wrong := values[~is_class & (values != UNLABELLED)]):
+    wrong = values[~is_class & (values != UNLABELLED)]
+    if len(wrong):
         known = "classes are" if count == UNLABELLED else f"there are {count} classes,"
         raise DataError(
             f"A label is {wrong[0]:g}, but {known} numbered from 0, and "

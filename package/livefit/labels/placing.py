@@ -21,7 +21,8 @@ def check_same_grid(labels: LazyArray, survey: LazyArray) -> None:
     in_order_of(labels, survey)
     kept = label_axes(survey)
     remedy = "Labels belong to one survey: choose another path for those of this one."
-    if (shape := tuple(survey.shape[n] for n in kept)) != labels.shape:
+    shape = tuple(survey.shape[n] for n in kept)
+    if shape != labels.shape:
         raise DataError(f"The {labels.describe()} have shape {labels.shape}, not {shape}. {remedy}")
     for axis, theirs in enumerate(kept):
         one, other = labels.numbers_along(axis), survey.numbers_along(theirs)

@@ -52,7 +52,7 @@ _PARTS = {
     "Subset": "livefit.datasets.base",
     "UNetConfig": "livefit.models.networks.config",
     "UNetNetwork": "livefit.models.networks.unet",
-    "WindowReader": "livefit.datasets.periodic.windows",
+    "WindowReader": "livefit.datasets.periodic.fields",
     "make_from_config": "livefit.cli.config.experiment",
 }
 

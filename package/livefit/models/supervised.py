@@ -61,6 +61,7 @@ class Supervised(LightningModule):
         torch.Size([4, 1, 16, 32])
     """
 
+    target_kind: TargetKind | None = None
     input_scaling: Scaling
     time: TimeAxis
     _has_position = _warps = False

@@ -82,7 +82,8 @@ def held_out(
 def _keeps_size(model: Any, channels: int, size: tuple[int, ...]) -> bool:
     """Try it without any values, which costs nothing and leaves the model as it is."""
     try:
-        with evaluating(trial := deepcopy(model).to("meta")):
+        trial = deepcopy(model).to("meta")
+        with evaluating(trial):
             return trial(torch.empty(1, channels, *size, device="meta")).shape[2:] == size
     except Exception:  # whatever a user's network raises, it is then given the dataset's patches
         return False

@@ -59,6 +59,10 @@ class UNetRegression(Regression):
         model.input_scaling = Scaling(config.n_channels, config.dims)
         model.target_scaling = Scaling(config.out_channels, config.dims)
 
+    @property
+    def scaling(self) -> str | None:
+        return self.model.config.scaling
+
     def forward(self, inputs: Tensor) -> Tensor:
         return self.run(self.model.network, inputs)
 
@@ -85,20 +89,20 @@ class UNetRegression(Regression):
             centre = bool(centre)
         model.target_scaling.fit([] if self.has_labels else targets, centre=centre)
 
-    def set_up(self, train: Source | None, validation: list[Source], scales: bool = False) -> Notes:
-        model, scales = self.model, bool(self.model.config.scaling)
+    def set_up(self, train: Source | None, validation: list[Source]) -> Notes:
+        model = self.model
         is_kept = model.input_scaling.is_settled or model.target_scaling.is_settled
         if train and model._has_position:
             set_up_time(model, train.samples)
-        if train and scales:
+        if train and self.scaling:
             train = train._replace(samples=readable(train.samples))
             if not is_kept and train.samples is not None:
                 model.fit_scaling(train.samples)
             if model.trainer.world_size > 1:  # ranks with their own files fit different scalings
                 for each in (*model.input_scaling.buffers(), *model.target_scaling.buffers()):
                     torch.distributed.broadcast(each, 0)
-        notes = super().set_up(train, validation, scales)
-        if train and scales and is_kept:
+        notes = super().set_up(train, validation)
+        if train and self.scaling and is_kept:
             notes["remarks"]["scaling"] = _SCALING_KEPT
         scale, gives_logits = model.target_scaling.scale, self.has_labels and not model._is_distance
         if gives_logits and not scale.equal(scale.clamp(*_LOGIT_SCALES)):

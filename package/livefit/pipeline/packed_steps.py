@@ -34,7 +34,8 @@ class PackedStep:
         self.printed = ""
         self._known: list[Any] = [] if step.owner is None else [step.owner]
         """The step's object and the classes that it uses, which come back as themselves."""
-        pickler = Pickler(file := io.BytesIO(), reduce=self._inspect, by_value=_is_users_own)
+        file = io.BytesIO()
+        pickler = Pickler(file, reduce=self._inspect, by_value=_is_users_own)
         pickler.dump((step.call, inputs, step.owner))
         pickler.dump(self._known[:])
         self._bytes = file.getvalue()

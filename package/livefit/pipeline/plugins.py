@@ -13,7 +13,8 @@ class PipelinePlugin:
     """The base class for following a pipeline's progress. Override the hooks that you need.
 
     Any other object with some of these hooks works as well. They are called one at a time, in the
-    thread that called `run`.
+    thread that called `run`. A step's hooks get the function or method that it calls as `func`,
+    its inputs as they were added as `params`, and its `name`.
 
     Example:
         >>> class Report(lf.PipelinePlugin):
@@ -30,37 +31,17 @@ class PipelinePlugin:
         """Called when the pipeline ends, also after a failure or an interrupt."""
 
     def on_task_start(self, func: Callable[..., Any], params: dict[str, Any], name: str) -> None:
-        """Called when a step starts, once its inputs are ready and a worker is free.
-
-        Args:
-            func: The function or method that the step calls.
-            params: The step's inputs, as they were added.
-            name: The step's name.
-        """
+        """Called when a step starts, once its inputs are ready and a worker is free."""
 
     def on_task_end(
         self, func: Callable[..., Any], params: dict[str, Any], name: str, ret: Any
     ) -> None:
-        """Called when a step has finished.
-
-        Args:
-            func: The function or method that the step called.
-            params: The step's inputs, as they were added.
-            name: The step's name.
-            ret: The step's result.
-        """
+        """Called when a step has finished, with its result as `ret`."""
 
     def on_task_error(
         self, func: Callable[..., Any], params: dict[str, Any], name: str, exception: BaseException
     ) -> None:
-        """Called when a step has failed.
-
-        Args:
-            func: The function or method that the step called.
-            params: The step's inputs, as they were added.
-            name: The step's name.
-            exception: What the step raised.
-        """
+        """Called when a step has failed, with the `exception` that it raised."""
 
 
 class VerbosePrinter:

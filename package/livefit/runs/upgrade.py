@@ -41,6 +41,5 @@ def attributes_in(checkpoint: dict[str, Any]) -> dict[str, Any]:
 
 
 def upgraded_pairs(state: dict[str, object]) -> dict[str, object]:
-    """A `PairedDataset` of format 1 had none of these options, and up to 2 paired by position."""
-    options = {"ignore": None, "transform": None, "rare": False, "pad": False}
-    return options | {"_given_time_axis": "auto", "_is_aligned": False} | state
+    """A `PairedDataset` paired by position up to format 2, and in 1 had no such options."""
+    return {"_is_aligned": False, "rare": False, "_given_time_axis": "auto"} | state

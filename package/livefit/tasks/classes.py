@@ -68,7 +68,8 @@ class ClassTask(nn.Module):
         values = target.float()
         known = ~values.isnan() & (values != (NO_LABEL if ignore is None else ignore))
         labels = values.where(known, 0).long()
-        if (wrong := known & ((labels != values) | (labels < 0) | (labels >= count))).any():
+        wrong = known & ((labels != values) | (labels < 0) | (labels >= count))
+        if wrong.any():
             raise DataError(_about_label(float(values[wrong][0]), count))
         return labels.where(known, NO_LABEL)
 

@@ -25,7 +25,8 @@ def wrap(source: Any, key: str | None) -> LazyArray:
     source = _member(source, key)
     if isinstance(source, LazyArray):
         return source
-    if isinstance(inner := getattr(source, "_array", None), LazyArray):  # a DatasetArray
+    inner = getattr(source, "_array", None)
+    if isinstance(inner, LazyArray):  # a DatasetArray
         return inner
     if _is_a(source, "h5py", "Dataset"):
         if not source:

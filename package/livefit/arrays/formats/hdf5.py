@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from livefit.arrays.formats.keys import choose_key
-from livefit.arrays.formats.mapped import MappedArray
+from livefit.arrays.formats.mapped import Header, MappedArray
 from livefit.arrays.lazy import Box, StoredArray, label
 from livefit.errors import DataError
 
@@ -38,7 +38,7 @@ class Hdf5Array(StoredArray):
         self._mapped = _mapped(self._dataset, path)
         names = [_axis_name(axis) for axis in self._dataset.dims] if self.shape else []
         label(self, names, self._dataset.attrs)
-        self._pieces = f"chunks of {chunks}" if (chunks := self._dataset.chunks) else "one piece"
+        self._pieces = f"chunks of {self._dataset.chunks}" if self._dataset.chunks else "one piece"
         if self._mapped is not None:  # h5py blocks writers while the file is open
             file.close()
 
@@ -120,7 +120,7 @@ def _mapped(dataset: Any, path: Path) -> MappedArray | None:
     fits_in_file = offset is not None and offset + dataset.nbytes <= path.stat().st_size
     if not (is_here and is_whole and fits_in_file):
         return None
-    return MappedArray(path, {}, dataset.shape, stored, offset, "C")
+    return MappedArray(path, {}, Header(dataset.shape, stored, offset, "C"))
 
 
 def _axis_name(axis: Any) -> str:

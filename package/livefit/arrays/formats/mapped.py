@@ -9,7 +9,7 @@ import zipfile
 import zlib
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -24,8 +24,13 @@ Order = Literal["C", "F"]
 NPY_MAGIC = b"\x93NUMPY"
 _ZIP_ENTRY = struct.Struct("<26xHH")  # it ends with the lengths of a name and an extra field
 
-Header = tuple[tuple[int, ...], np.dtype[Any], int, Order]
-"""Shape, dtype, the offset of the first sample, and order."""
+
+class Header(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    offset: int
+    """Of the first sample."""
+    order: Order
 
 
 class FileMap:
@@ -51,16 +56,9 @@ class FileMap:
 class MappedArray(StoredArray):
     """A `.npy` file, an uncompressed member of an `.npz` file, or raw binary."""
 
-    def __init__(
-        self,
-        path: Path,
-        options: dict[str, Any],
-        shape: tuple[int, ...],
-        dtype: np.dtype[Any],
-        offset: int,
-        order: Order,
-    ) -> None:
+    def __init__(self, path: Path, options: dict[str, Any], header: Header) -> None:
         super().__init__(path, options)
+        shape, dtype, offset, order = header
         self.shape, self.dtype = shape, dtype.newbyteorder("=")
         with path.open("rb") as file:
             self._map = FileMap(file)
@@ -104,18 +102,19 @@ def open_raw(
     actual, given = path.stat().st_size, sizes.tolist()
     rest = max(1, (actual - offset) // (abs(math.prod(given)) * stored.itemsize))
     full = tuple(int(rest) if size == -1 else size for size in given)
-    if (expected := offset + math.prod(full) * stored.itemsize) != actual:
+    expected = offset + math.prod(full) * stored.itemsize
+    if expected != actual:
         raise DataError(
             f"Shape {full} of {stored} takes {expected:,} bytes, but {path} has {actual:,}. "
             "Check shape and dtype, and pass the length of any header as offset."
         )
     options = {"shape": full, "dtype": stored.str, "offset": int(offset), "order": order}
-    return MappedArray(path, options, full, stored, int(offset), order)
+    return MappedArray(path, options, Header(full, stored, int(offset), order))
 
 
 def open_npy(path: Path) -> LazyArray:
     with path.open("rb") as file:
-        return MappedArray(path, {}, *_read_header(file, str(path), path.stat().st_size))
+        return MappedArray(path, {}, _read_header(file, str(path), path.stat().st_size))
 
 
 def open_npz(path: Path, key: str | None = None) -> LazyArray:
@@ -124,7 +123,7 @@ def open_npz(path: Path, key: str | None = None) -> LazyArray:
 
         def shape_of(name: str) -> tuple[int, ...]:
             with archive.open(members[name]) as file:
-                return _parse_header(file, f"{name} in {path}")[0]
+                return _parse_header(file, f"{name} in {path}").shape
 
         key = choose_key({name: shape_of(name) for name in members}, key, str(path))
         member = members[key]
@@ -136,8 +135,7 @@ def open_npz(path: Path, key: str | None = None) -> LazyArray:
         file.seek(member.header_offset)
         lengths = _ZIP_ENTRY.unpack(file.read(_ZIP_ENTRY.size))
         start = file.tell() + sum(lengths)
-    shape, dtype, offset, order = header
-    return MappedArray(path, {"key": key}, shape, dtype, start + offset, order)
+    return MappedArray(path, {"key": key}, header._replace(offset=start + header.offset))
 
 
 class _CompressedArray(StoredArray):
@@ -149,7 +147,7 @@ class _CompressedArray(StoredArray):
     def __init__(self, path: Path, key: str, header: Header) -> None:
         super().__init__(path, {"key": key})
         self._header = header
-        self.shape, self.dtype = header[0], header[1].newbyteorder("=")
+        self.shape, self.dtype = header.shape, header.dtype.newbyteorder("=")
 
     def details(self) -> dict[str, str]:
         return {"Stored as": ".npz, compressed"}
@@ -182,7 +180,7 @@ def _parse_header(file: IO[bytes], name: str) -> Header:
         shape, is_fortran, dtype = read(file)
         if min(shape, default=0) < 0:
             raise ValueError(f"shape {shape}")
-    return shape, dtype, file.tell(), "F" if is_fortran else "C"
+    return Header(shape, dtype, file.tell(), "F" if is_fortran else "C")
 
 
 def _read_header(file: IO[bytes], name: str, actual: int) -> Header:
@@ -192,9 +190,10 @@ def _read_header(file: IO[bytes], name: str, actual: int) -> Header:
             f"{name} holds pickled Python objects, and loading those can run code. "
             "Save it as one array of numbers."
         )
-    if actual < (expected := offset + math.prod(shape) * dtype.itemsize):
+    expected = offset + math.prod(shape) * dtype.itemsize
+    if actual < expected:
         raise DataError(
             f"{name} is cut short: its header describes {expected:,} bytes (shape {shape}, "
             f"{dtype}), but the file has {actual:,}. Copy or save it again."
         )
-    return shape, dtype, offset, order
+    return Header(shape, dtype, offset, order)

@@ -150,5 +150,6 @@ def add_coordinates(array: LazyArray, group: Any, key: str) -> None:
         steps = np.diff(times)
         array.interval_ms = float(steps[0]) if np.allclose(steps, steps[0]) else None
     live = group.get(_OLD_LIVE if key == _OLD_DATA else _LIVE) if main_array(group) == key else None
-    if live is not None and live.shape == array.shape[:-1] and not (is_live := live[...]).all():
-        array.gaps = ~is_live[..., None]
+    if live is not None and live.shape == array.shape[:-1]:
+        gaps = ~live[...][..., None]
+        array.gaps = gaps if gaps.any() else array.gaps

@@ -118,7 +118,8 @@ class ImageFiles(StoredArray):
                 f"{self.path} mixes images of {' and '.join(sorted(map(str, set(dtypes))))}, whose "
                 "values do not compare. Save them all in one depth."
             )
-        if len(bands := {each[0] for each in shapes} - {1}) > 1:
+        bands = {each[0] for each in shapes} - {1}
+        if len(bands) > 1:
             raise DataError(
                 f"{self.path} mixes images of {' and '.join(map(str, sorted(bands)))} bands. Save "
                 "them all with the same bands, or choose some with names=."

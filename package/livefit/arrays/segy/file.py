@@ -178,7 +178,8 @@ class SegyArray(StoredArray):
             places = (*self._line_bytes, _CDP_BYTE)
             fields = self.traces.scan(set(places))
             for name, byte in zip(("inline", "crossline", "CDP"), places, strict=True):
-                if ((steps := np.diff(fields[byte])) > 0).all() or (steps < 0).all():
+                steps = np.diff(fields[byte])
+                if (steps > 0).all() or (steps < 0).all():
                     return name, fields[byte]
         return None
 

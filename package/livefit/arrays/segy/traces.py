@@ -1,6 +1,5 @@
 """A SEG-Y file's traces as rows of a memory map, and how each one's samples are decoded."""
 
-from collections.abc import Mapping
 from contextvars import Context
 from pathlib import Path
 from typing import Any
@@ -11,12 +10,11 @@ from numpy.typing import NDArray
 
 from livefit.arrays.formats.mapped import FileMap
 from livefit.arrays.segy.headers import TRACE_HEADER
-from livefit.arrays.segy.layout import SegyLayout
+from livefit.arrays.segy.layout import Fields, SegyLayout
 from livefit.errors import DataError
 
 _SCANNED_AT_ONCE = 2**24
 _EXTENSION_FIELDS = {TRACE_HEADER + 145: "f8", TRACE_HEADER + 157: "i2"}
-Fields = Mapping[int, NDArray[Any]]
 
 KIND_BYTE, DELAY_BYTE, WEIGHT_BYTE, TIME_SCALAR_BYTE = 29, 109, 169, 215
 LIVE, DEAD, DEAD_KINDS = 1, 2, (2, 3)  # 3 is "dummy"
@@ -84,7 +82,8 @@ def shifts_of(
     """Return the first time of all, and how many samples later each trace begins, if any does."""
     delays = fields[DELAY_BYTE] * factors(fields[TIME_SCALAR_BYTE])
     first = float(delays[is_live].min())
-    if not interval or not (shifts := is_live * np.rint((delays - first) / interval)).any():
+    shifts = is_live * np.rint((delays - first) / (interval or np.inf))
+    if not shifts.any():
         return first, None
     if shifts.max() > _MOST_GROWTH * samples:
         raise DataError(

@@ -37,7 +37,8 @@ class Destination:
     ) -> None:
         self.path, self._overwrite = absolute(out), overwrite
         check_replaceable(self.path, filter(None, (source.path, *inputs)))
-        if (suffix := Path(out).suffix.lower()) not in WRITERS:
+        suffix = Path(out).suffix.lower()
+        if suffix not in WRITERS:
             raise OptionError(
                 f"Cannot tell a format from {Path(out).name!r}. End it in .npy, .zarr, .h5 or .sgy."
             )

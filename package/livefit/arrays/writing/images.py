@@ -84,7 +84,8 @@ class ImageDestination:
         """Return the highest class. Blocks come in any order, so they are gathered in a file."""
         highest = 0
         with TemporaryDirectory(".draft", ".", self.path.parent) as folder:
-            write_npy(result, gathered := Path(folder, "all.npy"))
+            gathered = Path(folder, "all.npy")
+            write_npy(result, gathered)
             images = np.load(gathered, "r").reshape(len(files), -1, *result.shape[-2:])
             for number, file in enumerate(files):
                 rows, columns = self._source.size_of(number)

@@ -84,7 +84,8 @@ def write_segy(result: Result, path: Path) -> None:
             slots = _new_headers(result, file)
         missing = _write_samples(result, slots, file)
         file.seek(CLASSES_OFFSET)
-        if (there := file.read(len(HOLDS_CLASSES))) == HOLDS_CLASSES or not any(there):
+        there = file.read(len(HOLDS_CLASSES))
+        if there == HOLDS_CLASSES or not any(there):
             holds_classes = result.has_class_numbers or missing == {UNLABELLED}
             file.seek(CLASSES_OFFSET)
             file.write(HOLDS_CLASSES if holds_classes else bytes(len(there)))

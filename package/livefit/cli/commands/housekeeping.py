@@ -55,5 +55,6 @@ def prune(
 
 def delete(path: RunOrSweepPath) -> None:
     """Delete the folder of an ended run or sweep. Forks stay whole."""
-    (work := open_run_or_sweep(path)).delete()
+    work = open_run_or_sweep(path)
+    work.delete()
     print(f"Deleted {work.path}")

@@ -54,5 +54,6 @@ def _write_page(folder: Path, root: Path) -> Path:
     os.environ["JUPYTER_PATH"] = os.pathsep.join(paths)
     metadata = {"kernelspec": kernel | {"name": "livefit"}, "title": f"livefit: {root.name}"}
     cells = [v4.new_code_cell(_CELL.format(root=str(root)))]
-    write(v4.new_notebook(cells=cells, metadata=metadata), page := folder / "livefit.ipynb")
+    page = folder / "livefit.ipynb"
+    write(v4.new_notebook(cells=cells, metadata=metadata), page)
     return page

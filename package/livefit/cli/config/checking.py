@@ -29,7 +29,7 @@ _OTHER_WORDS["lr"] = "learning_rate"
 def _resolved(path: str, info: ValidationInfo) -> str:
     if not path.strip() or "\0" in path:
         raise ValueError("must be a path")
-    folder: Path = (info.context or {})["folder"]
+    folder: Path = (info.context or {})["checker"].folder
     return str((folder / _expand_user(path)).resolve())
 
 
@@ -57,7 +57,7 @@ class Schema(BaseModel):
             mistake = f"must not be true or false, but is {value}."
         except ValidationError as error:
             mistake = _explained(error, value)
-        info.context["add"](info.field_name, mistake)
+        info.context["checker"].add(_dotted(info.context["section"], info.field_name), mistake)
         field = cls.model_fields[info.field_name]
         return _LEFT_OUT if field.is_required() else field.get_default(call_default_factory=True)
 
@@ -109,10 +109,7 @@ class Checker:
         for key in missing:
             if not get_close_matches(key, map(str.lower, unknown)):
                 self.add(_dotted(name, key), f"is missing. {fields[key].description or ''}".strip())
-        context = {
-            "folder": self.folder,
-            "add": lambda key, text: self.add(_dotted(name, key), text),
-        }
+        context = {"checker": self, "section": name}
         checked = schema.model_validate(dict.fromkeys(missing, _LEFT_OUT) | given, context=context)
         return {key: value for key, value in checked if value is not _LEFT_OUT}
 

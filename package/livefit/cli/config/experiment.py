@@ -67,7 +67,8 @@ def _split(dataset: Any, split: Values, seed: int) -> tuple[Any, Any]:
 def _loss(config: Values) -> torch.nn.Module | None:
     """Return the loss, or None for the model's own."""
     options = dict(config["loss"])
-    if (kind := options.pop("kind")) == usual_loss(config["model"]):
+    kind = options.pop("kind")
+    if kind == usual_loss(config["model"]):
         return None
     return getattr(torch.nn, LOSSES[kind][0])(**options)
 

@@ -4,7 +4,7 @@ from dataclasses import fields
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from livefit.cli.config.checking import Checker, Values, arguments_of, schema_of
+from livefit.cli.config.checking import Checker, Schema, Values, arguments_of, schema_of
 from livefit.models.networks.config import FOR_CLASSES, RATE_FOR_CLASSES, UNetConfig
 from livefit.tasks.class_options import ClassOptions, class_options
 
@@ -47,14 +47,21 @@ def check_loss(checker: Checker, given: Values, model: Values) -> Values:
 
 
 def check_optimizer(checker: Checker, given: Values, model: Values) -> Values:
-    """With no `kind`, the model chooses. Only torch can check the options, when the run starts."""
-    rate = model_arguments(model["kind"])["learning_rate"]
-    schema = schema_of(learning_rate=(rate[0], RATE_FOR_CLASSES if model["classes"] else rate[1]))
+    """With no `kind`, the model chooses. Only torch knows the options, when the run starts."""
+    rate, usual = model_arguments(model["kind"])["learning_rate"]
+    known = {"learning_rate": (rate, RATE_FOR_CLASSES if model["classes"] else usual)}
     options = dict(given)
-    own = {name: options.pop(name) for name in given if name not in ("learning_rate", "lr")}
-    kind = own.pop("kind", "adam" if own else None)
-    values = checker.section("optimizer", schema, options)
-    return {"kind": kind and str(kind).lower(), **values, **own}
+    kind = options.pop("kind", None)
+    # No option is text, and torch would take "false" for true.
+    own = [name for name in options if name not in ("learning_rate", "lr") and _is_option(name)]
+    known |= dict.fromkeys(own, (int | float | bool | list[float | None] | None, None))
+    values = checker.section("optimizer", schema_of(**known), options)
+    kind = "adam" if own and kind is None else kind
+    return {"kind": kind and str(kind).lower(), **values}
+
+
+def _is_option(name: str) -> bool:
+    return name[:1].isalpha() and not hasattr(Schema, name)
 
 
 def check_model(checker: Checker, given: Values, kind: str, sizes: dict[str, int]) -> Values:

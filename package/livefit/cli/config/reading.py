@@ -30,6 +30,7 @@ _REMEDIES = {
     "\u00a0": "Replace the no-break spaces by plain ones.",
     r"\t": "Replace the tabs by spaces.",
     r"[Ee]scape|hex": "Write paths with / instead of \\.",
+    r"(?s)^Expecting.*\s//": "JSON has no comments. Remove them, or write the config in YAML.",
     "alias": "Put a value that begins with * in quotes.",
 }
 Values = dict[str, Any]

@@ -98,7 +98,8 @@ def read_header(path: Path) -> Header:
         with h5py.File(path) as file:
             if str(file.attrs["livefit"]) != "sequences":
                 raise KeyError("livefit")
-            if (version := int(file.attrs["format"])) <= FORMAT_VERSION:
+            version = int(file.attrs["format"])
+            if version <= FORMAT_VERSION:
                 if file["offsets"][-1] != len(file["tokens"]):
                     raise KeyError("tokens")
                 vocabulary = tuple(file["vocabulary"].asstr()[...])
@@ -116,7 +117,8 @@ def read_header(path: Path) -> Header:
 def read_offsets(path: Path, side: int) -> NDArray[np.int64]:
     """Return the bounds of the sequences, after checking that each fits a grid of `side`."""
     offsets = np.asarray(open_array(path, key="offsets"))
-    if (longest := int(np.diff(offsets).max(initial=0))) > side**2:
+    longest = int(np.diff(offsets).max(initial=0))
+    if longest > side**2:
         raise OptionError(
             f"{path} has a sequence of {longest} tokens, which is too long for a grid of "
             f"side {side}. Use side={side_for(longest)}."

@@ -74,7 +74,8 @@ class HilbertMapper:
             The token ids.
         """
         values = (grid if isinstance(grid, Tensor) else torch.tensor(np.array(grid))).float().cpu()
-        if values.shape != (shape := (self.vocabulary_size, self.side, self.side)):
+        shape = (self.vocabulary_size, self.side, self.side)
+        if values.shape != shape:
             raise DataError(
                 f"Expected one grid of shape {shape}, but got {tuple(values.shape)}. "
                 "Map a batch back one grid at a time."
@@ -104,7 +105,8 @@ class HilbertMapper:
                 f"The sequence is too long: it has {len(ids)} tokens, and a grid of side "
                 f"{self.side} holds {self.side**2}. Shorten it, or use side={side_for(len(ids))}."
             )
-        if (outside := np.flatnonzero((ids < 0) | (ids >= self.vocabulary_size))).size:
+        outside = np.flatnonzero((ids < 0) | (ids >= self.vocabulary_size))
+        if outside.size:
             raise DataError(
                 f"Token {ids[outside[0]]} at position {outside[0]} is out of range: ids run from 0 "
                 f"to {self.vocabulary_size - 1}. Check the ids, or raise vocabulary_size."

@@ -36,6 +36,10 @@ class Regression:
     def has_labels(self) -> bool:
         return (self.model.target_kind or self.model._found[0]) == "labels"
 
+    @property
+    def scaling(self) -> str | None:
+        return None
+
     def forward(self, inputs: Tensor) -> Tensor:
         return self.model.network(inputs)
 
@@ -98,8 +102,8 @@ class Regression:
         model._found, model._refuses_bad_labels = notes["found"], not notes.get("unchecked")
         return notes
 
-    def set_up(self, train: Source | None, validation: list[Source], scales: bool = False) -> Notes:
-        """Decide the kind of the target. `scales` says whether values are scaled for the loss."""
+    def set_up(self, train: Source | None, validation: list[Source]) -> Notes:
+        """Decide the kind of the target."""
         model = self.model
         source = train or (validation[0] if len(validation) == 1 else None)
         if source and model._found[0] != "values":  # labels that are found are still to be checked
@@ -108,7 +112,7 @@ class Regression:
         model._found = model.trainer.strategy.broadcast(model._found)
         for each in validation if train and self.has_labels else ():
             self._inspect(each)
-        return {"found": model._found, "remarks": {"target": self._remark(scales)}}
+        return {"found": model._found, "remarks": {"target": self._remark()}}
 
     def _inspect(self, source: Source) -> Finding:
         """Read no samples if the kind does not matter, or if a stream would lose them."""
@@ -116,7 +120,7 @@ class Regression:
         matters = self.scales_inputs or not model._is_distance
         if matters and not isinstance(source.samples, IterableDataset):
             # Samples need not be pairs of tensors, since a collate_fn may make those.
-            with suppress(LookupError, RuntimeError, TypeError, ValueError):
+            with suppress(AttributeError, LookupError, RuntimeError, TypeError, ValueError):
                 pairs = sample_pairs(source.samples)
         if not pairs:
             return None, ""
@@ -129,10 +133,10 @@ class Regression:
         )
         return find_kind(model, pairs, refuses=not may_be_fixed)
 
-    def _remark(self, scales: bool) -> str:
+    def _remark(self) -> str:
         model, values = self.model, self.model._found[1]
         kind, other = ("labels", "values") if self.has_labels else ("values", "labels")
-        is_scaled = scales and kind == "values"
+        is_scaled = self.scaling and kind == "values"
         effect = "is scaled for the loss" if is_scaled else "reaches the loss unscaled"
         if model.target_kind:
             return f"The target is taken as {kind}, as target_kind says, and {effect}."
