@@ -89,17 +89,14 @@ class Subset(IndexedDataset[Sample]):
 def _checked(indices: Iterable[int] | slice, count: int) -> range | list[int]:
     if isinstance(indices, slice):
         return range(count)[indices]
-    if (
-        isinstance(indices, range)
-        and indices.step > 0
-        and 0 <= indices.start < indices.stop <= count
-    ):
+    if isinstance(indices, range) and 0 <= indices.start < indices.stop <= count:
         return indices
     numbers = np.array(list(indices) if isinstance(indices, Iterable) else None)
     if numbers.dtype == bool and numbers.shape == (count,):
         return numbers.nonzero()[0].tolist()
     if numbers.ndim != 1 or (numbers.size and numbers.dtype.kind not in "iu"):
         raise OptionError(f"indices must be a list of whole numbers, but is {indices!r:.80}.")
-    if (outside := numbers[(numbers < -count) | (numbers >= count)]).size:
+    outside = numbers[(numbers < -count) | (numbers >= count)]
+    if outside.size:
         raise OptionError(f"There is no sample {outside[0]}. Choose from 0 to {count - 1}.")
     return [number % count for number in numbers.tolist()]

@@ -97,3 +97,8 @@ def attributes_in(checkpoint: Mapping[str, Any]) -> dict[str, Setting]:
     """Return the plain attributes in which a checkpoint's model differs from the job's."""
     state = checkpoint.get("livefit", {})
     return state.get("attributes", state.get("values", {}))  # up to format 2, those that were set
+
+
+def upgraded_pairs(state: dict[str, object]) -> dict[str, object]:
+    """A `PairedDataset` paired by position up to format 2, and in 1 had no such options."""
+    return {"_is_aligned": False, "rare": False, "_given_time_axis": "auto"} | state
