@@ -1,6 +1,6 @@
 """Calling the optional `livefit_*` methods through which models and datasets reach the core.
 
-docs/hooks.md lists them. livefit's own classes use the same hooks that a user's class can.
+docs/reference/hooks.md lists them. livefit's own classes use the same hooks as a user's.
 """
 
 from collections.abc import Callable, Sequence

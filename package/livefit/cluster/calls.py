@@ -17,7 +17,7 @@ def call(
 
 
 def if_reachable() -> AbstractContextManager[None]:
-    """For a clean-up on the cluster, which can do without it."""
+    """For a call to the cluster whose failure does no harm."""
     return suppress(Exception)  # Dask tells of a lost cluster by errors of many kinds
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from distributed import Client
 
 from livefit.cluster.backend import Backend
+from livefit.cluster.calls import if_reachable
 from livefit.cluster.gpu_search import Search, may_change, no_gpu_error
 from livefit.cluster.local_host import HostFinder, LiveHost
 from livefit.cluster.worker_info import describe_workers
@@ -67,12 +68,10 @@ class LocalBackend(Backend):
         return wish is not False and bool(self.host.record.gpus)
 
     def placements(self) -> list[Placement]:
-        try:
+        with if_reachable():
             return describe_workers(self.client, self.host.record.workers)
-        except Exception:  # Dask tells of a lost cluster by errors of many kinds
-            if self._live_host():
-                raise
-        return describe_workers(self.client, self.host.record.workers)  # it had just ended
+        # `client` launches another cluster if that one had just ended.
+        return describe_workers(self.client, self.host.record.workers)
 
     def close(self) -> None:
         with self._lock:

@@ -49,8 +49,8 @@ def cut_fold(
     gap, ends = gap or 0, [number * count // folds for number in range(folds + 1)]
     if count < folds or any(a <= gap and b + gap >= count for a, b in pairwise(ends)):
         raise TooFew(
-            f"Cannot cut {count} {unit} into {folds} folds with gap={gap}. Use more data, a "
-            "smaller patch, fewer folds or a smaller gap."
+            f"Cannot cut {count} {unit} into {folds} folds with gap={gap}. Use more data, fewer "
+            "folds or a smaller gap."
         )
     start, stop = ends[fold : fold + 2]
     order = list(range(count)) if seed is None else _shuffled(count, seed)

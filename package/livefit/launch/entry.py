@@ -67,8 +67,8 @@ def try_loading_job(path: str) -> str:
             f"cannot read the data: {error} A file must have the same path there. Copy it, or "
             "pass the data as an array in memory, which travels with the job."
         )
-    except Exception:
-        pass  # no fault of this machine: the run reports it, with its traceback
+    except Exception:  # no fault of this machine: the run reports it, with its traceback
+        pass
     return ""
 
 

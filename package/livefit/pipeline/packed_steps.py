@@ -1,6 +1,7 @@
 """Sending a step to a worker, and taking in what comes back."""
 
 import io
+import pickle
 import sys
 import traceback
 from concurrent.futures import CancelledError
@@ -22,7 +23,7 @@ from livefit.run.run import Run
 from livefit.training.trainer import LightningTrainer
 
 
-class MustRunLocally(Exception):
+class MustRunLocally(pickle.PicklingError):
     """The step holds a trainer, a run or a client. Those work from the caller's process."""
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from livefit.cluster.placement import place_step
 from livefit.errors import LivefitError
+from livefit.pickling.picklers import CANNOT_PICKLE
 from livefit.pipeline.executor import DaskPipelineExecutor
 from livefit.pipeline.packed_steps import MustRunLocally, PackedStep
 from livefit.pipeline.plugins import announce
@@ -99,7 +100,7 @@ class PipelineRun:
             return PackedStep(step, inputs)
         except MustRunLocally:
             return None
-        except Exception as error:  # pickling runs the user's code
+        except CANNOT_PICKLE as error:
             self._warn(f"{step.name} runs in this process, as it cannot be sent: {error}.")
             return None
 

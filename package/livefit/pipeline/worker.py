@@ -14,7 +14,7 @@ from typing import Any
 from distributed import secede
 
 from livefit.caller import Caller
-from livefit.pickling.picklers import Unpickler, dumps
+from livefit.pickling.picklers import CANNOT_PICKLE, Unpickler, dumps
 
 
 @dataclass
@@ -55,7 +55,7 @@ def _dump(content: Any, known: list[Any]) -> bytes:
     numbers = {id(item): number for number, item in enumerate(known)}
     try:
         return dumps(content, refer=lambda item: numbers.get(id(item)))
-    except Exception as error:  # pickling runs the user's code
+    except CANNOT_PICKLE as error:
         raise TypeError(
             f"Its result cannot be sent back from the worker: {error}. "
             "Return plain data or a path, and keep no open file or lock."
