@@ -24,9 +24,9 @@ class AlwaysSpinning(Callback):
     """A rank as torch would have it."""
 
     def __setstate__(self, state: object) -> None:
-        from livefit.rank.setup import threads as spinning
+        from livefit.rank.setup import crowding
 
-        spinning._CROWDED = float("inf")
+        crowding._CROWDED = crowding._LOST_CORE = 1e9
 
     def __getstate__(self) -> bool:
         return True

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from types import SimpleNamespace
 
 import IPython
 import psutil
@@ -13,6 +14,7 @@ from hypothesis import settings
 
 import livefit as lf
 from livefit.cluster import choosing, local, remote
+from support.gpus import with_a_pretend_gpu
 from support.stock import StockCluster
 from support.waiting import until
 
@@ -26,15 +28,22 @@ _USERS_MASK = os.environ.get("CUDA_VISIBLE_DEVICES")
 
 
 @pytest.fixture(scope="session")
-def real_gpus(own_home):
-    """Their number, and the environment that shows them: this process is kept from them."""
+def gpus(own_home, tmp_path_factory):
+    """The real GPUs or else a pretend one, with the environment that shows them to a process."""
     variables = {k: v for k, v in os.environ.items() if k != "CUDA_VISIBLE_DEVICES"}
     variables |= {} if _USERS_MASK is None else {"CUDA_VISIBLE_DEVICES": _USERS_MASK}
-    if not (shutil.which("nvidia-smi") and torch.version.cuda):
-        pytest.skip("needs an NVIDIA GPU, and a CUDA build of torch")
     program = [sys.executable, "-c", "import torch; print(torch.cuda.device_count())"]
-    count = int(subprocess.check_output(program, env=variables))
-    return (count, variables) if count else pytest.skip("torch sees no GPU")
+    may_have = shutil.which("nvidia-smi") and torch.version.cuda
+    if count := may_have and int(subprocess.check_output(program, env=variables)):
+        return SimpleNamespace(count=count, variables=variables, are_real=True)
+    variables = with_a_pretend_gpu(tmp_path_factory.mktemp("driver"))
+    return SimpleNamespace(count=1, variables=variables, are_real=False)
+
+
+@pytest.fixture(scope="session")
+def real_gpus(gpus):
+    if not gpus.are_real:
+        pytest.skip("needs an NVIDIA GPU, and a CUDA build of torch")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -65,6 +65,20 @@ class Facts(NamedTuple):
     largest_batch: int | None = None
 
 
+class OnDevice(NamedTuple):
+    """All the inputs and targets of a dataset, each of shape (sections, channels, *space)."""
+
+    pair: Sequence[Any]
+    verdicts: dict[str, bool]
+    """Here a model keeps what it has found out about them."""
+
+
+class Resident(list[Any]):
+    """A batch that was cut on the device."""
+
+    source: OnDevice
+
+
 def call_hook(owner: Any, name: str, *arguments: Any, default: Any = None) -> Any:
     """The hook is looked up on the class, so a wrapper that forwards attributes inherits none."""
     if getattr(type(owner), f"livefit_{name}", None) is None:

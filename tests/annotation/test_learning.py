@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 import livefit as lf
+from livefit.annotation.judge import Judge, SharedGpu
 from livefit.annotation.overlay import Overlay
 from livefit.annotation.patches import PaintedPatches
 from livefit.annotation.slices import Slice, Slices
@@ -91,8 +92,9 @@ class Sign(nn.Conv2d):
 def test_the_overlay_of_any_slice_is_that_of_the_whole_prediction(where):
     survey, network = lf.synthetic_survey((7, 9, 11)), Sign()
     overlay = Overlay(Slices(lf.open_array(survey)), where)
-    while overlay.is_behind(network):
-        overlay.advance(network)
+    judge = Judge(network, SharedGpu())
+    while overlay.is_behind(judge):
+        overlay.advance(judge)
     np.testing.assert_array_equal(overlay.shown.classes, survey.take(*where[::-1]).T > 0)
 
 

@@ -83,10 +83,13 @@ ATTRIBUTES = {
     "_call_impl": "module",
     "_compiled_call_impl": "module",
     "_step_supports_amp_scaling": "fused",
+    "_warned_capturable_if_run_uncaptured": "fused",
     "_schedule_phases": "one_cycle",
     "_C": "torch",
     "_foreach_norm": "torch",
     "_foreach_copy_": "torch",
+    "_is_avx512_bf16_supported": "torch.cpu",
+    "_profiler_enabled": "torch.autograd",
     "_distributed_c10d": "torch._C",
     "_dump_fr_trace_json": "torch._C._distributed_c10d",
     "_callback_metrics": "trainer._logger_connector",
@@ -130,6 +133,7 @@ REPLACED = {
         ("save_checkpoint", "load_checkpoint", "remove_checkpoint"), "trainer.strategy"
     ),
     "batch_to_device": "trainer.strategy",
+    "run": "loop.automatic_optimization",
 }
 IMPORTS = {
     "_TrainingEpochLoop": "lightning.pytorch.loops",
@@ -257,7 +261,7 @@ def test_every_use_in_a_compat_file_has_a_test_and_every_test_a_use():
     tested = {*ATTRIBUTES, *OVERRIDES, *IMPORTS}
     for file in COMPAT:
         used, defined = FILES[file]
-        assert used - defined - tested == set(), file
+        assert used - defined - tested - DOCUMENTED == set(), file
     assert [name for name in tested if not users_of(name)] == []
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from support.gpu_kernel import kernel
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 
 SET_UP = """
 import copy, numpy as np
@@ -110,14 +110,14 @@ assert history["train_loss"].count() == 16
 assert history["val_loss"].dropna().iloc[-1] == trainer.callback_metrics["val_loss"].item()
 """,
     "a run is looked into": """
-run = reach(ours(max_epochs=-1).start(pairs, pairs), 40)
+run = reach(ours(max_epochs=-1).start(pairs), 40)
 run.set({"dropout.p": 0.5}, timeout=60)
 assert run.call(lambda model: (model.dropout.p, model.device.type)) == (0.5, "cuda")
 on_gpu = points.cuda()
 assert run.call(lambda model: model([on_gpu])).is_cpu
 profile = run.profile(steps=5)
 print(profile.table)
-assert '"cat": "kernel"' in profile.trace.read_text()
+assert '"cat": "kernel"' in profile.trace.read_text() or not ARE_REAL
 run.stop()
 assert len(run.layers())
 assert run.test(pairs)
@@ -134,7 +134,7 @@ assert "arises in the step's own code" in str(again), again
 """,
     "trials share a GPU": """
 def make(seed):
-    return ours(max_epochs=150), pairs, pairs
+    return ours(max_epochs=150 if ARE_REAL else 8), pairs, pairs
 
 runs = lf.grid(make, seed=[0, 1, 2, 3], per_gpu=4).wait().runs
 assert [run.state for run in runs] == ["finished"] * 4
@@ -143,24 +143,30 @@ times = [[e["time"] for e in map(json.loads, each) if e["kind"] == "metrics"] fo
 assert sorted(map(min, times))[1] < min(map(max, times)), "no two trained at once"
 """,
     "facies are learnt and predicted": """
-survey, facies, _ = lf.synthetic_labelled_survey((24, 48, 96), layers=3)
+survey, facies, _ = lf.synthetic_labelled_survey((24, 32, 48), layers=3)
 labels = np.full_like(facies, 255)
 labels[::3] = facies[::3]
 parts = lf.split(lf.PairedDataset(survey, labels, (32, None), ignore=255, augment=True), val=0.25)
-model = ours(lf.UNet(classes=3, position=True), batch_size=4, max_steps=300).fit(*parts).model()
+model = ours(lf.UNet(classes=3, position=True), batch_size=4, max_steps=150).fit(*parts).model()
 on_cpu = lf.predict(model, survey)
 assert (on_cpu == facies).mean() > 0.85
 assert (lf.predict(model, survey, cluster=cluster) == on_cpu).mean() > 0.999
 assert (lf.predict(model.cuda(), survey) == on_cpu).mean() > 0.999
 """,
     "painted labels are learnt": """
-survey, facies, _ = lf.synthetic_labelled_survey((24, 48, 96), layers=3)
+survey, facies, _ = lf.synthetic_labelled_survey((24, 32, 48), layers=3)
 annotator = lf.annotate(survey, lf.Labels("painted.zarr", like=survey, classes=3))
 annotator.labels[::6] = facies[::6]
-run = reach(annotator.start(), 300)
-run.stop()
+run = reach(annotator.start(), 150)
 assert run.ranks[0].device != "cpu"
-assert (np.asarray(annotator.predict("facies.npy")) == facies).mean() > 0.85
+from livefit.prediction import streaming
+here, streaming._predict_locally = streaming._predict_locally, None  # both share the run's GPU
+try:
+    run.pause()
+    assert annotator.suggest(1) and annotator.suggest(1)
+    assert (np.asarray(annotator.predict("facies.npy")) == facies).mean() > 0.85
+finally:
+    streaming._predict_locally = here
 """,
     "a pipeline's step has the GPU": """
 def name_of_gpu():
@@ -175,8 +181,8 @@ assert pipeline.get_result_from(name_of_gpu) == name_of_gpu()
 
 
 @pytest.fixture(scope="module")
-def execute(real_gpus, tmp_path_factory):
-    with kernel(real_gpus[1], tmp_path_factory.mktemp("features"), SET_UP) as execute:
+def execute(gpus, tmp_path_factory):
+    with kernel(gpus, tmp_path_factory.mktemp("features"), SET_UP) as execute:
         yield execute
 
 

@@ -10,7 +10,7 @@ from livefit.gpus.driver import read_driver
 from support.gpu_kernel import kernel
 from support.waiting import is_gone, until
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 
 SET_UP = """
 class Witness(lightning.Callback):
@@ -33,24 +33,25 @@ def trainer(**options):
 
 
 @pytest.fixture
-def execute(real_gpus, tmp_path):
-    with kernel(real_gpus[1], tmp_path, SET_UP) as execute:
+def execute(gpus, tmp_path):
+    with kernel(gpus, tmp_path, SET_UP) as execute:
         yield execute
 
 
-def test_the_check_passes_in_the_kernel_a_fresh_process_and_each_worker(execute, real_gpus):
+def test_the_check_passes_in_the_kernel_a_fresh_process_and_each_worker(execute, gpus):
     execute(f"""
 report = lf.check_gpus(cluster)
 assert report.ok, report
-assert [facts.works for facts in report.places.values()] == [True] * {2 + real_gpus[0]}, report
+assert [facts.works for facts in report.places.values()] == [True] * {2 + gpus.count}, report
 assert "kernel-memory" in [finding.kind for finding in report.findings]
 """)
 
 
-def test_each_rank_trains_on_its_own_gpu_and_gives_its_memory_back(execute, real_gpus):
-    execute("run = trainer(max_epochs=-1, max_time=20, callbacks=[Witness()]).fit(train, val)")
+def test_each_rank_trains_on_its_own_gpu_and_gives_its_memory_back(execute, gpus):
+    limit = "max_epochs=-1, max_time=20" if gpus.are_real else "max_epochs=1"
+    execute(f"run = trainer({limit}, callbacks=[Witness()]).fit(train, val)")
     (run,) = lf.list_runs()
-    count = real_gpus[0]
+    count = gpus.count
     seen = [json.loads(Path(f"rank-{rank}.json").read_text()) for rank in range(count)]
     assert len({each["uuid"] for each in seen}) == len(run.ranks) == count
     for each in seen:
@@ -58,6 +59,9 @@ def test_each_rank_trains_on_its_own_gpu_and_gives_its_memory_back(execute, real
         assert each["pinned"]
         assert each["bf16"] == each["has_bf16"]
     history = run.history()
+    assert history["val_r2"].notna().any()
+    if not gpus.are_real:
+        return
     assert history["val_r2"].max() > 0.95
     assert history["gpu0_memory"].max() > 0
     pids = {rank.pid for rank in run.ranks}
@@ -67,19 +71,20 @@ def test_each_rank_trains_on_its_own_gpu_and_gives_its_memory_back(execute, real
 
 def test_a_run_is_steered_resumed_and_predicts(execute):
     execute("""
-run = reach(trainer(max_epochs=-1, num_workers=2).start(train, val), 200)
+run = reach(trainer(max_epochs=-1, num_workers=2).start(train, val), 20)
 run.pause()
 assert run.state == "paused", run
 run.stop()
 step = run.step
-run.resume(max_steps=step + 200).wait()
-assert run.step == step + 200
+run.resume(max_steps=step + 20).wait()
+assert run.step == step + 20
 model = run.model("last")
 on_cpu, on_gpu = lf.predict(model, original[:4]), lf.predict(model, original[:4], cluster=cluster)
 assert abs(on_cpu - on_gpu).max() < 0.02 * on_cpu.max()
 """)
 
 
+@pytest.mark.usefixtures("real_gpus")
 def test_running_out_of_gpu_memory_is_explained(execute):
     execute("""
 class Greedy(lightning.Callback):
@@ -93,14 +98,14 @@ run = trainer(callbacks=[Greedy()]).start(train)
 
 
 SHORT_RUNS = """
-import psutil
+import numpy as np, psutil
 from torch import nn
 from torch.utils.data import TensorDataset
 
 pairs = torch.rand(2, 64, 1, 16, 16)
 
 def start(model=None, data=data, **options):
-    options = {"batch_size": 4, "max_steps": 40, "devices": 1, **options}
+    options = {"batch_size": 4, "max_steps": 40 if ARE_REAL else 4, "devices": 1, **options}
     return lf.LightningTrainer(model or lf.UNet(), **options).start(data)
 
 def precision_of(run):
@@ -140,7 +145,8 @@ for use_gpu in (True, False):
 """,
     "float16 with Muon resumes": """
 run = start(lf.UNet(optimizer="muon"), precision="16-mixed").wait()
-assert run.resume(max_steps=80).wait().step == 80
+steps = 2 * run.step
+assert run.resume(max_steps=steps).wait().step == steps
 """,
     "a busy GPU is not booked as a wait for data": """
 classic = lf.UNet(width=64, depth=4, growth=2, norm="batch", bias=True)
@@ -163,6 +169,41 @@ class Keeping(lightning.Callback):
 
 start(lf.Supervised(nn.Conv2d(1, 1, 3, padding=1)), compile=True, callbacks=[Keeping()]).wait()
 """,
+    "a sweep keeps a global device": """
+device = torch.device("cuda")
+
+class Placing(lf.Supervised):
+    def forward(self, inputs):
+        return super().forward(inputs) + torch.ones(1, device=device)
+
+def make(seed):
+    return lf.LightningTrainer(Placing(nn.Conv2d(1, 1, 1)), max_epochs=1), train, val
+
+assert [run.state for run in lf.grid(make, seed=[0]).wait().runs] == ["finished"]
+""",
+    "a batch on the device that has no labels moves no weight": """
+model = lf.Supervised(nn.Conv2d(1, 1, 1), optimizer={"kind": "sgd", "weight_decay": 1})
+mixed = lf.PairedDataset(original[:2], np.stack([original[0], original[1] * np.nan]))
+options = {"batch_size": 1, "shuffle": False, "data_on_device": True, "gradient_clip_val": 1}
+one, two = (start(model, mixed, max_steps=n, **options).wait().model("last") for n in (1, 2))
+assert torch.equal(one.network.weight, two.network.weight)
+assert not torch.equal(one.network.weight, model.network.weight)
+""",
+    "predict takes an idle GPU by default": """
+from livefit.prediction import streaming
+large = lf.synthetic_survey((32, 32, 256))
+here, streaming._predict_locally = streaming._predict_locally, None
+try:
+    model = start(lf.UNet(width=4, depth=1), max_steps=2).wait().model()
+    found = lf.predict(model, large)
+finally:
+    streaming._predict_locally = here
+expected = model(torch.from_numpy(np.asarray(large))[:, None])[:, 0].detach().numpy()
+assert abs(found - expected).max() < 0.02 * abs(expected).max()
+busy = reach(start(max_steps=10**6), 1)
+assert lf.predict(model, large).shape == large.shape  # it does not wait
+busy.stop()
+""",
     "a CPU tensor is logged on every GPU": """
 class Logging(lf.UNet):
     def validation_step(self, batch, number):
@@ -173,13 +214,22 @@ assert run.history()["val_rank"].max() == (len(run.ranks) - 1) / 2
 """,
 }
 
+NEED_A_REAL_ONE = {
+    "the idle cluster holds no context",
+    "a busy GPU is not booked as a wait for data",
+    "compiled gradients accumulate",
+    "a callback keeps the outputs of a CUDA graph",
+}
+
 
 @pytest.fixture(scope="module")
-def execute_shared(real_gpus, tmp_path_factory):
-    with kernel(real_gpus[1], tmp_path_factory.mktemp("habits"), SHORT_RUNS) as execute:
+def execute_shared(gpus, tmp_path_factory):
+    with kernel(gpus, tmp_path_factory.mktemp("habits"), SHORT_RUNS) as execute:
         yield execute
 
 
 @pytest.mark.parametrize("habit", HABITS)
-def test_what_only_a_real_gpu_can_show(habit, execute_shared):
+def test_a_habit_of_gpus(habit, execute_shared, request):
+    if habit in NEED_A_REAL_ONE:
+        request.getfixturevalue("real_gpus")
     execute_shared(HABITS[habit])

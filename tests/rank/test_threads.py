@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+from contextlib import contextmanager
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ from torch.utils.data import TensorDataset
 
 import livefit as lf
 from livefit.rank.setup.cores import usable_cores
-from livefit.rank.setup.threads import yielding_to_other_processes
+from livefit.rank.setup.crowding import yielding_to_other_processes
 from support.here import fit_here, train_here, write_run
 from support.toys import Regressor, StopAt, assert_same_weights, points
 from support.waiting import until
@@ -99,21 +100,42 @@ def has_idle_team():
     return "livefit-team" in [thread.name for thread in threading.enumerate()]
 
 
+@contextmanager
+def crowded():
+    loop = [sys.executable, "-c", "while True: pass"]
+    others = [subprocess.Popen(loop) for _ in range(3 * len(os.sched_getaffinity(0)))]
+    try:
+        yield
+    finally:
+        for other in others:
+            other.kill()
+            other.wait()
+
+
 def test_threads_stop_spinning_when_the_cores_are_crowded_and_round_as_before():
     def compute():
         return torch.ones(512, 512).div(3).sum().item()
 
     torch.set_num_threads(2)
     quiet, before = compute(), threading.active_count()
-    loop = [sys.executable, "-c", "while True: pass"]
     with yielding_to_other_processes():
-        others = [subprocess.Popen(loop) for _ in os.sched_getaffinity(0)]
-        try:
+        with crowded():
             until(lambda: all(compute() == quiet for _ in range(200)) and has_idle_team())
             assert compute() == quiet
-        finally:
-            for other in others:
-                other.kill()
-                other.wait()
         until(lambda: not has_idle_team())
     assert threading.active_count() <= before
+
+
+@pytest.mark.parametrize(("options", "fewest"), [({}, 1), ({"deterministic": "warn"}, 2)])
+def test_a_timed_run_gives_up_threads_while_the_cores_are_crowded(options, fewest, monkeypatch):
+    class Stopping(Counting):
+        def on_train_batch_end(self, *args):
+            super().on_train_batch_end()
+            self.trainer.should_stop = torch.get_num_threads() == 1
+
+    monkeypatch.setattr("livefit.rank.setup.threads.usable_cores", lambda: 2)
+    torch.set_num_threads(2)
+    with crowded():
+        run = fit_here(Stopping(), points(4), max_time=100 if fewest == 1 else 2, **options)
+    torch.use_deterministic_algorithms(False)
+    assert (run.history()["threads"].max(), run.history()["threads"].min()) == (2, fewest)

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import livefit as lf
+from livefit.models.muon import Muon
 from livefit.rank.setup.compiling import compile_training
 from support.here import fit_here
 from support.toys import Regressor, assert_same_weights, points
@@ -89,3 +90,51 @@ def test_a_copy_of_a_compiled_model_has_weights_of_its_own():
 def test_two_ranks_compile_the_forward_pass_and_not_the_logging(cluster):
     trainer = lf.LightningTrainer(Regressor(), devices=2, compile=WHOLE | {"backend": "aot_eager"})
     assert trainer.start(points(4)).wait().step == 2
+
+
+def test_each_of_many_parts_is_compiled():
+    model = torch.nn.ModuleList(torch.nn.Linear(size, 1) for size in range(1, 13))
+    compile_training(model, {"backend": noting_graphs, "dynamic": False}, gpu=False)
+    for layer in model:
+        layer(torch.ones(layer.in_features))
+    assert len(Path("graphs").read_text().split()) == len(model)
+
+
+@pytest.mark.parametrize("patch", [(8, 8), (5, 9), (9,), (4, 4, 6)])
+@pytest.mark.parametrize("time_axis", [-1, None])
+def test_batches_that_are_cut_on_the_device_hold_the_datasets_own_samples(patch, time_axis):
+    values = torch.randn(6, 12, 16).numpy()
+    data = lf.PairedDataset(values, values > 0, patch, augment=len(patch) > 1, time_axis=time_axis)
+    data = data.within(((0, 1) if len(patch) == 3 else (1, 5), *data.region[1:]))
+    data = data.positioned(random=True)._changed(_zooms=True)
+    for source in (data, data.get_subset([3, 0, 2])):
+        torch.manual_seed(1)
+        cut = source.livefit_on_device("cpu").livefit_batch_reader()(range(3))
+        torch.manual_seed(1)
+        expected = torch.utils.data.default_collate([source[index] for index in range(3)])
+        torch.testing.assert_close(list(cut), expected, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"loss_fn": lambda prediction, target: (prediction - target).abs().mean()},
+        {"classes": 2, "lovasz": 1},
+        {"classes": 3, "position": True, "ignore": 255},
+    ],
+)
+def test_a_usual_step_has_static_shapes_and_reads_no_value(options):
+    """Tensors on the meta device have shapes, and no values."""
+    model = lf.UNet(width=4, depth=1, **options)
+    batch = [torch.randn(2, 1, 8, 16), torch.randint(2, (2, 1, 8, 16)).float()]
+    model.livefit_needs_no_logger(False)
+    model.training_step(batch, 0)
+    batch = model.on_before_batch_transfer(batch, 0)
+    batch, model = model.transfer_batch_to_device(batch, torch.device("meta"), 0), model.to("meta")
+    model.training_step(batch, 0)["loss"].backward()
+    Muon(model.parameters(), torch.ones((), device="meta"), weight_decay=0.1).step()
+    assert all(each.grad.is_meta for each in model.parameters())
+    batch[1].mul_(1)  # as a callback might, after which it has to be looked at again
+    with pytest.raises((RuntimeError, NotImplementedError), match=r"[mM]eta|data-independent"):
+        model.training_step(batch, 0)

@@ -1,5 +1,6 @@
-"""A real kernel that has used CUDA, and has launched a cluster on the real GPUs."""
+"""A real kernel that has used CUDA, and has launched a cluster on the GPUs, real or pretend."""
 
+import re
 from contextlib import contextmanager
 
 from jupyter_client.manager import start_new_kernel
@@ -9,7 +10,7 @@ import json, os, time, lightning, torch, livefit as lf
 
 held = torch.ones(8, device="cuda").sum().item()
 cluster = lf.Cluster.local(use_gpu=True)
-original = lf.synthetic_survey((64, 32, 256))
+original = lf.synthetic_survey((64, 32, 256) if ARE_REAL else (16, 16, 16))
 data = lf.PairedDataset(original, lf.envelope(original), patch=(16, 256))
 train, val = lf.split(data)
 
@@ -22,15 +23,15 @@ def reach(run, step):
 
 
 @contextmanager
-def kernel(variables, folder, set_up):
-    manager, client = start_new_kernel(env=variables, cwd=folder)
+def kernel(gpus, folder, set_up):
+    manager, client = start_new_kernel(env=gpus.variables, cwd=folder)
 
     def execute(code):
         reply = client.execute_interactive(code, timeout=200)["content"]
-        assert reply["status"] == "ok", "\n".join(reply["traceback"])
+        assert reply["status"] == "ok", re.sub(r"\x1b\[[\d;]*m", "", "\n".join(reply["traceback"]))
 
     try:
-        execute(_FIRST_CELL + set_up)
+        execute(f"ARE_REAL = {gpus.are_real}{_FIRST_CELL}{set_up}")
         yield execute
     finally:
         client.execute_interactive("cluster.shutdown()", timeout=60)

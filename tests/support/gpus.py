@@ -20,6 +20,7 @@ def add_stand_in_gpus(monkeypatch, folder, *faults, for_torch=True):
     old-N: torch has no kernels for GPU N. only-N: a job sees GPU N alone. mig and mig-instance:
     the GPUs are in MIG mode, and the first has an instance. old-driver: it is too old for torch.
     suspended: CUDA fails and NVML does not, as after a laptop's sleep.
+    trains: torch has the device of `pretend_cuda`, in every process that starts from then on.
     """
     if not shutil.which("gcc") or not Path("/proc").is_dir():
         unavailable("the stand-in driver needs Linux and gcc")
@@ -43,3 +44,10 @@ def add_stand_in_gpus(monkeypatch, folder, *faults, for_torch=True):
 def cuda_users():
     """The ids of the processes that have started the stand-in CUDA driver."""
     return set(map(int, Path(os.environ["STAND_IN_CUDA_USERS"]).read_text().split()))
+
+
+def with_a_pretend_gpu(folder):
+    """Returns the environment for a kernel that has one GPU, on which ranks can train."""
+    with pytest.MonkeyPatch.context() as patch:
+        add_stand_in_gpus(patch, folder, "only-0", "trains")
+        return dict(os.environ)

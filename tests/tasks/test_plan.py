@@ -35,7 +35,7 @@ def test_thin_and_thick_structures_get_other_patches_augmentation_and_losses():
     thin, thick = (plan_for(pairs(each, augment=True)) for each in (LINES, BLOBS))
     assert (thin.patch, thin.depth, thin.zoom, thin.lovasz) == ((96, 96), 3, False, 0)
     assert (thick.patch, thick.depth, thick.zoom, thick.lovasz) == ((192, 192), 4, True, 1)
-    assert "samples wide" in thin.reasons["patch"]
+    assert "pixels wide" in thin.reasons["patch"]
 
 
 def test_the_budget_decides_the_width_and_the_batch():
@@ -64,7 +64,8 @@ def test_whatever_the_user_gives_wins():
     given = {"width": 16, "depth": 4, "scaling": "standard", "dice": 1, "optimizer": "adam"}
     model = lf.UNet(classes=2, **given)
     before = model.arguments
-    run = write_run(model, pairs(LINES, patch=(None, None), rare=False), batch_size=1, max_time=999)
+    options = {"batch_size": 1, "max_time": 999, "precision": 32}
+    run = write_run(model, pairs(LINES, patch=(None, None), rare=False), **options)
     assert (run.plan.reasons, model.arguments) == ({}, before)
     assert plan_for(DataLoader(pairs(LINES))) is None
     assert plan_for(lf.PairedDataset(FIELD, FIELD), lf.UNet()) is None
@@ -140,3 +141,21 @@ def test_the_lovasz_loss_of_sure_logits_follows_each_samples_iou(seed):
     assert float(_lovasz_loss(logits, labels)) / 1e4 == pytest.approx(
         1 - float(torch.stack(ious).mean()), abs=1e-3
     )
+
+
+@pytest.mark.parametrize(
+    ("shape", "depth", "precision"),
+    [
+        ((64, 64), 4, "bf16-mixed"),
+        ((32, 128), 4, None),
+        ((17, 24, 24), 2, "bf16-mixed"),
+        ((16, 24, 24), 2, None),
+        ((16, 16), 2, None),
+    ],
+)
+def test_bfloat16_is_for_large_batches_with_no_flat_level(shape, depth, precision, monkeypatch):
+    monkeypatch.setattr("livefit.training.trainer.has_bfloat16", lambda: True)
+    values = torch.randn(16, 1, *shape).numpy()
+    data = lf.PairedDataset(values, (values > 0).astype("u1"), shape)
+    model = lf.UNet(classes=2, depth=depth, dims=len(shape))
+    assert plan_for(data, model, batch_size=16).precision == precision

@@ -89,7 +89,8 @@ def test_a_loader_without_a_batch_is_refused(data):
 def test_a_cut_job_file_is_named(kept):
     run = fit_here(Regressor(), points(4))
     file = run._directory.job / "job.pkl"
-    os.truncate(file, int(kept * file.stat().st_size))
+    # A pickle ends in a dot, so only a rank can tell of a cut just after one.
+    os.truncate(file, len(file.read_bytes()[: int(kept * file.stat().st_size)].rstrip(b".")))
     with pytest.raises(lf.LivefitError, match=r"job.pkl is missing, cut short.*Restore"):
         run.resume(max_epochs=2)
     assert run.state == "finished"

@@ -7,6 +7,7 @@ from typing import Any
 from torch import nn
 
 from livefit.annotation.follower import Follower
+from livefit.annotation.judge import Judge
 from livefit.annotation.learner import Learner
 from livefit.annotation.overlay import Place, suggest
 from livefit.annotation.slices import Slices
@@ -155,15 +156,17 @@ class Annotator(LiveWidget):
         return f"<Annotator of {self.labels.path.name}>"
 
     def _suggest(self, count: int) -> list[Place]:
-        network, held_out = self._network(), self._learner.map.held_out
+        judge, held_out = Judge(self._network(), self._learner.gpu), self._learner.map.held_out
         self._suggested += 1
-        return suggest(network, self._slices, self.labels, held_out, count, self._suggested)
+        return suggest(judge, self._slices, self.labels, held_out, count, self._suggested)
 
     def _predict(self, out: PathLike, overwrite: bool, report: Callable[[float], Any]) -> LazyArray:
         network, array = self._network(), self._slices.array
         names = self.labels.classes[: len(call_hook(network, "classes"))]
         destination = destination_for(out, array, overwrite, [self.labels.path])
-        return write_classes(network, array, destination, names, report)
+        return write_classes(
+            network, array, destination, names, report, self._learner.gpu.another()
+        )
 
     def _network(self) -> nn.Module:
         network = self.model

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from livefit.annotation.judge import Judge
 from livefit.annotation.learner import Learner
 from livefit.annotation.overlay import Overlay, Score, held_out_score
 from livefit.annotation.slices import Slice, Slices
@@ -53,7 +54,9 @@ class Follower:
                 return None
             traces, stamp = label_map.labelled & label_map.held_out & ~feed.seen, label_map.revision
         if self._scored != (network, stamp):
-            self.score = held_out_score(network, self._slices, self._labels, traces)
+            self.score = held_out_score(
+                Judge(network, learner.gpu), self._slices, self._labels, traces
+            )
             self._scored = network, stamp
         return self.score
 
@@ -95,9 +98,9 @@ class Follower:
             return
         if not (self.overlay and self.overlay.where == wanted):
             self.overlay, self._overlay_due = Overlay(self._slices, wanted), 0
-        began = time.monotonic()
-        if self.overlay.is_behind(network) and began > self._overlay_due:
-            self.overlay.advance(network)
+        began, judge = time.monotonic(), Judge(network, learner.gpu)
+        if self.overlay.is_behind(judge) and began > self._overlay_due:
+            self.overlay.advance(judge)
             # The overlay takes its time from training, so it slows while nobody paints.
             rest = 1 if began < self._touched + _WATCHED_SECONDS else 15
             if self.overlay.share < 1 or not self._is_live:

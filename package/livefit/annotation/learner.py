@@ -14,6 +14,7 @@ from safetensors.torch import load
 from torch import nn
 
 from livefit.annotation.feed import PURPOSE, Feed, Purpose
+from livefit.annotation.judge import SharedGpu
 from livefit.annotation.label_map import LabelMap
 from livefit.annotation.patches import PaintedPatches
 from livefit.annotation.publishing import WEIGHTS, WeightPublisher
@@ -64,7 +65,7 @@ class Learner:
         self.feed: Feed | None = None
         self.network: nn.Module | None = None
         """The model with the latest weights. It is replaced, and never changed."""
-        self.classes = 0
+        self.classes, self.gpu = 0, SharedGpu()
         self._stamp: object = None
         self._purpose = Purpose(
             labels=labels._folder.description.id,
@@ -92,6 +93,7 @@ class Learner:
             if not self.run.state.has_ended:
                 self.feed.update()
             self._take_weights(self.run.path / WEIGHTS)
+        self.gpu.follow(self.run)
 
     def start(self) -> Run:
         self.keep_up()

@@ -8,14 +8,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.ndimage import maximum_filter, uniform_filter
-from torch import nn
 
+from livefit.annotation.judge import Judge
 from livefit.annotation.label_map import covering
 from livefit.annotation.slices import Slice, Slices, traces_of
 from livefit.arrays.classes import UNLABELLED
 from livefit.labels.chunks import Bytes
 from livefit.labels.volume import Labels
-from livefit.prediction.streaming import probabilities_of
 
 DOUBT_LEVELS = 15
 _TURN_SECONDS = 0.4
@@ -31,9 +30,9 @@ class Guess:
     """0 where the model is sure, and 1 where its best class has even odds or less."""
 
 
-def guess(network: nn.Module, slices: Slices, amplitudes: NDArray[Any]) -> Guess:
+def guess(judge: Judge, slices: Slices, amplitudes: NDArray[Any]) -> Guess:
     section = slices.turned(amplitudes)[None]
-    odds = probabilities_of(network, section)[0]
+    odds = judge(section)[0]
     best, classes = (slices.turned(each.numpy()) for each in torch.from_numpy(odds).max(0))
     return Guess(
         np.where(np.isnan(best), UNLABELLED, classes).astype(np.uint8),
@@ -47,7 +46,7 @@ class Overlay:
     def __init__(self, slices: Slices, where: Slice) -> None:
         self._slices, self.where = slices, where
         self.shown: Guess | None = None
-        self._network: object = None
+        self._judge: object = None
         self._amplitudes: NDArray[Any] | None = None
         count = 1 if where.axis in slices.section_axes else slices.shape[0]
         self._order = sorted(range(count), key=lambda n: -(n & -n or count))
@@ -59,22 +58,22 @@ class Overlay:
         """How many of its inlines have been predicted, and are not copies of a neighbour."""
         return min(1, self._turns / len(self._order))
 
-    def is_behind(self, network: nn.Module) -> bool:
-        return network is not self._network or self._turns < self._due
+    def is_behind(self, judge: Judge) -> bool:
+        return judge != self._judge or self._turns < self._due
 
-    def advance(self, network: nn.Module) -> None:
+    def advance(self, judge: Judge) -> None:
         slices, (axis, position), count = self._slices, self.where, len(self._order)
-        if network is not self._network:
-            self._network, self._due = network, self._turns + count
+        if judge != self._judge:
+            self._judge, self._due = judge, self._turns + count
         if axis in slices.section_axes:
             if self._amplitudes is None:
                 self._amplitudes = slices.amplitudes(self.where)
-            self.shown, self._turns = guess(network, slices, self._amplitudes), self._due
+            self.shown, self._turns = guess(judge, slices, self._amplitudes), self._due
             return
         end = time.monotonic() + _TURN_SECONDS
         while self._turns < self._due and time.monotonic() < end:
             inline = self._order[self._turns % count]
-            found = guess(network, slices, slices.amplitudes(Slice(0, inline)))
+            found = guess(judge, slices, slices.amplitudes(Slice(0, inline)))
             for part, values in zip(self._parts, (found.classes, found.doubt), strict=True):
                 part[:, inline] = values[position] if axis == 2 else values[:, position]
             self._turns += 1
@@ -90,7 +89,7 @@ class Place(NamedTuple):
 
 
 def suggest(
-    network: nn.Module, slices: Slices, labels: Labels, held_out: Any, count: int, turn: int
+    judge: Judge, slices: Slices, labels: Labels, held_out: Any, count: int, turn: int
 ) -> list[Place]:
     """Look at some inlines, which are others at each `turn`. Labelled places are left out."""
     positions = np.flatnonzero(~held_out.all(1))
@@ -100,7 +99,7 @@ def suggest(
     size = [min(side, max(8, side // parts)) for side, parts in zip(shape, (6, 12), strict=True)]
     found = []
     for section in (Slice(0, int(position)) for position in positions):
-        doubt = guess(network, slices, slices.amplitudes(section)).doubt
+        doubt = guess(judge, slices, slices.amplitudes(section)).doubt
         is_taken = (slices.labels(labels, section) != UNLABELLED) | held_out[section.position]
         merit = uniform_filter(doubt, size, mode="constant") * ~maximum_filter(is_taken, size)
         for _ in range(count):
@@ -119,7 +118,7 @@ class Score(NamedTuple):
 
 
 def held_out_score(
-    network: nn.Module, slices: Slices, labels: Labels, traces: NDArray[np.bool_]
+    judge: Judge, slices: Slices, labels: Labels, traces: NDArray[np.bool_]
 ) -> Score | None:
     """Return None unless these traces have enough painted samples, of two classes or more."""
     matrix, left = np.zeros((256, 256), np.int64), traces.copy()
@@ -128,7 +127,7 @@ def held_out_score(
         is_scored = (painted != UNLABELLED) & left[traces_of(section)]
         left[traces_of(section)] = False
         if is_scored.any():
-            predicted = guess(network, slices, slices.amplitudes(section)).classes
+            predicted = guess(judge, slices, slices.amplitudes(section)).classes
             np.add.at(matrix, (painted[is_scored], predicted[is_scored]), 1)
     matrix = matrix[:UNLABELLED, :UNLABELLED]
     if matrix.sum() < _FEWEST_SAMPLES or np.count_nonzero(matrix.sum(1)) < 2:

@@ -99,7 +99,8 @@ def _recognise(path: Path, options: dict[str, Any]) -> tuple[str, Reader]:
         if images.images_in(path):
             return "a folder of images", images.open_images
         raise DataError(
-            f"{path} is a folder, but not a Zarr store, and has no images. Name a file in it."
+            f"{path} is a folder, but not a Zarr store, and has no PNG, JPEG or TIFF image. Name a "
+            "file in it, or convert other images, such as GIF, to PNG."
         )
     if not path.is_file() or not path.stat().st_size:
         raise DataError(f"{path} is empty. Copy or save it again.")

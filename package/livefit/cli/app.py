@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import warnings
 from inspect import isfunction
 from io import TextIOWrapper
 
@@ -27,6 +28,7 @@ app.add_typer(cluster.cluster, name="cluster")
 def main() -> None:
     if isinstance(sys.stdout, TextIOWrapper) and sys.stdout.encoding != "utf-8":
         sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has ² and ×
+    warnings.formatwarning = lambda message, *place, **named: f"livefit: warning: {message}\n"
     try:
         app()
     except (LivefitError, OSError) as error:

@@ -67,6 +67,12 @@ class LocalBackend(Backend):
         self.attach(Search.QUICK if wish is None else Search.REQUIRED if wish else Search.NONE)
         return wish is not False and bool(self.host.record.gpus)
 
+    @property
+    def has_gpus(self) -> bool:
+        """Whether its cluster runs, and has GPUs. Asking launches none."""
+        host = self._live_host()
+        return bool(host and host.record.gpus)
+
     def placements(self) -> list[Placement]:
         with if_reachable():
             return describe_workers(self.client, self.host.record.workers)

@@ -6,6 +6,7 @@ import socket
 import sys
 import time
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import dask
@@ -20,6 +21,7 @@ from livefit.gpus.driver import read_driver
 from livefit.gpus.facts import Facts
 from livefit.gpus.machine import installed_versions
 from livefit.gpus.probe import TIMEOUT_SECONDS
+from livefit.runs.attempt import Attempt
 from livefit.runs.attempt_records import Environment, Placement
 from livefit.runs.processes import identify
 
@@ -110,7 +112,11 @@ async def _describe(probing: bool, besides: str | None, dask_worker: Any) -> Wor
         cores=dask_worker.state.nthreads if probing else None,
         fault=fault,
     )
-    queues = {gpu: len(each) for gpu, each in queued_attempts(besides).items()}
+    queues = {
+        gpu: len(each) - bool(each[0] and Attempt(Path(each[0])).outcome)  # it is about to leave
+        for gpu, each in queued_attempts(besides).items()
+        if each
+    }
     return Worker(placement, gpus, queues)
 
 

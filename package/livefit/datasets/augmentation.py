@@ -55,17 +55,22 @@ class Orientation:
         return turned
 
 
-def zoomed(image: Tensor, mask: Tensor, time_axis: int) -> tuple[Tensor, Tensor]:
-    """Enlarge a random part of both, and tilt it along time. Labels are never blended."""
+def draw_zoom(time_axis: int) -> Tensor | None:
+    """Draw the matrix that enlarges a part of an image and tilts it along time, or none."""
     if torch.rand(()) < _UNCHANGED:
-        return image, mask
+        return None
     cuts, shifts, tilt = _CUT * torch.rand(2), 2 * torch.rand(2) - 1, 2 * torch.rand(()) - 1
     matrix = torch.cat([(1 - cuts).diag(), (shifts * cuts)[:, None]], 1)
     matrix[-1 - time_axis, 2 + time_axis] = _TILT * tilt  # the grid's order is column, row
-    grid = functional.affine_grid(matrix[None], [1, *image.shape], align_corners=False)
+    return matrix
+
+
+def zoomed(images: Tensor, masks: Tensor, matrices: Tensor) -> tuple[Tensor, Tensor]:
+    """Each of the three is a batch. Labels are never blended."""
+    grid = functional.affine_grid(matrices, list(images.shape), align_corners=False)
     return (
-        functional.grid_sample(image[None], grid, "bilinear", "reflection", False)[0],
-        functional.grid_sample(mask[None], grid, "nearest", "reflection", False)[0],
+        functional.grid_sample(images, grid, "bilinear", "reflection", False),
+        functional.grid_sample(masks, grid, "nearest", "reflection", False),
     )
 
 

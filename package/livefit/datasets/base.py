@@ -1,7 +1,7 @@
 """The base class of livefit's datasets, and subsets of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -9,6 +9,7 @@ from torch.utils.data import Dataset
 
 from livefit.datasets.wrappers import load_parts, subset_file_numbers, with_whole_traces
 from livefit.errors import OptionError
+from livefit.hooks import call_hook
 
 Sample = TypeVar("Sample", covariant=True)
 
@@ -71,6 +72,17 @@ class Subset(IndexedDataset[Sample]):
         """Only a subset of everything can follow, since other patches have other numbers."""
         is_everything = self.indices == range(len(self.dataset))
         return Subset(with_whole_traces(self.dataset), slice(None)) if is_everything else self
+
+    def livefit_on_device(self, device: str) -> Any:
+        moved = call_hook(self.dataset, "on_device", device)
+        return moved if isinstance(moved, str | None) else Subset(moved, self.indices)
+
+    def livefit_is_plain(self) -> bool:
+        return call_hook(self.dataset, "is_plain", default=False)
+
+    def livefit_batch_reader(self) -> Callable[[Iterable[int]], Any] | None:
+        read = call_hook(self.dataset, "batch_reader")
+        return read and (lambda indices: read(self.indices[index] for index in indices))
 
     def livefit_load(self) -> None:
         load_parts(self.dataset)

@@ -18,11 +18,19 @@ from livefit.arrays.lazy import Box
 from livefit.arrays.numbers import plain
 from livefit.arrays.opening import open_array
 from livefit.arrays.placing import Placed
-from livefit.datasets.augmentation import Orientation, Transform, padded, transformed, zoomed
+from livefit.datasets.augmentation import (
+    Orientation,
+    Transform,
+    draw_zoom,
+    padded,
+    transformed,
+    zoomed,
+)
 from livefit.datasets.base import IndexedDataset, Subset
 from livefit.datasets.held_out import held_out
 from livefit.datasets.label_places import Places, assumed_mark, find_places
 from livefit.datasets.masking import Masking
+from livefit.datasets.on_device import DevicePairs
 from livefit.datasets.pairing import (
     aligned,
     check_options,
@@ -194,9 +202,9 @@ class PairedDataset(IndexedDataset[Pair]):
         is_as_cut = self.livefit_is_plain() and not (self.augment or self.pad)
         return self._read_batch if is_as_cut else None
 
-    def livefit_on_device(self, device: str) -> "DevicePairs | str":
-        if not self._is_ours or self.augment or self.transform or self.pad:
-            return "it takes a PairedDataset without augment, transform or pad."
+    def livefit_on_device(self, device: str) -> DevicePairs | str:
+        if not self._is_ours or callable(self.augment) or self.transform or self.pad:
+            return "it takes a PairedDataset with no transform, pad or function for augment."
         channels = self._inputs.channels + self._targets.channels
         needed = 4 * channels * len(range(*self.region[0])) * math.prod(self._inputs.space)
         free = (
@@ -219,19 +227,28 @@ class PairedDataset(IndexedDataset[Pair]):
             targets[:, *core] = scored[:, *core]
         if self._takes_traces:
             inputs, targets = inputs[:, 0], targets[:, 0]
-        elif self.augment is True:
-            fixed = [] if self._given_time_axis is None else [self.time_axis]
-            orientation = Orientation.draw(self._grid.shape, fixed)
+        orientation, zoom = self._draw_changes()
+        if orientation:
             inputs, targets = orientation.apply(inputs), orientation.apply(targets)
         if self.pad:
             inputs = padded(inputs, self.patch_shape, None if self._repeats_edges else 0)
             targets = padded(targets, self.patch_shape, self.fill)
         pair = torch.from_numpy(inputs), torch.from_numpy(targets)
-        if self._zooms and self.augment is True and len(self.patch_shape) == 2:
-            pair = zoomed(*pair, self.time_axis)
+        if zoom is not None:
+            images, masks = zoomed(pair[0][None], pair[1][None], zoom[None])
+            pair = images[0], masks[0]
         for change in filter(callable, (self.augment, self.transform)):
             pair = transformed(change, pair)
         return pair
+
+    def _draw_changes(self) -> tuple[Orientation | None, Tensor | None]:
+        if self.augment is not True or self._takes_traces:
+            return None, None
+        time = self.time_axis
+        orientation = Orientation.draw(
+            self._grid.shape, [time] * (self._given_time_axis is not None)
+        )
+        return orientation, draw_zoom(time) if self._zooms and len(self._grid.shape) == 2 else None
 
     def _read_batch(self, indices: Iterable[int]) -> list[Tensor]:
         """Read the batch that collating the samples would give, copying each patch only once."""
@@ -381,24 +398,3 @@ class ImageDataset(PairedDataset):
 
     def livefit_facts(self) -> Facts:
         return Facts(list(self.mapping.items()), self.ignore)
-
-
-class DevicePairs:
-    """A `PairedDataset`'s samples, drawn in the same way, as views of sections on the device."""
-
-    def __init__(self, data: Any, device: str) -> None:
-        self._data, self._sections = data, {}
-        whole = tuple(slice(0, size) for size in data._inputs.space)
-        for number in range(*data.region[0]):
-            pair = data._inputs.sample(number, whole), data._targets.sample(number, whole)
-            data._masking.apply(*pair, number, whole)
-            self._sections[number] = [torch.from_numpy(each).to(device) for each in pair]
-
-    def __len__(self) -> int:
-        return len(self._data)
-
-    def __getitem__(self, index: int) -> tuple[Tensor, ...]:
-        data = self._data
-        number, box = data._grid.place(index, random=data.random_positions)
-        patches = (each[(slice(None), *box)] for each in self._sections[number])
-        return tuple(patch[:, 0] if data._takes_traces else patch for patch in patches)

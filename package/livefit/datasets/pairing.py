@@ -136,7 +136,10 @@ def _listed(folder: PathLike) -> dict[str, Path]:
         raise MissingFileError(f"There is no folder {path}. Name the one that holds the images.")
     found = images_in(path)
     if not found:
-        raise DataError(f"{path} holds no PNG, JPEG or TIFF file. Name the folder that does.")
+        raise DataError(
+            f"{path} holds no PNG, JPEG or TIFF file. Name the folder that does, or convert other "
+            "images, such as GIF, to PNG."
+        )
     return found
 
 

@@ -31,12 +31,15 @@ from livefit.runs.upgrade import upgraded_key
 
 _SMALL_BYTES = 512  # a reference to less would take as much room in the pickle
 _MAPPED_AT_MOST = 256  # each map holds a descriptor, and a process may have only 1,024
+_GPU_ELSEWHERE = torch.device("cpu")
+"""It stands for a GPU in a process that has none, and is a GPU again in a job that that writes."""
 # The private classes that our public ones hold. Stored runs use these names, so never drop one.
 _PARTS = {
     "Channels": "livefit.arrays.channels",
     "HeldOut": "livefit.datasets.held_out",
     "Sight": "livefit.models.networks.sight",
     "Zeros": "livefit.models.networks.gaps",
+    "read_axis_of": "livefit.models.classes.inputs",
     "read_record_of": "livefit.models.networks.sight",
     "take_planned_shape": "livefit.models.unet_tasks",
     "upgrade_weights": "livefit.models.upgrade",
@@ -89,7 +92,7 @@ class References:
             return self._set_aside(self._store, item)
         if self._store and (memory := memory_of(item)):
             return self._set_storage_aside(self._store, item, memory)
-        if type(item) is torch.device and item.type == "cuda":
+        if type(item) is torch.device and (item.type == "cuda" or item is _GPU_ELSEWHERE):
             return "gpu", str(item)
         if isinstance(item, self._trainers):  # a data module or a callback may still hold one
             return "trainer", ""
@@ -180,7 +183,7 @@ def job_unpickler(
         if kind == "nothing":
             return None
         if kind == "gpu":
-            return torch.device(device)
+            return torch.device(device) if gpu else _GPU_ELSEWHERE
         if kind == "map":
             offset, dtype, shape, is_fortran = key[2:]
             return np.memmap(name, dtype, "r", offset, shape, "F" if is_fortran else "C")

@@ -18,7 +18,7 @@ from livefit.runs.settings import Settings
 from livefit.tasks.surveys import all_answers
 
 _log = logging.getLogger(__name__)
-_NO_HOOK = "it takes a PairedDataset without augment, or a dataset with livefit_on_device."
+_NO_HOOK = "it takes one PairedDataset, or a dataset with livefit_on_device."
 KEPT_OPTIONS = (
     "num_workers",
     "collate_fn",
@@ -46,7 +46,7 @@ class Loader:
             # Forked, because classes from notebook cells cannot be sent to a spawned process.
             options = {"persistent_workers": True, **options, "multiprocessing_context": "fork"}
         if isinstance(read_from, Batches):
-            options.update(sampler=batches, batch_size=None, collate_fn=None)
+            options.update(sampler=batches, batch_size=None, collate_fn=_as_it_is)
         else:
             options.update(batch_sampler=batches)
         # Without workers the batches may be on the GPU already, and torch's pinning refuses those.
@@ -58,6 +58,10 @@ class Loader:
 
     def __iter__(self) -> Iterator[Any]:
         return map(_pinned, self._loader) if self._pins else iter(self._loader)
+
+
+def _as_it_is(batch: Any) -> Any:
+    return batch
 
 
 def _pinned(batch: Any) -> Any:
@@ -147,15 +151,16 @@ def make_loader(
         batches = [keys[at : at + batch_size] for at in range(0, len(keys), batch_size)]
         batches = [each for each in batches if not drop_last or len(each) == batch_size]
     samples = Samples(data, settings, reading.sample_ndim)
-    read_from: Samples | Batches = samples
-    collate = options.get("collate_fn", default_collate)
-    only_stacks = collate is default_collate and settings.unsqueeze_dim is None
+    read_from: Any = samples
+    only_stacks = options.get("collate_fn", default_collate) is default_collate
     if reading.resident and (moved := _on_device(data, gpu=gpu)):
         read_from = Samples(moved, replace(settings, unsqueeze_dim=None))
         options.update(num_workers=0, pin_memory=False, timeout=0)
         options.update(persistent_workers=False, prefetch_factor=None)
-    elif only_stacks and (read := call_hook(data, "batch_reader")):
-        read_from = Batches(samples, read)
+    elif settings.unsqueeze_dim is not None:
+        only_stacks = False
+    if only_stacks and (read := call_hook(read_from.source, "batch_reader")):
+        read_from = Batches(read_from, read)
     loader = Loader(samples, read_from, batches, **options)
     loader.is_repeated = is_too_small and group.rank > 0
     return loader
@@ -168,7 +173,8 @@ def _largest_batch(data: Any, wanted: int) -> int:
 
 
 def _on_device(data: Any, *, gpu: bool) -> Any:
-    moved = call_hook(data, "on_device", "cuda" if gpu else "cpu", default=_NO_HOOK)
+    moved = call_hook(data, "on_device", "cuda" if gpu else "cpu")
+    moved = _NO_HOOK if moved is None else moved
     if isinstance(moved, str):
         _log.warning("data_on_device is left out: %s", moved)
         return None

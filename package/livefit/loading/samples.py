@@ -1,7 +1,7 @@
 """Single samples, as a rank reads them from the user's dataset."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -72,6 +72,15 @@ class Batches(Dataset[Any]):
                 yield index
 
         return self._read(indices())
+
+
+def parts_of(tree: Any) -> list[Any]:
+    """Return all that lies in nested lists, tuples and dicts, but for None."""
+    if isinstance(tree, Mapping):
+        tree = list(tree.values())
+    if isinstance(tree, list | tuple):
+        return [part for each in tree for part in parts_of(each)]
+    return [] if tree is None else [tree]
 
 
 def _each(change: Callable[[Any], Any], sample: Any) -> Any:

@@ -4,11 +4,13 @@ It stands apart from `rank/compat` because models also run without a rank. tests
 an upgrade has changed.
 """
 
+from collections.abc import Sequence
 from copy import copy
 from typing import Any
 
+import torch
 from lightning.pytorch import LightningModule, Trainer
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 
@@ -35,3 +37,18 @@ def shallow_copy(model: nn.Module) -> Any:
 def allow_clipping(optimizer: Optimizer) -> None:
     """A fused optimizer would unscale its own gradients, and Lightning then refuses to clip."""
     vars(optimizer).pop("_step_supports_amp_scaling", None)
+
+
+def on_each(operation: str, tensors: Sequence[Any], *arguments: Any) -> Any:
+    """Call a tensor method on all of these, with one launch on a GPU."""
+    return getattr(torch, f"_foreach_{operation}")(tensors, *arguments)
+
+
+def has_bfloat16() -> bool:
+    """Whether this processor multiplies in bfloat16 itself. Emulating that is slow."""
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def versions_of(tensors: Sequence[Tensor]) -> list[tuple[int, int]]:
+    """These differ once a tensor was replaced, or changed in place."""
+    return [(id(each), each._version) for each in tensors]

@@ -1,7 +1,8 @@
 """The training and validation steps for any network that maps inputs to targets."""
 
-import cmath
+import math
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, get_args
 
 from lightning.pytorch import LightningModule
@@ -12,6 +13,7 @@ from torch.optim import Optimizer
 from livefit.arrays.numbers import plain
 from livefit.errors import DataError, OptionError
 from livefit.hooks import Source
+from livefit.models.batches import is_usual, looked_at
 from livefit.models.classes.classification import Classification
 from livefit.models.classes.inputs import TimeAxis, about_times
 from livefit.models.optimizers import OptimizerChoice, checked_optimizer, make_optimizer, scheduled
@@ -20,10 +22,12 @@ from livefit.models.skipping import skip_empty_step
 from livefit.models.stored_loss import take_stored_loss
 from livefit.models.task import Finding, Notes, Outputs
 from livefit.models.upgrade import upgrade_model
-from livefit.models.values.regression import Regression
+from livefit.models.values.regression import BATCH_HOOKS, Regression
 from livefit.models.values.targets import Loss, is_distance
 from livefit.tasks.class_options import Classes, ClassWeights, TargetKind, class_options
 from livefit.tasks.regression import RegressionScores
+
+_BEFORE_THE_LOSS = (*BATCH_HOOKS, "training_step")
 
 
 class Supervised(LightningModule):
@@ -69,7 +73,10 @@ class Supervised(LightningModule):
     _logs_train_loss = True
     _found: Finding = (None, "")
     _refuses_bad_labels = True
-    _begins_with_nan = False
+    _is_usual = False
+    """Whether this is a training step on a `Usual` batch."""
+    _checked = math.inf, -math.inf
+    """The range of the targets that a loss of the user's has been seen to take."""
     _step_had_labels: bool | None = None
     """Whether a batch had labels since the last optimizer step. None in a custom training step."""
 
@@ -99,7 +106,8 @@ class Supervised(LightningModule):
         if options := class_options(classes, ignore, class_weights, dice, lovasz):
             Classification.add_to(self, options)
         # Set these now, since pickling a job treats any attribute added later as the user's.
-        self._found, self._begins_with_nan, self._step_had_labels = (None, ""), False, None
+        self._found, self._is_usual, self._step_had_labels = (None, ""), False, None
+        self._checked = Supervised._checked
 
     @property
     def classes(self) -> list[str] | None:
@@ -118,14 +126,17 @@ class Supervised(LightningModule):
         return self._task.loss(prediction, target)
 
     def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
-        # Check the target on the CPU. On a GPU, each step would have to wait for the previous one.
-        target: Any = batch[-1] if isinstance(batch, list | tuple) and batch else None
-        is_readable = isinstance(target, Tensor) and target.is_cpu and target.numel()
-        self._begins_with_nan = bool(is_readable) and cmath.isnan(target.as_strided((), ()).item())
-        return batch
+        is_for_our_step = self.training and all(
+            getattr(type(self), name) is getattr(Supervised, name) for name in _BEFORE_THE_LOSS
+        )
+        return looked_at(self._task, batch) if is_for_our_step else batch
 
     def training_step(self, batch: Any, batch_idx: int) -> Outputs:
-        outputs = self._task.train(*self._pair(batch))
+        self._is_usual = is_usual(batch)
+        try:
+            outputs = self._task.train(*self._pair(batch))
+        finally:
+            self._is_usual = False
         self._step_had_labels = self._step_had_labels or "skipped" not in outputs
         if self._logs_train_loss and "skipped" not in outputs:
             self.log("train_loss", outputs["loss"], batch_size=len(outputs["target"]))
@@ -151,10 +162,14 @@ class Supervised(LightningModule):
         self._log_scores("test")
 
     def _score(self, batch: Any, stage: str) -> Outputs:
-        outputs, weight = self._task.score(*self._pair(batch))
+        with self._scoring():
+            outputs, weight = self._task.score(*self._pair(batch))
         # A batch with no labels has no weight, but still logs, since all ranks must.
         self.log(f"{stage}_loss", outputs["loss"], batch_size=weight, sync_dist=True)  # type: ignore[arg-type]
         return outputs
+
+    def _scoring(self) -> AbstractContextManager[object]:
+        return nullcontext()
 
     def _log_scores(self, stage: str) -> None:
         scores = {f"{stage}_{name}": score for name, score in self._task.scores().items()}
@@ -209,6 +224,9 @@ class Supervised(LightningModule):
         if is_ours:
             self._logs_train_loss = needs_train_loss  # logging it takes a millisecond
         return is_ours
+
+    def livefit_can_replay(self, batch: Any) -> bool:
+        return is_usual(batch) or type(self).training_step is not Supervised.training_step
 
     def livefit_parts_to_compile(self) -> list[nn.Module]:
         return [self.network]

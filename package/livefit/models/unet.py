@@ -1,8 +1,11 @@
 """A U-Net for regression, which takes and gives raw amplitudes, or for segmentation."""
 
 from collections.abc import Sequence, Set
+from contextlib import AbstractContextManager
 from dataclasses import asdict
 from typing import Any, Self
+
+import torch
 
 from livefit.arrays.numbers import Unset, UnsetFloat, UnsetText, plain, unmarked
 from livefit.hooks import Geometry
@@ -176,6 +179,10 @@ class UNet(Supervised):
 
     def livefit_recipe(self) -> tuple[Any, ...] | None:
         return recipe_from_arguments(self) if type(self) is UNet else None
+
+    def _scoring(self) -> AbstractContextManager[object]:
+        """Score in full precision, as `predict` will run it."""
+        return torch.autocast(self.device.type, enabled=False)
 
     @property
     def _task(self) -> UNetRegression | UNetSegmentation:

@@ -21,6 +21,9 @@ def upgrade_weights(model: Any, weights: dict[str, Tensor], prefix: str, *others
 
 def upgrade_model(model: Any) -> None:
     """Give an unpickled model what its release did not have."""
+    vars(model).pop("_begins_with_nan", None)
+    if hasattr(model, "time") and "axis" not in vars(model.time):
+        model.time.keep_axis()
     if hasattr(model, "task") and not hasattr(model, "sight"):
         model.sight = Sight()
         model.register_load_state_dict_pre_hook(upgrade_weights)

@@ -1,7 +1,7 @@
 """A model with its tiling, which predicts a piece's core from the piece's window."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from functools import reduce
 from itertools import islice, product
 from typing import Any
@@ -18,6 +18,7 @@ from livefit.hooks import call_hook
 from livefit.tasks.decoding import Decoding
 
 Values = NDArray[np.float32]
+Cores = Generator[tuple[Piece, Values], None, None]
 
 _EVERY_CHANNEL = (slice(None), slice(None))  # of every section
 

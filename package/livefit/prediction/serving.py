@@ -18,12 +18,12 @@ from livefit.launch.job_pickling import job_unpickler
 from livefit.pickling.picklers import dumps_error
 from livefit.prediction.predictor import Predictor, read_window
 from livefit.rank.setup.cores import usable_cores
-from livefit.rank.setup.threads import yielding_to_other_processes
+from livefit.rank.setup.crowding import yielding_to_other_processes
 from livefit.runs.attempt_records import Placement
 
 
 class Order(NamedTuple):
-    """The set-up message that the process receives once, before its first piece."""
+    """The message that comes before the pieces of each prediction."""
 
     placement: Placement
     caller: Caller
@@ -38,9 +38,14 @@ def serve(address: str) -> None:
     with Client(address) as connection, torch.no_grad(), suppress(EOFError, ConnectionError):
         order, loaded = connection.recv(), None
         torch.set_num_threads(min(order.placement.threads, usable_cores()))
+        connection.send(None)
         with yielding_to_other_processes():
             while True:
-                piece, window = connection.recv()
+                if isinstance(message := connection.recv(), Order):
+                    order, loaded = message, None
+                    connection.send(None)
+                    continue
+                piece, window = message
                 try:
                     predictor, sections = loaded = loaded or _load(order)
                     answer = predictor(piece, read_window(sections, piece) if sections else window)

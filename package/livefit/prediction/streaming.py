@@ -2,10 +2,11 @@
 
 import math
 import os
+import sys
 import threading
 import warnings
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -27,15 +28,16 @@ from livefit.arrays.writing.result import Result
 from livefit.errors import DataError, OptionError
 from livefit.files import PathLike, absolute
 from livefit.hooks import call_hook
+from livefit.models.compat import has_hooks
 from livefit.models.model_file import load_model
 from livefit.models.modes import evaluating
 from livefit.prediction.class_files import write_each_class
 from livefit.prediction.planning import Wishes, plan
-from livefit.prediction.predictor import Predictor, Values, read_window
+from livefit.prediction.predictor import Cores, Predictor, Values, read_window
 from livefit.progress_bar import progress_bar
-from livefit.rank.setup.threads import yielding_to_other_processes
+from livefit.rank.setup.crowding import yielding_to_other_processes
 
-Cores = Generator[tuple[Piece, Values], None, None]
+_WORTH_A_PROCESS = 2**18  # values; a CPU is done with fewer before a GPU has started
 
 
 def predict(
@@ -62,8 +64,9 @@ def predict(
         tile: The tile size, as one number or one per axis. A `UNet`'s tiles join without seams. Any
             other model sees whole sections by default, or else overlapping tiles of exactly this
             size, which are blended.
-        cluster: A cluster whose workers and GPUs share the work. By default the work is done in
-            this process, on the model's device.
+        cluster: A cluster whose workers and GPUs share the work. By default, a built-in model
+            takes the idle GPUs of the local cluster for a large array. Otherwise the work is done
+            in this process, on the model's device.
         overwrite: Whether to replace an existing `out`.
         progress: Whether to show a progress bar.
         output: "raw", "classes", "probabilities" or "confidence", which is the highest
@@ -96,18 +99,11 @@ def predict(
     if fill_gaps not in (False, True, "everywhere"):
         raise OptionError(f'fill_gaps is True, False or "everywhere", but is {fill_gaps!r}.')
     wishes = Wishes(output, mirror, bool(fill_gaps))
-    if cluster is None:
-        gpu = any(not weight.is_cpu for weight in network.parameters())
-        predictor, sections = plan(network, source, tile, gpu=gpu, wishes=wishes)
-        cores = _predict_locally(predictor, sections)
-    else:
-        from livefit.prediction.spreading import find_placements, spread
-
-        client, places = find_placements(cluster)
-        predictor, sections = plan(network, source, tile, gpu=bool(places[0].gpu), wishes=wishes)
-        cores = spread(predictor, sections, client, places)
-    shown = _with_bar(cores, len(predictor.tiling), progress)
-    with closing(cores), closing(shown):
+    with (
+        _spreading(network, source, cluster) as spreader,
+        _predicting(network, source, tile, wishes, spreader) as (predictor, sections, cores),
+        closing(_with_bar(cores, len(predictor.tiling), progress)) as shown,
+    ):
         keeps = fill_gaps not in (False, "everywhere") and predictor.decoding.output == "raw"
         given = _with_recorded(shown, sections) if keeps else shown
         result = _in_layout(given, sections, predictor)
@@ -118,11 +114,10 @@ def predict(
         return destination.write(result) if destination else _gathered(result)
 
 
-def probabilities_of(network: nn.Module, values: Any) -> Values:
-    """Predict an array in memory, with no bar and no warning."""
-    wishes = Wishes("probabilities")
-    predictor, sections = plan(network, open_array(values), None, gpu=False, wishes=wishes)
-    with closing(cores := _predict_locally(predictor, sections)):
+def probabilities_of(network: nn.Module, values: Any, spreader: Any) -> Values:
+    """Predict an array in memory, with no bar and no warning. Without a `spreader`, do it here."""
+    source, wishes = open_array(values), Wishes("probabilities")
+    with _predicting(network, source, None, wishes, spreader) as (predictor, sections, cores):
         return _gathered(_in_layout(cores, sections, predictor))
 
 
@@ -132,18 +127,55 @@ def write_classes(
     destination: Destination | ImageDestination,
     names: list[str],
     report: Callable[[float], None],
+    spreader: Any,
 ) -> LazyArray:
-    """Predict in this process. `report` gets the share that is done, and may raise to end it."""
-    predictor, sections = plan(network, source, None, gpu=False, wishes=Wishes("classes"))
+    """`report` gets the share that is done, and may raise to end it."""
 
     def reported() -> Cores:
         for number, core in enumerate(cores, 1):
             report(number / len(predictor.tiling))
             yield core
 
-    with closing(cores := _predict_locally(predictor, sections)):
-        result = _in_layout(reported(), sections, predictor)
-        return destination.write(replace(result, classes=names))
+    with (
+        closing(spreader) if spreader else _spreading(network, source, None) as chosen,
+        _predicting(network, source, None, Wishes("classes"), chosen) as (
+            predictor,
+            sections,
+            cores,
+        ),
+    ):
+        return destination.write(
+            replace(_in_layout(reported(), sections, predictor), classes=names)
+        )
+
+
+@contextmanager
+def _spreading(network: nn.Module, source: LazyArray, cluster: Any) -> Iterator[Any]:
+    """Yield None if the work is to be done here. Another model may count on this process."""
+    is_ours = type(network).__module__.startswith("livefit.") and not has_hooks(network)
+    may_move = is_ours and not _is_on_gpu(network) and source.size >= _WORTH_A_PROCESS
+    if cluster is None and not (may_move and "livefit.cluster.local" in sys.modules):
+        yield None
+        return
+    from livefit.prediction.spreading import idle_gpus, spreader_on
+
+    spreader = idle_gpus(network) if cluster is None else spreader_on(cluster)
+    with closing(spreader) if spreader else nullcontext():
+        yield spreader
+
+
+@contextmanager
+def _predicting(
+    network: nn.Module, source: LazyArray, tile: Any, wishes: Wishes, spreader: Any
+) -> Iterator[tuple[Predictor, Sections, Cores]]:
+    gpu = bool(spreader.places[0].gpu) if spreader else _is_on_gpu(network)
+    predictor, sections = plan(network, source, tile, gpu=gpu, wishes=wishes)
+    with closing((spreader.cores if spreader else _predict_locally)(predictor, sections)) as cores:
+        yield predictor, sections, cores
+
+
+def _is_on_gpu(network: nn.Module) -> bool:
+    return any(not weight.is_cpu for weight in network.parameters())
 
 
 def _network(model: Any) -> nn.Module:

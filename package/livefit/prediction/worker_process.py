@@ -27,8 +27,7 @@ class WorkerProcess:
     It is a Dask task's result, so Dask drops it, which ends the child, when the caller is gone.
     """
 
-    def __init__(self, gpu: str, order: bytes) -> None:
-        self._order: bytes | None = order
+    def __init__(self, gpu: str, queues: bool) -> None:
         self._connection: Connection | None = None
         self._lock = threading.Lock()
         # A socket's path is limited to about 100 bytes.
@@ -43,7 +42,7 @@ class WorkerProcess:
         self._child = Child("livefit.prediction.serving:serve", variables, address=address)
         self._entry = entry = QueueEntry(None, gpu)
         self.close = weakref.finalize(self, _end, self._child, self._listener, self._folder, entry)
-        if gpu:  # cores can be shared with a run, but a GPU's memory cannot
+        if gpu and queues:  # cores can be shared with a run, but a GPU's memory cannot
             entry.join()
 
     def ahead(self) -> str:
@@ -64,9 +63,6 @@ class WorkerProcess:
                 with suppress(TimeoutError):
                     self._connection = Connection(self._listener.accept()[0].detach())
                     shutil.rmtree(self._folder, ignore_errors=True)
-            if self._order:
-                self._connection.send_bytes(self._order)
-                self._order = None
             self._connection.send_bytes(question)
             return self._connection.recv_bytes()
         return None

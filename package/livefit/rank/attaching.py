@@ -84,6 +84,18 @@ def may_change_model(trainer: Trainer, *names: str) -> bool:
     return not all(each.startswith(_IDLE + _ONLY_LOOKING) for each in _homes(trainer, names))
 
 
+def has_hook_in_step(trainer: Any) -> bool:
+    """Whether anything but the fit's own callbacks and livefit's models may act in each step."""
+    others = (each for each in trainer.callbacks if not _is_the_fits(each))
+    hooks = (getattr(each, name) for each in others for name in _STEP_HOOKS)
+    is_ours = any(each.__module__.startswith("livefit.") for each in hooks)
+    return is_ours or may_change_model(trainer, *_STEP_HOOKS)
+
+
+def _is_the_fits(callback: Callback) -> bool:
+    return type(callback).__module__.startswith("livefit.rank.")
+
+
 def has_own_state(callback: Callback) -> bool:
     return in_lightning(str(callback.state_dict.__module__)) != Callback.state_dict.__module__
 

@@ -21,9 +21,9 @@ from livefit.rank.resume_state import Checkpoint, ResumeState
 from livefit.rank.resuming.checkpoint_file import read_checkpoint
 from livefit.rank.resuming.loggers import LoggerKeeper
 from livefit.rank.session import TESTED_DATA, WEIGHTS, Ending, Session
+from livefit.rank.setup.crowding import yielding_to_other_processes
 from livefit.rank.setup.model import ModelSetup
 from livefit.rank.setup.strategy import RankStrategy
-from livefit.rank.setup.threads import yielding_to_other_processes
 from livefit.rank.setup.trainer import listed
 from livefit.rank.sharing import NeedsOneRank, SharingChecks, SharingStrategy
 from livefit.runs.state import State

@@ -11,6 +11,7 @@ from livefit.rank.attaching import attached
 from livefit.rank.compat.epoch_loop import Hooks, resuming
 from livefit.rank.compat.logged_results import combining_by_name
 from livefit.rank.debugging.failed_step import FailedStepKeeper
+from livefit.rank.graphs.replaying import Replaying
 from livefit.rank.held import Held
 from livefit.rank.recording.best_metric import BestTracker
 from livefit.rank.recording.layer_norms import LayerNorms
@@ -25,8 +26,8 @@ from livefit.rank.resuming.restorer import Restorer
 from livefit.rank.resuming.saver import CheckpointSaver
 from livefit.rank.rewinding import Rewound, Stopped, describe_rescues, rescues
 from livefit.rank.session import Ending, Session
+from livefit.rank.setup.crowding import FollowingLoad, can_tell_load, yielding_to_other_processes
 from livefit.rank.setup.model import ModelSetup
-from livefit.rank.setup.threads import yielding_to_other_processes
 from livefit.rank.steering.commands import RunCommands
 from livefit.rank.steering.wishes import HeldAtStart, Wishes, read_wishes
 from livefit.runs.state import State
@@ -56,7 +57,7 @@ class Fit:
         self._failure = failure = FailureCheckpoint(session.group, saver)
         self._commands = RunCommands(session, held, best, saver, failure.forget, metrics.discount)
         self._loggers = LoggerKeeper(session, restorer.stored)
-        self._previews = None
+        self._previews = self._replaying = norms = None
 
         self._callbacks: list[Callback] = [
             restorer,
@@ -75,6 +76,11 @@ class Fit:
             )
             norms = LayerNorms(directory.layers, held.values, metrics.discount)
             self._callbacks += [self._previews, norms]
+        if session.may_change_threads and can_tell_load():
+            self._callbacks.append(FollowingLoad())
+        if gpu and job.options.get("compile") in (True, "graph"):
+            self._replaying = Replaying(session, held, norms.is_due if norms else lambda _: False)
+            self._callbacks.append(self._replaying)
         self._callbacks += [metrics, session.clock]
         if debugger:
             self._callbacks += debugger.callbacks(held)
@@ -111,6 +117,8 @@ class Fit:
             if session.group.size > 1:
                 loop = trainer.fit_loop.epoch_loop.val_loop
                 undo.enter_context(combining_by_name(trainer, loop, session.group.gather))
+            if self._replaying:
+                undo.enter_context(self._replaying.undo)
             undo.callback(self._held.rate.release_optimizers)
             ending = self._train(trainer, call)
             session.recorder.report(now=True, finished=ending.state == State.FINISHED)

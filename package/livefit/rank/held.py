@@ -50,7 +50,7 @@ class HeldRate:
         if self.scale != 1 and not self._hooks:
             for optimizer in trainer.optimizers:
                 self._hooks.append(optimizer.register_step_pre_hook(self._scale_down))
-                self._hooks.append(optimizer.register_step_post_hook(self._scale_back))
+                self._hooks.append(optimizer.register_step_post_hook(self.scale_back))
         if self.rate is None and self._applied is None:
             return
         held = None if self.rate is None else self.rate * self.scale
@@ -63,7 +63,7 @@ class HeldRate:
             self._overruled = {}
 
     def release_optimizers(self) -> None:
-        self._scale_back()
+        self.scale_back()
         while self._hooks:
             self._hooks.pop().remove()
 
@@ -74,7 +74,7 @@ class HeldRate:
             for group in groups:
                 group["lr"] = group["lr"] * factor
 
-    def _scale_back(self, *call: Any) -> None:
+    def scale_back(self, *call: Any) -> None:
         for group, rate in self._unscaled:
             group["lr"] = rate
         self._unscaled = []

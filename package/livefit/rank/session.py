@@ -60,6 +60,18 @@ class Session:
         """What seeds each batch, or None if the job draws Lightning's one stream of numbers."""
         return self.settings.seed if self.job.manner.seeds_each_batch else None
 
+    @property
+    def may_change_threads(self) -> bool:
+        """Fewer round differently, but what a timed run learns depends on the load anyway."""
+        job = self.job
+        is_fixed = job.manner.keeps_callers_threads or job.options.get("deterministic")
+        is_alone = self.group.size == 1 and not self.attempt.request.gpu
+        return (
+            is_alone
+            and bool(job.options.get("max_time"))
+            and not (is_fixed or self.settings.threads)
+        )
+
     def choose_threads(self, kept: list[int] | None) -> list[int]:
         callers, asked = self.directory.manifest.caller.threads, self.settings.threads
         request = self.attempt.request
@@ -74,8 +86,8 @@ class Session:
 
     def trainer(self, strategy: type[RankStrategy] = RankStrategy) -> RunTrainer:
         parts = self.job, self.settings, self.group, self.recorder
-        folder, gpu = self.directory.path, self.attempt.request.gpu
-        return assemble_trainer(*parts, folder=folder, gpu=gpu, strategy_class=strategy)
+        gpu = self.attempt.request.gpu
+        return assemble_trainer(*parts, directory=self.directory, gpu=gpu, strategy_class=strategy)
 
     def take_callers_place(self, trainer: RunTrainer, *, resumes: bool) -> HandBack | None:
         """Put the trainer where the caller's stood. Call this last, as it sets the generators."""

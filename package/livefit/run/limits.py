@@ -6,11 +6,12 @@ from typing import Any
 from livefit.arrays.numbers import Unset
 from livefit.rank.compat.torch_internals import is_one_cycle
 from livefit.rank.resume_state import Checkpoint, Position
+from livefit.runs.directory import RunDirectory
 from livefit.runs.state import Status
 
-ONE_UNLESS_LIMITED = Unset(1)
-ONE_UNLESS_PLANNED = Unset(1)
-ZERO_UNLESS_SEEDED = Unset(0)
+ONE_UNLESS_LIMITED: int = Unset(1)
+ONE_UNLESS_PLANNED: int = Unset(1)
+ZERO_UNLESS_SEEDED: int = Unset(0)
 
 
 def epoch_limit(max_epochs: int | None, options: dict[str, Any]) -> int | None:
@@ -32,6 +33,18 @@ def reached_limits(end: Status, max_epochs: int | None, options: dict[str, Any])
         for name, (limit, done) in limits.items()
         if isinstance(limit, int | float) and 0 < limit <= done
     ]
+
+
+def how_to_go_on(end: Status, directory: RunDirectory) -> str:
+    manifest = directory.manifest
+    reached = reached_limits(end, manifest.settings.max_epochs, manifest.options)
+    name = reached[0].partition("=")[0] if reached else "max_epochs"
+    higher = {"max_steps": 2 * end.step, "max_time": round(2 * end.seconds) + 1}
+    limit = higher.get(name, end.epoch + 11)
+    flag = name.replace("_", "-")
+    return (
+        f"To train it further, raise its limit, as in resume({name}={limit}) or --{flag} {limit}."
+    )
 
 
 def outlasted_cosine(checkpoint: Checkpoint) -> str:

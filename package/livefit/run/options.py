@@ -53,7 +53,7 @@ def check_options(settings: Settings, trainer_options: dict[str, object]) -> Non
             problems.append(f"There is no option {name}. {advice}")
     if isinstance(how := trainer_options.get("compile"), str) and how not in get_args(Mode):
         problems.append(
-            f"compile={how!r} is no mode of torch.compile. Pass True, a dict of its options, "
+            f"compile={how!r} is no mode. Pass True, a dict of options for torch.compile, "
             f"or one of {', '.join(get_args(Mode))}."
         )
     if settings.tensorboard and not find_spec("tensorboard"):

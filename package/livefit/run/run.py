@@ -356,10 +356,9 @@ class Run:
             return self
         self._steering.prepare_to("resume")
         if status.state == State.FINISHED and not changes:
-            raise RunError(
-                f"{self.name} has finished. To train it further, raise its limit, as in "
-                f"resume(max_epochs={status.epoch + 11}) or --max-epochs {status.epoch + 11}."
-            )
+            from livefit.run.limits import how_to_go_on
+
+            raise RunError(f"{self.name} has finished. {how_to_go_on(status, self._directory)}")
         from livefit.run.continuing import resume_in_place
 
         resume_in_place(self._directory, attempts, changes)

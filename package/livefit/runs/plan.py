@@ -19,6 +19,8 @@ class Budget(NamedTuple):
     threads: int
     memory: int
     """Bytes for one rank."""
+    bfloat16: bool = False
+    """Whether the precision is left open, on a CPU that computes in bfloat16 itself."""
 
 
 class Plan(Record):
@@ -33,6 +35,7 @@ class Plan(Record):
     zoom: bool | None = None
     lovasz: float | None = None
     weight_decay: float | None = None
+    precision: Literal["bf16-mixed"] | None = None
     reasons: dict[str, str] = Field(default_factory=dict)
     """Why each field has its value."""
 

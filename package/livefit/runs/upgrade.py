@@ -59,9 +59,14 @@ def upgraded_request(stored: Any) -> Any:
     return stored | {"in_caller": stored["is_watched"]} if is_old else stored
 
 
+def tells_rate(event: Any) -> bool:
+    """In format 1, a start does not say which rate was held."""
+    return "rate" in event.model_fields_set
+
+
 def rate_at_start(event: Any, given: list[tuple[float, float | None]]) -> float | None:
-    """In format 1, a start does not say which rate was held. `given` has each command's time."""
-    if "rate" in event.model_fields_set:
+    """`given` has the time and the rate of each command."""
+    if tells_rate(event):
         return event.rate
     return next((rate for time, rate in reversed(given) if time < event.time), None)
 

@@ -53,7 +53,9 @@ class ClassTask(nn.Module):
             )
         return logits
 
-    def labels(self, target: Tensor, shape: Sequence[int] | None = None) -> Tensor:
+    def labels(
+        self, target: Tensor, shape: Sequence[int] | None = None, *, checks: bool = True
+    ) -> Tensor:
         """Return class numbers, with `NO_LABEL` where there is none. `shape` is the logits'."""
         count, ignore = len(self.options.classes), self.options.ignore
         if shape is not None:
@@ -68,15 +70,17 @@ class ClassTask(nn.Module):
         values = target.float()
         known = ~values.isnan() & (values != (NO_LABEL if ignore is None else ignore))
         labels = values.where(known, 0).long()
-        wrong = known & ((labels != values) | (labels < 0) | (labels >= count))
-        if wrong.any():
+        if checks and (wrong := known & (labels.clamp(0, count - 1) != values)).any():
             raise DataError(_about_label(float(values[wrong][0]), count))
         return labels.where(known, NO_LABEL)
 
-    def loss(self, logits: Tensor, labels: Tensor, own: Callable[..., Tensor] | None) -> Tensor:
+    def loss(
+        self, logits: Tensor, labels: Tensor, own: Callable[..., Tensor] | None, *, is_whole: bool
+    ) -> Tensor:
+        """With `is_whole`, a loss of one's `own` is known to have a label for each place."""
         known = labels != NO_LABEL
         if own is not None:
-            if not known.all():
+            if not (is_whole or known.all()):
                 logits, labels = logits.movedim(1, -1)[known], labels[known]
             try:
                 return own(logits.contiguous(), labels)

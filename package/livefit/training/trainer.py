@@ -18,6 +18,7 @@ from livefit.errors import OptionError
 from livefit.files import PathLike
 from livefit.hooks import call_hook
 from livefit.lightning_packages import overrides
+from livefit.models.compat import has_bfloat16
 from livefit.rank.clock import Clock
 from livefit.rank.hand_back import shared_objects, take_changes
 from livefit.rank.job import Job
@@ -279,4 +280,5 @@ def budget_of(settings: Settings, options: dict[str, Any], cluster: Cluster | No
         gpu=gpu,
         threads=settings.threads or usable_cores(),
         memory=_LEAST_GPU_MEMORY if gpu else int(_SHARE_OF_MEMORY * psutil.virtual_memory().total),
+        bfloat16=not (gpu or options.get("precision") or options.get("plugins")) and has_bfloat16(),
     )

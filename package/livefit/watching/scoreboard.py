@@ -110,16 +110,19 @@ def settings_of(run: WatchedRun) -> dict[str, object]:
     held = next((rate for step, rate in reversed(changes) if step < until), None)
     rate = first_rate(run) if held is None else held
     steered = (f"{'auto' if r is None else f'{r:g}'} from {step:,}" for step, r in changes)
+    has_own_loaders = manifest.is_watched or manifest.front == "Trainer" or manifest.loader
+    unknown = ("shuffle", "num_workers") if has_own_loaders else ()
     return {
         "model": model.name,
         "learning_rate": rate,
         "rate by hand": ", ".join(steered) or None,
         **(model.arguments or {}),
         **manifest.hyperparameters,
-        **vars(manifest.settings),
+        **{name: e for name, e in vars(manifest.settings).items() if name not in unknown},
         "batch_size": run.batch_size,
         "seed": None if manifest.is_watched else manifest.settings.seed,
-        **manifest.options,
+        **{name: e for name, e in manifest.options.items() if name != "default_root_dir"},
+        "max_epochs": manifest.settings.max_epochs or manifest.options.get("max_epochs"),
         **run.held_values,
         **(manifest.trial.parameters if manifest.trial else {}),
         "tags": ", ".join(run.tags) or None,

@@ -20,6 +20,7 @@ from livefit.runs.recorded.logs import read_end
 from livefit.runs.recorded.series import Series
 from livefit.runs.rewinds import Rewind, before_divergence, read_rewinds
 from livefit.runs.state import State, Status
+from livefit.runs.upgrade import tells_rate
 from livefit.watching.handle import RunHandle
 
 _READING_SECONDS = 1.0
@@ -91,7 +92,7 @@ class WatchedRun:
     def held_rate(self) -> float | None:
         if rates := [each.rate for each in self._commands if each.name == "set_lr"]:
             return rates[-1]
-        starts = [event.rate for event in self.history.control_events if event.kind == "started"]
+        starts = [event.rate for event in self.history.control_events if tells_rate(event)]
         return starts[-1] if starts else self._inherited_rate
 
     @property

@@ -24,7 +24,7 @@ def _visible():
 def _properties(index):
     card = _visible()[index]
     name, major = ("Old", 6) if _has(f"old-{card}") else ("Stand-in", 9)
-    return SimpleNamespace(name=name, uuid=UUIDS[card], major=major, minor=0)
+    return SimpleNamespace(name=name, uuid=UUIDS[card], major=major, minor=0, total_memory=2**36)
 
 
 def _add_gpus(torch):
@@ -40,8 +40,13 @@ def _add_gpus(torch):
                 raise RuntimeError("CUDA unknown error")
         return ones(*size, **options)
 
-    torch.ones, torch.version.cuda = on_cpu, "13.0"
-    torch._C._cuda_getArchFlags = lambda: "sm_75 sm_90"
+    torch.version.cuda, torch._C._cuda_getArchFlags = "13.0", lambda: "sm_75 sm_90"
+    if _has("trains"):
+        import pretend_cuda
+
+        pretend_cuda.install(_visible, _properties)
+        return
+    torch.ones = on_cpu
     torch.cuda.is_available = lambda: bool(_visible()) and _is_probing()
     torch.cuda.init = torch.cuda.empty_cache = lambda: None
     torch.cuda.device_count = lambda: len(_visible()) if _is_probing() else 0

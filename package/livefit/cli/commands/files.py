@@ -17,7 +17,10 @@ def predict(
     ],
     source: Annotated[Path, typer.Argument(metavar="INPUT", help="Any file that livefit opens.")],
     output: Annotated[
-        Path, typer.Argument(metavar="OUTPUT", help="It ends in .sgy, .npy, .zarr or .h5.")
+        Path,
+        typer.Argument(
+            metavar="OUTPUT", help="A .sgy, .npy, .zarr, .h5, .png or .tif, or a folder."
+        ),
     ],
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace OUTPUT.")] = False,
     tile: Annotated[str | None, typer.Option(metavar="H,W", help="The size of a tile.")] = None,
@@ -153,7 +156,10 @@ def export(
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace OUTPUT.")] = False,
 ) -> None:
-    """Turn a text file into an HDF5 file of token ids, to train an autoencoder on."""
+    """Turn a text file into an HDF5 file of token ids, to train an autoencoder on.
+
+    For a run's model, call run.export() in Python.
+    """
     dataset = lf.SequenceDataset.export(
         text,
         output or text.parent / f"{text.stem}.h5",

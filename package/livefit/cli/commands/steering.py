@@ -18,6 +18,9 @@ def watch(path: RunOrSweepPath) -> None:
     print(run.wait())
 
 
+NewLimit = Annotated[int | None, typer.Option(help="A new limit, for an ended run.")]
+
+
 def pause(path: RunOrSweepPath) -> None:
     """Pause a run or a sweep at its next step."""
     run = open_run_or_sweep(path)
@@ -27,19 +30,25 @@ def pause(path: RunOrSweepPath) -> None:
 
 def resume(
     path: RunOrSweepPath,
-    max_epochs: Annotated[int | None, typer.Option(help="A new limit, for an ended run.")] = None,
+    max_epochs: NewLimit = None,
+    max_steps: NewLimit = None,
     trials: Annotated[int | None, typer.Option(help="Trials to add, for a sweep.")] = None,
-    max_time: Annotated[float | None, typer.Option(help="Seconds to add, for a sweep.")] = None,
+    max_time: Annotated[
+        float | None,
+        typer.Option(help="A run's new limit in seconds, or seconds to add to a sweep."),
+    ] = None,
 ) -> None:
     """Continue a paused, stopped, failed or lost run or sweep, or give a finished one more."""
-    work, extends = open_run_or_sweep(path), trials is not None or max_time is not None
+    work = open_run_or_sweep(path)
+    limits = {"max_epochs": max_epochs, "max_steps": max_steps, "max_time": max_time}
+    limits = {name: each for name, each in limits.items() if each is not None}
     is_sweep = hasattr(work, "extend")
-    if (is_sweep and max_epochs is not None) or (extends and not is_sweep):
-        raise typer.BadParameter("--max-epochs is for a run, and the other options for a sweep.")
-    if extends:
-        print(work.extend(trials or 0, max_time))
-    else:
-        print(work.resume(**({} if max_epochs is None else {"max_epochs": max_epochs})))
+    if limits.keys() - {"max_time"} if is_sweep else trials is not None:
+        raise typer.BadParameter(
+            "--max-epochs and --max-steps are for a run, --trials for a sweep."
+        )
+    extends = is_sweep and (trials is not None or limits)
+    print(work.extend(trials or 0, max_time) if extends else work.resume(**limits))
 
 
 def stop(path: RunOrSweepPath, force: Force = False) -> None:

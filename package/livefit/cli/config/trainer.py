@@ -15,7 +15,9 @@ _SETTINGS: Values = {
     for each in fields(Settings)
     if each.name not in ("seed", "unsqueeze_dim")
 }
-_CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
+_CompileMode = Literal[
+    "graph", "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"
+]
 _TUNING: Values = {"compile": bool | _CompileMode | dict[str, Any], "data_on_device": bool}
 _LABELS: Values = {"tags": list[str] | str, "notes": str}
 

@@ -10,7 +10,7 @@ from livefit.errors import OptionError
 from livefit.hooks import Geometry, Source, call_hook
 from livefit.models.classes.inputs import ClassScaling, TimeAxis, about_amplitudes, find_multiple
 from livefit.models.classes.setup import set_up_classes
-from livefit.models.networks.gaps import Gaps, bridged, find_gaps, within_data
+from livefit.models.networks.gaps import Gaps, bridged, find_gaps, may_have_gaps, within_data
 from livefit.models.networks.sight import Sight, extended
 from livefit.models.networks.unet import cropped_to, padded_to
 from livefit.models.skipping import keep_buffers, zero_loss
@@ -75,22 +75,39 @@ class Classification:
         return cropped_to(self._logits(scaled), inputs)
 
     def loss(self, prediction: Tensor, target: Tensor) -> Tensor:
-        labels = self._task.labels(target, prediction.shape)
-        return self._task.loss(prediction, labels, self.model.loss_fn)
+        model = self.model
+        labels = self._task.labels(target, prediction.shape, checks=not model._is_usual)
+        return self._task.loss(prediction, labels, model.loss_fn, is_whole=model._is_usual)
+
+    def made_usual(self, inputs: Tensor, target: Tensor) -> tuple[Tensor, Tensor] | None:
+        if target.shape[1:].numel() > 1 and not _fits(inputs, target):
+            return None  # if the shape is wrong, that is the error to give
+        inputs, target = self._without_gaps(inputs, target)
+        known = self._task.labels(target) != NO_LABEL
+        is_usual = known.all() and not self.model._warps if self.model.loss_fn else known.any()
+        return (inputs, target) if is_usual else None
+
+    def is_usual_throughout(self, inputs: Tensor, targets: Tensor) -> bool:
+        model = self.model
+        if model.loss_fn and model._warps:
+            return False
+        return all(
+            not may_have_gaps(each, model.time.axis or -1, model.sight.zeros)
+            and (self._task.labels(target) != NO_LABEL).all()
+            for each, target in zip(inputs.split(1), targets.split(1), strict=True)
+        )
 
     def train(self, inputs: Tensor, target: Tensor) -> Outputs:
-        model = self.model
-        fits = target.shape[2 - inputs.ndim :] == inputs.shape[2:]  # or the loss says why not
-        gaps = self._gaps(inputs) if fits else None
-        if gaps:
-            inputs, target = self._bridged(inputs, gaps), _without(target, gaps.absent)
-        if fits and model._warps and model.time.axis is not None:
+        model, is_empty = self.model, False
+        if not model._is_usual:
+            inputs, target = self._without_gaps(inputs, target)
+            is_empty = not (self._task.labels(target) != NO_LABEL).any()
+        if model._warps and model.time.axis is not None and _fits(inputs, target):
             inputs, target = warped(inputs, target, model.time.axis)
-        if (self._task.labels(target) != NO_LABEL).any():
-            return self._outputs(model(inputs), target, is_empty=False)
-        put_back = keep_buffers(model)
-        outputs = self._outputs(model(inputs), target, is_empty=True)
-        put_back()
+        put_back = keep_buffers(model) if is_empty else None
+        outputs = self._outputs(model(inputs), target, is_empty)
+        if put_back:
+            put_back()
         return outputs
 
     def score(self, inputs: Tensor, target: Tensor) -> tuple[Outputs, float]:
@@ -168,6 +185,11 @@ class Classification:
         pinned = model.time.axis if model._has_position else None
         return within_data(model, self._bridged(inputs, gaps), gaps.absent, pinned), gaps.absent
 
+    def _without_gaps(self, inputs: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        if gaps := _fits(inputs, target) and self._gaps(inputs):
+            return self._bridged(inputs, gaps), _without(target, gaps.absent)
+        return inputs, target
+
     def _gaps(self, inputs: Tensor) -> Gaps | None:
         sight = self.model.sight
         if not sight.window or len(sight.window) != inputs.ndim - 2:
@@ -180,6 +202,10 @@ class Classification:
         rows = missing.flatten(1).any(1)
         inputs[rows] = bridged(inputs[rows], missing[rows], self.model.time.axis or -1)
         return inputs
+
+
+def _fits(inputs: Tensor, target: Tensor) -> bool:
+    return target.shape[2 - inputs.ndim :] == inputs.shape[2:]
 
 
 def _without(target: Tensor, absent: Tensor) -> Tensor:

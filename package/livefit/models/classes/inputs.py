@@ -52,6 +52,7 @@ class TimeAxis(nn.Module):
     steps: Tensor
     is_fitted: Tensor
     times: Tensor
+    axis: int | None
 
     def __init__(self) -> None:
         super().__init__()
@@ -60,14 +61,18 @@ class TimeAxis(nn.Module):
         self.register_buffer("is_fitted", torch.tensor(False))
         self.register_buffer("times", torch.zeros(2))
         """The first time and the interval in training, in ms. Zeros if they are unknown."""
+        self.keep_axis()
 
-    @property
-    def axis(self) -> int | None:
-        return int(self.steps.argmax()) - 3 if self.steps.any() else None
+    def keep_axis(self) -> None:
+        """Keep it as a plain value too, since reading a buffer makes a GPU wait."""
+        self.register_load_state_dict_post_hook(read_axis_of)
+        self.axis = -1
+        read_axis_of(self, None)
 
     def fit(self, axis: int | None, samples: int) -> None:
         self.is_fitted.fill_(True)
         self.steps.zero_()
+        self.axis = axis
         if axis is not None:
             self.steps[axis] = 1 / samples
 
@@ -78,6 +83,11 @@ class TimeAxis(nn.Module):
             counted = torch.arange(inputs.shape[axis], device=inputs.device) * self.steps[axis]
             place = place + counted.view(-1, *[1] * (-1 - axis)).to(inputs.dtype)
         return torch.cat([inputs, 4 * place - 2], 1)
+
+
+def read_axis_of(time: TimeAxis, misfits: Any) -> None:
+    if not time.steps.is_meta:
+        time.axis = int(time.steps.argmax()) - 3 if time.steps.any() else None
 
 
 def find_multiple(model: nn.Module, logits: Callable[[Tensor], Tensor], inputs: Tensor) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from livefit.errors import DataError
 from livefit.hooks import Cutting
 from livefit.models.classes import measuring
 from livefit.models.classes.setup import choose_scaling, labelled_samples
@@ -26,6 +27,7 @@ _BYTES_PER_VALUE = 1000  # in a step of the widest network, with room to spare
 _LEAST_BATCH, _MOST_BATCH, _LEAST_STEPS = 2, 32, 400
 _CORE_SECONDS_FOR_WIDTH = {32: 1000, 24: 200, 16: 0}
 _WEIGHT_DECAY = 0.1
+_LEAST_FOR_BFLOAT16 = 50_000  # values in a batch; with fewer, converting costs more than it saves
 
 
 def make_plan(model: Any, train: Any, budget: Budget) -> tuple[Plan, Any] | None:
@@ -47,9 +49,13 @@ def make_plan(model: Any, train: Any, budget: Budget) -> tuple[Plan, Any] | None
     samples = measured(recut(patch=trial) if trial else train)
     if not samples:
         return None
+    if is_ours and (channels := len(samples[0].inputs)) != model.config.n_channels:
+        raise DataError(
+            f"The inputs have {channels} channels. Give the UNet n_channels={channels}."
+        )
     width = measuring.thickness(samples, classes)
     is_thin = width < _THIN
-    structures = f"the thinnest class is {width:.0f} samples wide"
+    structures = f"the thinnest class is {width:.0f} pixels wide"
     structures = structures if is_thin else "no class is thin"
     chosen: dict[str, Choice] = {}
     if is_open:
@@ -82,7 +88,16 @@ def make_plan(model: Any, train: Any, budget: Budget) -> tuple[Plan, Any] | None
         is_suited = classes == 2 and not is_thin
         chosen["lovasz"] = float(is_suited), structures if classes == 2 else "it is for two classes"
     if "weight_decay" in model._left_open:
-        chosen["weight_decay"] = _WEIGHT_DECAY, "it keeps a long run from learning samples by heart"
+        chosen["weight_decay"] = (
+            _WEIGHT_DECAY,
+            "it keeps a long run from learning its data by heart",
+        )
+    batch = (budget.batch_size or chosen["batch_size"][0]) * math.prod(size)
+    if budget.bfloat16 and batch >= _LEAST_FOR_BFLOAT16 and model.livefit_precision():
+        depth = chosen["depth"][0] if "depth" in chosen else model.config.depth
+        is_alike = {each.inputs.shape[1:] for each in samples} == {tuple(size)}
+        if is_ours and is_alike and _is_safe_in_bfloat16(model.config, depth, size):
+            chosen["precision"] = "bf16-mixed", "this processor is quicker in it"
     values = {name: value for name, (value, _) in chosen.items()}
     return Plan(**values, reasons={name: why for name, (_, why) in chosen.items()}), train
 
@@ -126,6 +141,12 @@ def _depth(size: Sequence[int], is_thin: bool) -> Choice:
     side = math.prod(size) ** (1 / len(size))
     depth = min(max(int(math.log2(side / (4 if is_thin else 2))) - 1, 2), 4)
     return depth, f"its coarsest cells then suit patches of {' × '.join(map(str, size))}"
+
+
+def _is_safe_in_bfloat16(config: Any, depth: int, size: Sequence[int]) -> bool:
+    """On a level with fewer cells than axes along a side, oneDNN's gradients in it are garbage."""
+    is_tried = config.dims > 1 and set(config.kernel) == {3} and set(config.stride) == {2}
+    return is_tried and math.ceil(min(size) / 2 ** (depth + 1)) >= config.dims
 
 
 def _width(budget: Budget) -> Choice:

@@ -41,6 +41,13 @@ def find_gaps(inputs: Tensor, time: int, zeros: Zeros) -> Gaps | None:
     return gaps if gaps.absent.any() or gaps.muted.any() else None
 
 
+def may_have_gaps(inputs: Tensor, time: int, zeros: Zeros) -> bool:
+    """Whether `find_gaps` could find any in some patch of these."""
+    length = min(_LEAST_MUTE, inputs.shape[time])
+    is_live = inputs.any(1).unfold(time, length, 1).any(-1)
+    return not inputs.isfinite().all() or (any(zeros) and not is_live.all())
+
+
 def bridged(inputs: Tensor, missing: Tensor, time: int) -> Tensor:
     """Fill gaps with straight lines between their sides. The shortest line counts most."""
     values = inputs.masked_fill(missing, 0)

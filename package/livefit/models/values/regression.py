@@ -1,5 +1,7 @@
 """The task of a model without classes. Its targets are values, or labels for the user's loss."""
 
+import cmath
+import math
 from contextlib import nullcontext, suppress
 from typing import Any, ClassVar
 
@@ -17,7 +19,7 @@ from livefit.models.values.kinds import find_kind
 from livefit.models.values.label_checks import LabelChecks
 from livefit.models.values.targets import centre_cropped, is_classifier, masked_loss, masked_mse
 
-_BATCH_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
+BATCH_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
 
 
 class Regression:
@@ -44,8 +46,10 @@ class Regression:
         return self.model.network(inputs)
 
     def loss(self, prediction: Tensor, target: Tensor) -> Tensor:
-        if self.model.loss_fn is not None:
-            return masked_loss(self.model.loss_fn, prediction, target, has_labels=self.has_labels)
+        model = self.model
+        if model.loss_fn is not None:
+            facts = {"has_labels": self.has_labels, "is_whole": model._is_usual}
+            return masked_loss(model.loss_fn, prediction, target, **facts)
         if prediction.shape != target.shape:
             raise DataError(
                 f"The model predicts batches of shape {tuple(prediction.shape)}, but the targets "
@@ -54,8 +58,27 @@ class Regression:
             )
         return masked_mse(prediction, target)
 
+    def made_usual(self, inputs: Tensor, target: Tensor) -> tuple[Tensor, Tensor] | None:
+        model = self.model
+        if not model._is_distance:
+            (least, most), (low, high) = _range_of(target), model._checked
+            is_usual = low <= least < most <= high
+        elif model.loss_fn is None:
+            is_usual = not (_begins_with_nan(target) and target.isnan().all())
+        else:
+            is_usual = not target.sum().isnan()
+        return (inputs, target) if is_usual else None
+
+    def is_usual_throughout(self, inputs: Tensor, targets: Tensor) -> bool:
+        return self.model._is_distance and not targets.isnan().any()
+
     def train(self, inputs: Tensor, target: Tensor) -> Outputs:
-        return self._step(inputs, target)[0]
+        model = self.model
+        outputs, checks = self._step(inputs, target)
+        if not (model._is_usual or model._is_distance) and isinstance(target, Tensor):
+            least, most = (-math.inf, math.inf) if checks.labels is None else _range_of(target)
+            model._checked = min(model._checked[0], least), max(model._checked[1], most)
+        return outputs
 
     def score(self, inputs: Tensor, target: Tensor) -> tuple[Outputs, float]:
         """Return the step's outputs, and how many samples' worth of targets it has."""
@@ -127,8 +150,8 @@ class Regression:
         # Refuse a bad label only if no user code could fix it before it reaches the loss.
         module = getattr(model.trainer, "datamodule", None)
         may_be_fixed = (
-            model._overrides(*_BATCH_HOOKS, "training_step", "validation_step")
-            or any(is_overridden(name, module) for name in _BATCH_HOOKS)
+            model._overrides(*BATCH_HOOKS, "training_step", "validation_step")
+            or any(is_overridden(name, module) for name in BATCH_HOOKS)
             or source.collate_fn not in (default_collate, default_convert)
         )
         return find_kind(model, pairs, refuses=not may_be_fixed)
@@ -151,13 +174,16 @@ class Regression:
     def _step(self, inputs: Tensor, target: Tensor) -> tuple[Outputs, LabelChecks]:
         """Return a batch's outputs, and the record of what classification losses saw."""
         model, is_distance = self.model, self.model._is_distance
-        may_be_empty = (model._begins_with_nan or not is_distance) and _is_uniform(target)
+        is_doubtful = not model._is_usual and isinstance(target, Tensor) and target.numel()
+        may_be_empty = is_doubtful and (not is_distance or _begins_with_nan(target))
+        may_be_empty = may_be_empty and _is_uniform(target)
         put_back = keep_buffers(model) if may_be_empty else None
         prediction = model(inputs)
         if isinstance(prediction, Tensor) and isinstance(target, Tensor):
             prediction = centre_cropped(prediction, target)
         checks = LabelChecks(refuses=model._refuses_bad_labels)
-        with nullcontext() if is_distance else checks:
+        is_spared = is_distance or (model._is_usual and not target.is_cpu)  # it would have to wait
+        with nullcontext() if is_spared else checks:
             loss = model.loss(prediction, target)
         outputs = Outputs(loss=loss, prediction=prediction.detach(), target=target)
         is_empty = may_be_empty and (checks.labelled == 0 or self._is_unlabelled(target, loss))
@@ -173,9 +199,17 @@ class Regression:
         return bool(values.isnan().all() or (is_marked and loss.isnan().all()))
 
 
-def _is_uniform(target: Any) -> bool:
+def _begins_with_nan(target: Tensor) -> bool:
+    return cmath.isnan(target.as_strided((), ()).item())
+
+
+def _range_of(target: Tensor) -> tuple[float, float]:
+    """Both ends are NaN if any value is."""
+    least, most = target.abs().aminmax() if target.is_complex() else target.aminmax()
+    return float(least), float(most)
+
+
+def _is_uniform(target: Tensor) -> bool:
     """Whether the target holds at most one value besides NaN, as a batch without labels does."""
-    if not isinstance(target, Tensor):
-        return False
     known = target[~target.isnan()]
     return bool((known == known[:1]).all())

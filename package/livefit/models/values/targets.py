@@ -67,20 +67,20 @@ def masked_mse(prediction: Tensor, target: Tensor) -> Tensor:
 
 
 def masked_loss(
-    loss_fn: Loss, prediction: Tensor, target: Tensor, *, has_labels: bool = False
+    loss_fn: Loss, prediction: Tensor, target: Tensor, *, has_labels: bool, is_whole: bool
 ) -> Tensor:
-    """Compute `loss_fn` over the samples whose target is not NaN."""
+    """Compute `loss_fn` over the samples whose target is not NaN, as all are if it `is_whole`."""
     if not isinstance(target, Tensor) or not target.is_floating_point():
         return loss_fn(prediction, target)
     known = ~target.isnan()
-    is_whole = bool(known.all())
+    is_checked, is_whole = is_whole and not target.is_cpu, is_whole or bool(known.all())
     if not is_whole and not known.any():
         return zero_loss(prediction, loss_fn)
     is_one_channel = target.shape == (*prediction.shape[:1], 1, *prediction.shape[2:])
     if _is_cross(loss_fn) and is_one_channel and target.shape != prediction.shape:
         no_label = getattr(loss_fn, "ignore_index", NO_LABEL)
         labels = target.where(known, no_label)[:, 0]
-        if labels.frac().any():
+        if not is_checked and labels.frac().any():
             raise DataError(
                 f"The loss takes class numbers, but the target holds {in_words(target)}. Round "
                 "it, and resample labels by their nearest neighbour."

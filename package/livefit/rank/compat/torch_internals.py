@@ -36,6 +36,10 @@ def clone_tensors(outputs: Any) -> Any:
     return tree_map_only(Tensor, Tensor.clone, outputs)
 
 
+def detach_tensors(outputs: Any) -> Any:
+    return tree_map_only(Tensor, Tensor.detach, outputs)
+
+
 def native_symbols() -> ctypes.CDLL:
     """Return a handle that finds the functions of the very OpenMP library that torch uses."""
     return ctypes.CDLL(torch._C.__file__)

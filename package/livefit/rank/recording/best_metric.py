@@ -86,11 +86,12 @@ class BestTracker:
         value, by = self.value_at(step), self._criterion
         return by is not None and value is not None and by.signed(value) < self._record
 
-    def note_saved(self) -> None:
-        best = self._directory.checkpoints.scores().ranked()[:1]
-        self._record = (
-            self._criterion.signed(best[0].value) if best and self._criterion else math.inf
-        )
+    def note_saved(self, value: float | None = None) -> None:
+        """`value` is the score of a checkpoint that may still be on its way to the disk."""
+        values = [each.value for each in self._directory.checkpoints.scores().ranked()[:1]]
+        values += [] if value is None else [value]
+        signed = map(self._criterion.signed, values) if self._criterion else ()
+        self._record = min(signed, default=math.inf)
 
     def _read(self, trainer: Trainer, is_fresh: bool) -> None:
         values = trainer.callback_metrics

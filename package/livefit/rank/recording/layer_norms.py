@@ -32,9 +32,13 @@ class LayerNorms(Callback):
         append_sample(self._log, trainer.global_step, {})
         self._early = [step for step in self._early if step >= trainer.global_step]
 
+    def is_due(self, trainer: Trainer) -> bool:
+        is_early = bool(self._early) and trainer.global_step >= self._early[0]
+        return is_early or time.monotonic() >= self._due
+
     def on_before_optimizer_step(self, trainer: Trainer, module: Any, optimizer: Any) -> None:
-        is_early = self._early and trainer.global_step >= self._early[0]
-        if (start := time.monotonic()) >= self._due or is_early or self._taken:
+        if self._taken or self.is_due(trainer):
+            start = time.monotonic()
             self._early = [step for step in self._early if step > trainer.global_step]
             self._guarded(self._before_step, trainer, optimizer)
             self._cost += time.monotonic() - start

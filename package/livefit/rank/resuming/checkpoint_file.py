@@ -3,6 +3,7 @@
 import pickle
 from collections import OrderedDict
 from collections.abc import Callable
+from copy import deepcopy
 from functools import cache
 from pathlib import Path, PurePosixPath
 from types import SimpleNamespace
@@ -12,6 +13,7 @@ import cloudpickle
 import numpy as np
 import torch
 
+from livefit.loading.samples import parts_of
 from livefit.pickling.compat import live_classes
 from livefit.pickling.picklers import Definitions, Unpickler, dumps, loads
 from livefit.rank.resume_state import Checkpoint
@@ -43,6 +45,30 @@ def write_checkpoint(checkpoint: Checkpoint, file: IO[bytes], *, weights_only: b
         raise
     finally:
         torch.serialization.set_crc32_options(had_sums)
+
+
+def copy_from_gpu(checkpoint: Checkpoint, device: torch.device) -> Callable[[], Checkpoint] | None:
+    """Begin a copy that later steps leave alone, and return what waits for it in any thread.
+
+    Return None on a CPU, which has no time to spare, and for objects that may not be copied.
+    """
+    if device.type != "cuda" or not _is_plain(checkpoint):
+        return None
+    tensors = (each for each in parts_of(checkpoint) if isinstance(each, torch.Tensor))
+    copies, by_memory = {}, {}
+    for each in tensors:  # tied weights stay one
+        key = each.data_ptr(), each.shape, each.stride(), each.dtype
+        if key not in by_memory:
+            by_memory[key] = each.detach().to("cpu", non_blocking=True, copy=True)
+        copies[id(each)] = by_memory[key]
+    copy, is_done = deepcopy(checkpoint, copies), torch.cuda.Event()
+    is_done.record()
+
+    def copied() -> Checkpoint:
+        is_done.synchronize()
+        return copy
+
+    return copied
 
 
 def read_plain_values(path: Path, *, mapped: bool = False) -> Checkpoint:

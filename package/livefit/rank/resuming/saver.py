@@ -18,7 +18,7 @@ from livefit.rank.layer_states import describe_layers, has_finite_weights
 from livefit.rank.recorder import AFTER_DIVERGENCE
 from livefit.rank.recording.best_metric import BestTracker
 from livefit.rank.resume_state import Checkpoint, Origin
-from livefit.rank.resuming.checkpoint_file import read_checkpoint, write_checkpoint
+from livefit.rank.resuming.checkpoint_file import copy_from_gpu, read_checkpoint, write_checkpoint
 from livefit.rank.resuming.frozen_weights import FrozenWeights, checksums, checksums_in
 from livefit.rank.resuming.gathered import ChangedAttributes, Gathered
 from livefit.rank.resuming.loggers import logged_rows
@@ -115,9 +115,9 @@ class CheckpointSaver:
         self.holds_state = False
 
     def save(self, trainer: Trainer, *, is_kept: bool = False, is_scored: bool = False) -> None:
-        """Return once the file would survive a kill. It is synced to disk in the background.
+        """From a CPU the file is written at once, and from a GPU beside the next steps.
 
-        Until then no older checkpoint is deleted, so a power cut still leaves the one before.
+        No older checkpoint is deleted until it is synced, so a power cut leaves the one before.
         It `is_scored` if no command can have changed the model since its metrics were measured.
         """
         self._recorder.flush()  # raises if a loss was not finite
@@ -129,19 +129,16 @@ class CheckpointSaver:
         if self._group.rank == 0:
             self.await_disk()
             self._saved = saved = self._place_for(content or self._held_file, step)
-            file = self._checkpoints.file(saved)
-            if content is None:
-                with appearing_whole(file, sync=file.exists()) as draft:
-                    link_or_copy(self._held_file, draft)
+            # One that the user asked for stands alone, since it may leave the run's folder.
+            if content and not (is_kept or saved in self._checkpoints.scores().asked):
+                content = self._frozen.leave_out(content)
+            value = self._best.value_at(step) if is_scored else None
+            if copying := content and copy_from_gpu(content, trainer.lightning_module.device):
+                self._syncing = self._background.submit(self._store_copy, copying, saved, value)
             else:
-                # One that the user asked for stands alone, since it may leave the run's folder.
-                if not (is_kept or saved in self._checkpoints.scores().asked):
-                    content = self._frozen.leave_out(content)
-                self._write(content, file, sync=file.exists())  # never risk a synced file
-            if (value := self._best.value_at(step) if is_scored else None) is not None:
-                self._checkpoints.note_value(saved, value)
-            self._syncing = self._background.submit(self._sync, saved)
-            self._best.note_saved()
+                self._store(content, saved, value)
+                self._syncing = self._background.submit(self._sync, saved)
+            self._best.note_saved(value)
             self._recorder.event("checkpoint", value=value)
         self._saved_step = step
         self._group.gather(None)
@@ -222,6 +219,23 @@ class CheckpointSaver:
             content = {"hyper_parameters": self._arguments, "livefit_loss": self._loss, **content}
         with appearing_whole(path, sync=sync) as draft, draft.open("wb") as file:
             write_checkpoint(content, file, weights_only=self._arguments is not None)
+
+    def _store(self, content: Checkpoint | None, saved: Saved, value: float | None) -> None:
+        """Without `content`, it is the state that is held."""
+        file = self._checkpoints.file(saved)
+        if content is None:
+            with appearing_whole(file, sync=file.exists()) as draft:
+                link_or_copy(self._held_file, draft)
+        else:
+            self._write(content, file, sync=file.exists())  # never risk a synced file
+        if value is not None:
+            self._checkpoints.note_value(saved, value)
+
+    def _store_copy(
+        self, copied: Callable[[], Checkpoint], saved: Saved, value: float | None
+    ) -> None:
+        self._store(copied(), saved, value)
+        self._sync(saved)
 
     def _sync(self, saved: Saved) -> None:
         self._frozen.sync()

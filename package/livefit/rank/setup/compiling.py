@@ -13,7 +13,7 @@ from torch import nn
 from livefit.hooks import call_hook
 from livefit.rank.compat.torch_internals import call_uncompiled, clone_tensors, replace_call
 
-Mode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
+Mode = Literal["graph", "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
 Compiling = bool | Mode | dict[str, Any]
 
 _WITHOUT_GRAPHS = {"reduce-overhead": "default", "max-autotune": "max-autotune-no-cudagraphs"}
@@ -31,6 +31,8 @@ def compile_training(
 
     A CUDA graph writes its outputs and gradients to the same memory each time that it runs.
     """
+    if how == "graph":
+        return "" if gpu else 'compile="graph" does nothing on a CPU.'
     mode = how if isinstance(how, str) else "reduce-overhead" if gpu else "default"
     options: dict[str, Any] = dict(how) if isinstance(how, dict) else {"mode": mode}
     wants_graphs = gpu and _without_graphs(options) != options
@@ -70,6 +72,7 @@ class _CompiledInTraining:
         def eager(*inputs: Any, **named: Any) -> Any:
             return call_uncompiled(part, *inputs, **named)
 
+        eager.__code__ = eager.__code__.replace()  # torch compiles one code only eight times
         self._part, self._eager, self._compiled = part, eager, torch.compile(eager, **options)
         self._copies = copies
 

@@ -1,7 +1,6 @@
 """Making Lightning's trainer for one rank, from the job's options and livefit's callbacks."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,6 +8,7 @@ from lightning.pytorch.utilities.compile import from_compiled
 
 from livefit.hooks import call_hook
 from livefit.lightning_packages import class_in, is_a, package_of
+from livefit.models.compat import has_bfloat16
 from livefit.models.modes import set_eval_layers
 from livefit.rank.group import Group
 from livefit.rank.job import Job
@@ -16,6 +16,8 @@ from livefit.rank.recorder import Recorder
 from livefit.rank.setup.compiling import compile_training
 from livefit.rank.setup.stop_reason import RunTrainer
 from livefit.rank.setup.strategy import RankStrategy
+from livefit.runs.directory import RunDirectory
+from livefit.runs.plan import Plan
 from livefit.runs.settings import Settings
 
 _LIMITS = ("max_epochs", "limit_train_batches", "limit_val_batches")
@@ -31,7 +33,7 @@ def assemble_trainer(
     group: Group,
     recorder: Recorder,
     *,
-    folder: Path,
+    directory: RunDirectory,
     gpu: bool,
     strategy_class: type[RankStrategy] = RankStrategy,
 ) -> RunTrainer:
@@ -62,14 +64,14 @@ def assemble_trainer(
         strategy.remark = recorder.remark
     defaults = {
         "max_epochs": -1,
-        "default_root_dir": folder,
+        "default_root_dir": directory.path,
         "enable_checkpointing": any(is_a(each, "callbacks.Checkpoint") for each in theirs),
         "enable_progress_bar": any(is_a(each, "callbacks.ProgressBar") for each in theirs),
         "enable_model_summary": False,
         "num_sanity_val_steps": 0,
     }
     if not any(is_a(each, "plugins.Precision") for each in listed(options.get("plugins"))):
-        defaults["precision"] = _default_precision(model, gpu=gpu)
+        defaults["precision"] = _default_precision(model, directory.manifest.plan, gpu=gpu)
     limits = {name: getattr(settings, name) for name in _LIMITS}
     options |= {name: limit for name, limit in limits.items() if limit is not None}
     trainer = job.trainer or object.__new__(RunTrainer)
@@ -106,7 +108,9 @@ def listed(items: Any) -> list[Any]:
     return list(items) if isinstance(items, Iterable) else [items]
 
 
-def _default_precision(model: Any, *, gpu: bool) -> str | None:
-    wish = call_hook(model, "precision") if gpu else None
-    is_unmet = "bf16" in str(wish) and not torch.cuda.is_bf16_supported(including_emulation=False)
-    return None if is_unmet else wish
+def _default_precision(model: Any, plan: Plan | None = None, *, gpu: bool) -> str | None:
+    wish = call_hook(model, "precision") if gpu or (plan and plan.precision) else None
+    if "bf16" not in str(wish):
+        return wish
+    is_met = torch.cuda.is_bf16_supported(including_emulation=False) if gpu else has_bfloat16()
+    return wish if is_met else None

@@ -1,0 +1,1 @@
+"""Replaying a whole training step as one CUDA graph."""
