@@ -1,7 +1,7 @@
 """One fit without livefit's trainer, in a process of its own. It prints its steps per second.
 
-Usage: peers.py KIND WORKLOAD STEPS [gpu], where KIND is bare, plain, allocator, bar, livelossplot
-or first. With `serve` as the last word, it fits once for each line of its input.
+Usage: peers.py KIND WORKLOAD STEPS [gpu], where KIND is bare, plain, allocator, compiled, bar,
+livelossplot or first. With `serve` as the last word, it fits once for each line of its input.
 """
 
 import os
@@ -61,8 +61,10 @@ def bare(model: Any, loader: DataLoader, steps: int) -> float:
 def main(kind: str, name: str, steps: int, gpu: bool) -> None:
     model, data, batch_size = workload(name)
     workers = {"num_workers": 4, "persistent_workers": True, "pin_memory": True} if gpu else {}
-    loader = DataLoader(data, batch_size, shuffle=True, **workers)
+    loader = DataLoader(data, batch_size, shuffle=True, drop_last=gpu, **workers)
     model.fit_scaling(data)
+    if kind == "compiled":
+        model.network.compile(mode="reduce-overhead")
     if kind == "bare":
         print((steps - WARM_UP) / bare(model, loader, steps))
         return

@@ -44,6 +44,17 @@ def steps() -> None:
     against({"Lightning with its bar": "bar", "Lightning with livelossplot": "livelossplot"}, 5, {})
 
 
+def classes() -> None:
+    """The compiler's start-up is not counted."""
+    ours = partial(train, "classes:8", 130)
+    rivals = {
+        "livefit, defaults": lambda: ours()[0],
+        "in 32 bits": lambda: ours(precision=32)[0],
+        "with compile=True": lambda: ours(compile=True)[0],
+    }
+    show("Steps per second of a U-Net with classes", in_turns(rivals, 3), {})
+
+
 def watch() -> None:
     """A step that does almost nothing shows what `Watch` adds, which a real one would drown."""
     model, data = lf.Supervised(torch.nn.Linear(4, 1)), [(torch.ones(4), torch.ones(1))] * 2000
@@ -171,7 +182,9 @@ def imports() -> None:
 if __name__ == "__main__":
     cluster = lf.Cluster.local(use_gpu=False)
     cluster.backend.probe_workers()  # it is warm once it has answered
-    parts = {part.__name__: part for part in (start, steps, watch, ranks, predict, imports)}
+    parts = {
+        part.__name__: part for part in (start, steps, classes, watch, ranks, predict, imports)
+    }
     try:
         for name in sys.argv[1:] or parts:
             parts[name]()

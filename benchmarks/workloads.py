@@ -16,6 +16,7 @@ _WORKLOADS: dict[str, tuple[dict[str, Any], tuple[int, ...]]] = {
     "small": ({"width": 16, "kernel": (1, 9), "stride": (1, 4)}, (1, 512)),
     "demo": ({}, PATCH),
     "classic": (CLASSIC, (96, 512)),
+    "classes": ({"classes": 3, "width": 24, "depth": 3}, (96, 96)),
 }
 
 
@@ -30,7 +31,9 @@ def workload(name: str) -> tuple[lf.UNet, Any, int]:
     noise = np.random.default_rng(0).standard_normal(
         (1024 if name == "classic" else 96, 96, 512), np.float32
     )
-    data = lf.PairedDataset(noise, np.abs(noise), patch).positioned(random=True)
+    targets = np.digitize(noise, [-1, 1]).astype("u1") if name == "classes" else np.abs(noise)
+    data = lf.PairedDataset(noise, targets, patch, augment=name == "classes")
+    data = data.positioned(random=True)
     if name == "demo":
         return demo_model(60, seed=0), data, BATCH_SIZE
     return lf.UNet(**options), data, int(batch_size or 16)
@@ -47,6 +50,8 @@ def train(name: str, steps: int, *, watched: bool = False, **options: Any) -> tu
             dashboard = trainer.dashboard(data, autostart=True)
             assert dashboard.widget
         run = (dashboard.run if watched else trainer.start(data)).wait()
+        if unmet := [each for each in run.remarks if "CUDA graph" in each]:
+            print(*unmet, flush=True)
         if watched:
             dashboard._close()  # or it would go on refreshing in the others' turns
         lines = (run.path / "events.jsonl").read_text().splitlines()

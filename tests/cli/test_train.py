@@ -13,7 +13,7 @@ import livefit as lf
 from livefit.cli.app import app
 from support.dasf import save_pair
 from support.manual import example
-from support.toys import assert_same_weights
+from support.toys import Regressor, assert_same_weights, points
 from support.waiting import until
 
 SMALL = "--input original.npy --target envelope.npy --set model.width=4"
@@ -100,3 +100,11 @@ def test_help_and_unreadable_files_are_answered_without_torch():
         assert done.returncode == code
         assert "typer" in imported
         assert not imported & {"torch", "distributed", "numpy"}
+
+
+def test_a_run_that_has_reached_its_steps_goes_on_as_the_error_advises():
+    run = lf.LightningTrainer(Regressor(), max_steps=2).start(points(8)).wait()
+    with pytest.raises(lf.LivefitError, match=r"max_steps=4\) or --max-steps 4"):
+        run.resume()
+    assert CliRunner().invoke(app, ["resume", str(run.path), "--max-steps", "4"]).exit_code == 0
+    assert run.wait().step == 4

@@ -129,6 +129,9 @@ def test_threads_stop_spinning_when_the_cores_are_crowded_and_round_as_before():
 @pytest.mark.parametrize(("options", "fewest"), [({}, 1), ({"deterministic": "warn"}, 2)])
 def test_a_timed_run_gives_up_threads_while_the_cores_are_crowded(options, fewest, monkeypatch):
     class Stopping(Counting):
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 1e-3)
+
         def on_train_batch_end(self, *args):
             super().on_train_batch_end()
             self.trainer.should_stop = torch.get_num_threads() == 1

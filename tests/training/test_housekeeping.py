@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+from torch.utils.data import DataLoader
 from typer.testing import CliRunner
 
 import livefit as lf
@@ -91,3 +92,22 @@ def test_delete_refuses_what_is_live_or_no_run_and_a_fork_outlives_its_parent(cl
     with pytest.raises(lf.LivefitError, match="is no run"):
         run.delete()
     assert theirs.exists()
+
+
+def test_a_notebook_shows_the_newest_runs_by_their_places_in_the_list(cluster, monkeypatch):
+    monkeypatch.setattr("livefit.run.finding._MOST_SHOWN", 1)
+    fit(name="older"), fit(name="newer")
+    html = lf.list_runs()._repr_html_()
+    assert ("older" in html, "newer" in html, "1 earlier runs" in html) == (False, True, True)
+
+
+def test_a_comparison_shows_the_limit_of_a_resume_and_no_loader_that_it_does_not_know(cluster):
+    runs = []
+    for _ in range(2):
+        trainer = lf.Trainer(max_epochs=1, logger=False, enable_checkpointing=False)
+        trainer.fit(Regressor(), DataLoader(points(4), shuffle=True))
+        runs.append(trainer.run)
+    runs[1].resume(max_epochs=2).wait(60)
+    assert list(lf.compare(runs).table()["max_epochs"]) == [1, 2]
+    table = lf.compare([runs[0], fit()]).table()
+    assert "shuffle" not in table or False not in list(table["shuffle"])

@@ -22,6 +22,7 @@ HEADINGS = (
     *("run", "state", "epoch", "step", "best", "test", "trained for", "started"),
     *("size", "tags", "remark"),
 )
+_MOST_SHOWN = 200
 
 
 def open_run(path: PathLike) -> Run:
@@ -105,11 +106,14 @@ class RunList(list[Run]):
         return RunList(picked) if isinstance(index, slice) else picked
 
     def _repr_html_(self) -> str | None:
+        first = max(0, len(self) - _MOST_SHOWN)
+        shown = RunList(self[first:], self.unreadable, self.sweeps).rows()
         rows = [
             [str(number) if number < len(self) else "", name, tables.state_cell(state), *rest]
-            for number, (name, state, *rest) in enumerate(self.rows())
+            for number, (name, state, *rest) in enumerate(shown, first)
         ]
-        return tables.table(["", *HEADINGS], rows) if rows else None
+        earlier = f"<p>{first:,} earlier runs are not shown. Slice the list to see them.</p>"
+        return earlier * bool(first) + tables.table(["", *HEADINGS], rows) if rows else None
 
     def rows(self) -> list[list[str]]:
         rows = []

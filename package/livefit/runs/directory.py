@@ -1,5 +1,6 @@
 """The folder that holds everything about one run."""
 
+import json
 import os
 import re
 import time
@@ -10,7 +11,6 @@ from typing import Any, Self
 
 from livefit import __version__
 from livefit.errors import FormatError, MissingFileError
-from livefit.files import read_json
 from livefit.records import read_record, validated
 from livefit.runs.attempt import Attempt
 from livefit.runs.attempt_records import MirrorLink
@@ -47,6 +47,8 @@ class RunDirectory:
         self.settable = path / "settable.json"
         self.tags_file = path / "tags.json"
         self.validations = path / "validations.jsonl"
+        self._manifest_file = path / MANIFEST
+        self._last_read: tuple[bytes, Manifest] | None = None
 
     @classmethod
     def reserve(cls, root: Path, name: str) -> Self:
@@ -106,17 +108,30 @@ class RunDirectory:
 
     @property
     def manifest(self) -> Manifest:
+        """It is read each time, and validated whenever it has changed."""
+        try:
+            content = self._manifest_file.read_bytes()
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            raise self._no_run() from None
+        if not (self._last_read and self._last_read[0] == content):
+            self._last_read = content, self._validated(content)
+        return self._last_read[1]
+
+    def _no_run(self) -> MissingFileError:
         if (self.path / SWEEP_MANIFEST).is_file():
-            raise MissingFileError(
+            return MissingFileError(
                 f"{self.path} is a sweep, and no run. Name one of its trials, as in "
                 f"{self.path.name}/trial-0, or use open_sweep()."
             )
-        if not (self.path / MANIFEST).is_file():
-            raise MissingFileError(
-                f"{self.path} is no run: it has no {MANIFEST}. list_runs() and `livefit runs` "
-                "list the runs."
-            )
-        manifest = read_json(self.path / MANIFEST)
+        return MissingFileError(
+            f"{self.path} is no run: it has no {MANIFEST}. list_runs() and `livefit runs` "
+            "list the runs."
+        )
+
+    def _validated(self, content: bytes) -> Manifest:
+        manifest = None
+        with suppress(ValueError):
+            manifest = json.loads(content)
         if isinstance(manifest, dict) and isinstance(version := manifest.get("format"), int):
             if version > FORMAT_VERSION:
                 raise FormatError(
@@ -151,6 +166,9 @@ def reserve_folder(root: Path, name: str) -> Path:
 
 
 def attempts_in(path: Path) -> list[Attempt]:
-    folders = (file.parent for file in path.glob("attempts/*/request.json"))
-    attempts = (Attempt(folder) for folder in folders if folder.name.isdecimal())
-    return sorted(attempts, key=lambda each: each.number)
+    try:
+        names = sorted(filter(str.isdecimal, os.listdir(folder := f"{path}/attempts")), key=int)  # noqa: PTH208
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    opened = (name for name in names if os.access(f"{folder}/{name}/request.json", os.F_OK))
+    return [Attempt(path / "attempts" / name) for name in opened]

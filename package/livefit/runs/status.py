@@ -80,6 +80,7 @@ def is_occupied(attempt: Attempt) -> bool:
 
 def _gone_or_damaged(directory: RunDirectory) -> Status | None:
     if (directory.path / MANIFEST).exists():
+        _check(directory.path / MANIFEST, Manifest)
         check_files(directory)
         return None
     cause = (
@@ -188,8 +189,7 @@ def _with_stalls(status: Status, claims: list[RankClaim | None]) -> Status:
 
 
 def check_files(directory: RunDirectory) -> None:
-    """Raise a FormatError that names the first damaged file and its remedy."""
-    _check(directory.path / MANIFEST, Manifest)
+    """Raise a FormatError that names the first damaged file, the manifest aside, and its remedy."""
     # A power cut can leave these files empty, and that must not hinder a resume.
     unsynced: list[tuple[Path, Any, str]] = [
         (directory.checkpoints.path / "scores.json", Scores, "which checkpoint is the best"),
