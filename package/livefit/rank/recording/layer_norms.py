@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable
 from itertools import count
 from pathlib import Path
@@ -17,7 +18,26 @@ from livefit.runs.recorded.layer_log import Norms, append_sample
 
 _SHARE_OF_TIME, _INTERVAL_SECONDS = 0.003, 0.5
 _FIRST_STEPS = (0, 10, 30)  # so that even a short run has enough for a hint
+_SURGE = 4  # a loss so many times the highest before the last measurement is worth another
 _MOST_COPIED = 2**14  # of each weight's values, to see its update without doubling the memory
+
+
+class _LossPeak:
+    """The largest size of a loss. One on a GPU counts once it has arrived, so no step waits."""
+
+    def __init__(self) -> None:
+        self.peak = 0.0
+        self._coming: deque[tuple[Tensor, torch.cuda.Event | None]] = deque()
+
+    def add(self, loss: Tensor) -> None:
+        if loss.numel() != 1:
+            return
+        copy = loss.detach().to("cpu", non_blocking=loss.is_cuda)
+        event = torch.cuda.current_stream(loss.device).record_event() if loss.is_cuda else None
+        self._coming.append((copy, event))
+        while self._coming and (self._coming[0][1] is None or self._coming[0][1].query()):
+            size = abs(self._coming.popleft()[0].item())
+            self.peak = math.inf if math.isnan(size) else max(self.peak, size)
 
 
 class LayerNorms(Callback):
@@ -27,14 +47,20 @@ class LayerNorms(Callback):
         self._early = list(_FIRST_STEPS)
         self._taken: dict[int, tuple[list[Tensor], list[Tensor], Tensor]] = {}
         """For each optimizer: its weights, samples of them, and their gradients' norms."""
+        self._losses = _LossPeak()
+        self._usual_loss = math.inf
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         append_sample(self._log, trainer.global_step, {})
         self._early = [step for step in self._early if step >= trainer.global_step]
 
+    def on_before_backward(self, trainer: Trainer, module: LightningModule, loss: Tensor) -> None:
+        self._losses.add(loss)
+
     def on_before_optimizer_step(self, trainer: Trainer, module: Any, optimizer: Any) -> None:
         is_early = self._early and trainer.global_step >= self._early[0]
-        if (start := time.monotonic()) >= self._due or is_early or self._taken:
+        is_surging = self._losses.peak > _SURGE * self._usual_loss and self._due < math.inf
+        if (start := time.monotonic()) >= self._due or is_early or is_surging or self._taken:
             self._early = [step for step in self._early if step > trainer.global_step]
             self._guarded(self._before_step, trainer, optimizer)
             self._cost += time.monotonic() - start
@@ -47,6 +73,7 @@ class LayerNorms(Callback):
             idle = (now - self._began) / 50  # a long run changes slowly
             self._due = max(self._due, now + max(_INTERVAL_SECONDS, idle, cost / _SHARE_OF_TIME))
             self._taken, self._cost = {}, 0
+            self._usual_loss, self._losses.peak = self._losses.peak or math.inf, 0
             self._on_delay(cost)
 
     def _guarded(self, measure: Callable[..., None], *arguments: Any) -> None:
