@@ -21,11 +21,13 @@ import livefit as lf
 from livefit.cli.app import app
 from livefit.rank.recording import layer_norms
 from livefit.run.results import RateSearch
+from livefit.runs.rewinds import abandon_after
+from livefit.runs.saved import Saved
 from livefit.widgets.dashboard import Dashboard
 from support.here import fit_here
 from support.logged import Logged
 from support.steered import Tunable
-from support.toys import Paced, assert_same_weights, points
+from support.toys import Paced, Regressor, assert_same_weights, points
 from support.views import answers, card_of, click
 from support.waiting import until
 
@@ -219,3 +221,34 @@ def test_a_short_range_test_suggests_a_rate_and_one_that_breaks_off_has_none():
         found = RateSearch([1e-8, 1e-7], losses, None)
         assert found.suggestion is None
         assert np.isfinite(found.curve()).all()
+
+
+class BlowsUp(Regressor):
+    """Its loss grows tenfold in each step from step 51, and is NaN at step 56."""
+
+    def training_step(self, batch, number):
+        step = self.global_step + 1
+        factor = 10.0 ** max(0, step - 50) if step < 56 else float("nan")
+        loss = super().training_step(batch, number)
+        return factor * loss / loss.detach()
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0)
+
+
+def test_each_step_of_a_blow_up_is_measured(cluster):
+    run = lf.LightningTrainer(BlowsUp(), batch_size=1).start(points(100))
+    until(lambda: run.state.has_ended)
+    layers = run.layers().query("layer == 'net.0'").set_index("step")
+    assert set(range(51, 56)) <= set(layers.index)
+    assert len(layers) < 20
+
+
+def test_a_remark_goes_with_the_step_that_it_is_about(cluster):
+    trainer = lf.Trainer(max_steps=60, logger=False, enable_checkpointing=False)
+    trainer.fit(BlowsUp(), DataLoader(points(100)))
+    run = trainer.run
+    assert "The loss became nan at step 56" in str(run.remarks)
+    assert "The loss became" in str(run.fork(max_steps=61).wait().remarks)
+    abandon_after(run._directory, Saved(0), reached=60, commands=0)
+    assert "The loss became" not in str(run.remarks)

@@ -123,7 +123,7 @@ class Recorder:
             raise self.divergence(loss, step)
         if "loss" not in self._directory.facts.read().remarks:
             said = f"The loss became {loss} at step {step}."
-            self.remark("loss", f"{said} Training went on, as it does in Lightning.")
+            self.remark("loss", f"{said} Training went on, as it does in Lightning.", step)
 
     def divergence(self, loss: float, step: int) -> DivergedError:
         self.diverged_at = step
@@ -145,12 +145,13 @@ class Recorder:
         if self._events:
             if kind == "started":
                 fields |= self.at_start
+                self._directory.facts.forget_after(self.trainer.global_step)
             self._events.write(kind, self.trainer.global_step, **fields)
 
-    def remark(self, topic: str, text: str) -> None:
+    def remark(self, topic: str, text: str, step: int | None = None) -> None:
         """Tell the user what was assumed, in the dashboard and in `run.remarks`."""
         if self._events:
-            self._directory.facts.remark(topic, text)
+            self._directory.facts.remark(topic, text, step)
 
     def report(self, *, now: bool = False, finished: bool = False) -> None:
         if not now and time.monotonic() < self._reported + _REPORT_SECONDS:

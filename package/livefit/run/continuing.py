@@ -183,6 +183,7 @@ def fork(parent: RunDirectory, saved: Saved, changes: dict[str, Any]) -> RunDire
             _inherit_checkpoints(parent.checkpoints, child.checkpoints, saved)
         child.facts.update(**parent.facts.read().as_json() | {"loggers": []})
         child.facts.remark("rewinds", "")
+        child.facts.forget_after(step)
         for sample in LayerLog(parent.layers).refresh():
             if sample.step <= step:
                 append_sample(child.layers, *sample)

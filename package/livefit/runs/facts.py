@@ -16,6 +16,8 @@ PRUNED = "pruned"
 class RunFacts(Record):
     remarks: dict[str, str] = Field(default_factory=dict)
     """What livefit assumed or noticed, in sentences, by topic."""
+    remark_steps: dict[str, int] = Field(default_factory=dict)
+    """For a remark about one step, that step."""
     precision: str | None = None
     layers: str | None = None
     """The number of weights, and a digest of the layers' kinds and shapes."""
@@ -40,10 +42,18 @@ class FactsFile:
         if (stored := self.read().as_json()) | changes != stored:
             RunFacts(**stored | changes).write(self.path)
 
-    def remark(self, topic: str, text: str) -> None:
+    def remark(self, topic: str, text: str, step: int | None = None) -> None:
         """Replace what was said on `topic`. An empty `text` takes it back."""
-        remarks = self.read().remarks | {topic: text}
-        self.update(remarks={name: said for name, said in remarks.items() if said})
+        facts = self.read()
+        remarks = {name: said for name, said in (facts.remarks | {topic: text}).items() if said}
+        steps = (facts.remark_steps | {topic: step}).items()
+        self.update(remarks=remarks, remark_steps={name: n for name, n in steps if n is not None})
+
+    def forget_after(self, step: int) -> None:
+        """Take back the remarks about steps that are no longer part of the run."""
+        for topic, about in self.read().remark_steps.items():
+            if about > step:
+                self.remark(topic, "")
 
 
 class Tags(Record):

@@ -83,6 +83,7 @@ def abandon_after(
     checkpoints.forget_after(last_kept)
     directory.previews.forget_after(step or -1)
     directory.facts.remark("optimizers", "")  # the next start says it again, if it holds
+    directory.facts.forget_after(step)
     directory.tests.forget_after(to)
 
 

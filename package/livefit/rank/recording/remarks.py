@@ -62,6 +62,7 @@ class StartRemarks(Callback):
                     "loader",
                     f"This run resumed in mid-epoch at step {start.step:,}. Your own loader began "
                     "that epoch's samples again, as it does in Lightning.",
+                    start.step,
                 )
 
 
