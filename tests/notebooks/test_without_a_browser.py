@@ -86,3 +86,36 @@ def test_the_diverging_run_is_rescued_and_debug_opens_in_the_cell(cluster):
         True,
     )
     assert "stderr" not in str([cell.get("outputs") for cell in notebook.cells])
+
+
+def test_a_fork_from_the_comparison_may_turn_out_the_best(cluster):
+    notebook = nbformat.read(PROJECT / "notebooks" / "04_steer_and_compare.ipynb", 4)
+    for cell in notebook.cells:
+        cell.source = cell.source.replace("EPOCHS = 8", "EPOCHS = 1").replace("1600", "320")
+    forking = f"""
+import sys; sys.path.insert(0, {str(PROJECT / "tests")!r})
+from support.views import answers
+await comparison
+answers(comparison, {{"kind": "open", "key": "2"}})
+click = {{"kind": "click", "folder": str(runs[2].path), "click": {{"action": "fork"}}}}
+answers(comparison, click | {{"part": "run"}})
+from support.waiting import until
+until(lambda: comparison.runs[3:])
+"""
+    notebook.cells.insert(4, nbformat.v4.new_code_cell(forking))
+    NotebookClient(notebook, store_widget_state=False).execute()
+    *_, clicked, tuned = lf.list_runs()
+    assert tuned.parent["path"] == str(clicked.path)
+
+
+def test_the_sweeps_notebook_comes_back_to_its_sweep_in_a_new_kernel(cluster):
+    notebook = nbformat.read(PROJECT / "notebooks" / "08_sweep.ipynb", 4)
+    del notebook.cells[8:]
+    smaller = {"trials=40": "trials=1", "extend(8)": "extend(1)", "max_epochs=12": "max_epochs=1"}
+    for cell in notebook.cells:
+        for old, new in smaller.items():
+            cell.source = cell.source.replace(old, new)
+    for _ in range(2):
+        NotebookClient(notebook, store_widget_state=False).execute()
+    (folder,) = lf.list_runs().sweeps
+    assert len(lf.open_sweep(folder).table()) == 3
