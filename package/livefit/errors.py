@@ -76,15 +76,19 @@ class WaitTimeoutError(LivefitError, TimeoutError):
     """The waiting ended before the run did."""
 
 
-warnings_wanted_in: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
+class OldCodeWarning(UserWarning):
+    """A run trains with code that has been edited since."""
+
+
+warnings_wanted_in: ContextVar[list[Warning] | None] = ContextVar("warnings", default=None)
 """A view sets this, since a warning from its thread would land under any cell."""
 
 
-def warn(text: str, stacklevel: int) -> None:
+def warn(text: str, stacklevel: int, category: type[Warning] = UserWarning) -> None:
     if (wanted := warnings_wanted_in.get()) is None:
-        warnings.warn(text, stacklevel=stacklevel + 1)
+        warnings.warn(text, category, stacklevel=stacklevel + 1)
     else:
-        wanted.append(text)
+        wanted.append(category(text))
 
 
 @contextmanager

@@ -36,6 +36,10 @@ def _():
 @app.cell
 def _(lf):
     lf.browse("survey.sgy")
+
+@app.cell
+def _(lf):
+    lf.list_runs()
 """
 
 
@@ -54,6 +58,8 @@ def test_a_run_is_steered_and_a_survey_browsed_in_both_themes(tmp_path):
         tab_to(button(card, "Pause")).press("Enter")
         expect(card.locator(".livefit-state")).to_have_text("pausing")
         browse(browser)
+        expect(name := page.locator("table.livefit-table td").nth(1)).to_have_text("live")
+        expect(name).not_to_have_css("padding-right", "0px")
         for theme in ("light", "dark"):
             page.emulate_media(color_scheme=theme)
             page.reload()

@@ -1,6 +1,8 @@
 """`livefit ui`, which is Voilà, and in it all that happens under the pointer and the keys."""
 
 import csv
+import json
+import math
 import re
 import shutil
 from urllib.parse import urlsplit
@@ -11,6 +13,8 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
+from livefit.runs.commands import Reply
+from livefit.runs.recorded.layer_log import append_sample
 from support.cards import (
     assert_fits_600_pixels,
     assert_readable,
@@ -81,6 +85,13 @@ def test_the_table_sorts_filters_hides_and_highlights(card):
     expect(names).to_have_text(["trial-5", "trial-8", "trial-11", "trial-2"])
     shown(card, "Filter runs").fill("val_loss=1 trial")  # and not 10 or 11
     expect(names).to_have_text(["trial-0"])
+    for text in ("val_loss <= 2 trial", "best val_loss≤2 width != 7 step< 3"):
+        shown(card, "Filter runs").fill("nothing")
+        expect(names).to_have_count(0)
+        shown(card, "Filter runs").fill(text)
+        expect(names).to_have_text(["trial-0", "trial-5"])
+    shown(card, "Filter runs").fill("val_los >= 2")
+    expect(card).to_contain_text("No column is named val_los.")
     shown(card, "Filter runs").fill("")
     until(lambda: steps_shown(card) == (0, 4000))
     shown(card, "Show long").uncheck()
@@ -163,3 +174,77 @@ def test_a_new_run_appears_and_is_steered_by_keys_alone_and_may_be_deleted(card,
     shutil.rmtree(live.end().path)
     expect(card.locator(".livefit-count")).to_contain_text("13 runs")
     expect(card.locator(".livefit-count")).to_be_visible()
+
+
+@pytest.fixture
+def opened(card, root):
+    """A live run, whose dashboard is open."""
+    live = Logged("opened", root).log(train_loss=[2, 1], val_loss=[2, 1])
+    live.directory.settable.write_text(json.dumps({"gain": 1, "shift": 2}))
+    button(card, "opened").click()
+    yield live
+    live.events.close()
+    shutil.rmtree(live.run.path)
+    expect(card.locator(".livefit-count")).to_contain_text("13 runs")
+    expect(card.locator(".livefit-count")).to_be_visible()
+
+
+def test_the_legend_names_every_line_at_any_width(card, opened, page):
+    opened.log(train_loss=[0.001234567], val_loss=[0.007654321])
+    pictures = dict.fromkeys(("input", "target", "prediction"), np.ones((3, 16, 16), "f4"))
+    opened.directory.previews.write(1, pictures)
+    expect(card.locator("img.livefit-prediction")).to_be_visible()
+    legend = card.locator(".livefit-run .livefit-large .livefit-values")
+    expect(legend).to_contain_text("val_loss 0.00765")
+    for width in range(500, 1401, 100):
+        page.set_viewport_size({"width": width, "height": 1000})
+        assert legend.evaluate("legend => legend.scrollHeight <= legend.clientHeight"), width
+
+
+def test_a_second_setting_waits_its_turn_and_stop_does_not(card, opened):
+    def given():
+        return [each.value or each.name for each in opened.directory.commands.since(0)]
+
+    button(card, "Settings").click()
+    for name in ("gain", "shift"):
+        card.locator(f".livefit-knobs [title={name}] input").fill("5")
+        card.page.keyboard.press("Enter")
+    until(given)
+    button(card, "Stop").click()
+    until(lambda: "stop" in given())
+    assert given() == ['{"gain": 5}', "stop"]
+    opened.directory.replies.path.mkdir(exist_ok=True)
+    for number in (0, 2):
+        opened.directory.replies.write(number, Reply(step=2))
+        opened.obey()
+        until(lambda: given()[2:] == ['{"shift": 5}'])
+
+
+def test_output_catches_up_once_the_reader_is_back_at_its_end(card, opened):
+    (log := opened.directory.log(0)).parent.mkdir(exist_ok=True)
+    log.write_text("early\n" * 100)
+    button(card, "Output").click()
+    expect(output := card.get_by_role("log")).to_contain_text("early")
+    output.evaluate("output => { output.scrollTop = 0 }")
+    log.write_text("early\n" * 100 + "last words\n")
+    opened.log(train_loss=[0.125])
+    expect(card.locator(".livefit-run .livefit-facts")).to_contain_text("0.125")
+    opened.end()  # so that no later message redraws the pane
+    expect(card.locator(".livefit-run .livefit-state")).to_have_text("finished")
+    expect(output).not_to_contain_text("last words")
+    output.evaluate("output => { output.scrollTop = output.scrollHeight }")
+    expect(output).to_contain_text("last words", timeout=5000)
+
+
+def test_layers_shows_nan_and_the_steps_of_a_blow_up(card, opened):
+    for step in range(1, 400):
+        gradient = 1 if step < 200 else 1e9 if step == 200 else math.nan
+        append_sample(opened.directory.layers, step, {"head": [gradient, math.inf, None]})
+    button(card, "Layers").click()
+    values = card.locator(".livefit-norm > span")
+    expect(values).to_have_text(["NaN", "Infinity", "–"])
+    curve, seen = card.locator(".livefit-norm svg").first, set()
+    for place in range(100):
+        point(curve, place / 100)
+        seen.add(values.first.inner_text())
+    assert seen == {"1", "1e9", "NaN"}

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
 import livefit as lf
@@ -21,6 +22,7 @@ from support.lab import (
 )
 from support.places import PROJECT
 from support.proxy import proxy_to
+from support.toys import Paced, Regressor, points
 from support.views import MARKUP
 from support.waiting import is_gone, until
 
@@ -180,3 +182,26 @@ def test_strokes_and_a_change_of_slice_outlast_a_dropped_connection(tmp_path):
             expect(saving).to_have_text("Saved")
     painted = [[2, 3, 5], [2, 3, 9], [2, 4, 5], [2, 4, 9], [3, 7, 7], [3, 8, 7]]
     assert np.argwhere(lf.Labels("a.zarr")[...] == 0).tolist() == painted
+
+
+def test_an_images_name_is_whole_and_the_run_ahead_can_be_stopped(cluster, tmp_path):
+    find_chromium()
+    name = "2024-05-17_north-field_camera-2_exposure-long_frame-000123"
+    Path("images").mkdir()
+    for suffix in "ab":
+        noise = np.random.default_rng(0).integers(0, 255, (HEIGHT, WIDTH), "u1")
+        Image.fromarray(noise).save(f"images/{name}{suffix}.png")
+    trainer = lf.LightningTrainer(Regressor(), max_epochs=-1, callbacks=[Paced()], name="ahead")
+    ahead = trainer.start(points(8))
+    until(lambda: ahead.step)
+    painted = "painter.labels[0, :9] = 0\npainter.labels[0, 9:] = 1"
+    cell = f"import livefit as lf\npainter = lf.annotate('images', 'a.zarr')\n{painted}\npainter"
+    write_notebook("a.ipynb", cell)
+    with jupyter_lab(tmp_path) as url, notebook_page(url("a.ipynb"), height=1200) as page:
+        command(page, "notebook:run-all-cells")
+        card = page.locator(".livefit-painting")
+        assert card.get_by_text(name).evaluate("name => name.scrollWidth <= name.clientWidth")
+        button(card, "Start").click()
+        button(card, "Stop ahead").click()
+        expect(card.locator(".livefit-state")).to_have_text("running")
+        assert ahead.state == "stopped"

@@ -70,7 +70,7 @@ def press(dashboard, action, target=None, **typed):
 def click(dashboard, action, target=None, **typed):
     until(lambda: action in enabled(dashboard, *typed, hidden=set()))
     name = press(dashboard, action, target, **typed)
-    until(lambda: card_of(dashboard)["answered"][0] == name and not dashboard._clicks.busy)
+    until(lambda: name in card_of(dashboard)["answered"] and not dashboard._clicks.busy)
 
 
 def awaited(awaitable):

@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 import livefit as lf
 from livefit.cli.app import app
-from livefit.run.comparing import follow_folder
+from livefit.cli.page import FolderPage
 from support.logged import Logged
 from support.views import MARKUP, answers, awaited, shown
 from support.waiting import until
@@ -131,7 +131,7 @@ def test_a_row_opens_its_runs_card_which_steers_it():
 
 
 def test_a_followed_folder_may_be_empty_and_shows_the_runs_that_come():
-    comparison = follow_folder("runs")
+    comparison = FolderPage("runs")
     assert rows_of(comparison) == {}
     Logged("late").end()
     until(lambda: "late" in rows_of(comparison))

@@ -1,10 +1,15 @@
+import asyncio
 import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import livefit as lf
+from livefit.errors import OldCodeWarning, warn
+from livefit.runs.rewinds import abandon_after
+from livefit.runs.saved import Saved
 from livefit.watching import wording
 from livefit.watching.actions import Editable
 from livefit.widgets import dashboard as dashboard_module
@@ -12,7 +17,17 @@ from livefit.widgets.dashboard import Dashboard
 from support.here import fit_here
 from support.logged import Logged
 from support.toys import Paced, Regressor, points
-from support.views import MARKUP, awaited, card_of, click, enabled, facts_of, notices_of, press
+from support.views import (
+    MARKUP,
+    awaited,
+    card_of,
+    click,
+    enabled,
+    facts_of,
+    notices_of,
+    press,
+    shown,
+)
 from support.waiting import until
 
 LIVE = {"pause", "stop", "checkpoint", "fork", "set_lr"}
@@ -180,7 +195,7 @@ def test_a_click_that_was_meant_for_another_run_is_dropped():
     stop = {"part": "run", "kind": "click", "click": {"action": "stop", "id": "late"}}
     card_of(dashboard)
     dashboard._refresh(stop | {"folder": "runs/another"})
-    assert card_of(dashboard)["answered"] == ("late", False)
+    assert card_of(dashboard)["answered"] == {"late": False}
     assert logged.directory.commands.since(0) == []
     logged.end()
 
@@ -244,3 +259,93 @@ def test_a_deleted_run_is_named_and_raises_nothing():
     card_of(dashboard)
     shutil.rmtree(run.path)
     until(lambda: "is no run" in dashboard._frame.state["trouble"])
+
+
+def test_a_deleted_run_is_not_left_running_and_start_is_offered_again():
+    logged = Logged()
+    looking = Dashboard("run", run=logged.run)
+    starting = Dashboard("run", start=lambda: logged.run, autostart=True)
+    assert card_of(looking)["doing"] == card_of(starting)["doing"] == "running"
+    logged.directory.path.rename("elsewhere")
+    until(lambda: looking._view.part.state["doing"] == "deleted")
+    assert looking._view.part.state["valid"] == []
+    assert (card_of(starting)["doing"], enabled(starting)) == ("ready", {"start"})
+    assert "logged was deleted or moved" in notices_of(starting)
+    logged.events.close()
+
+
+@pytest.mark.parametrize("is_started", [True, False])
+def test_looking_at_an_earlier_run_does_not_end_the_await(is_started):
+    earlier, own = Logged("earlier").end(), Logged("own")
+    dashboard = Dashboard("run", start=lambda **_: own.run, earlier=[earlier], autostart=is_started)
+
+    async def look_and_end():
+        waiting = asyncio.ensure_future(dashboard)
+        while not dashboard._view.is_awaited:
+            await asyncio.sleep(0)
+        click(dashboard, "show", str(earlier.path))
+        assert dashboard.run == earlier
+        assert "A cell is waiting for" in notices_of(dashboard)
+        assert not (await asyncio.wait([waiting], timeout=1))[0]  # which is five of its polls
+        if not is_started:
+            click(dashboard, "show", str(own.run.path))
+        own.end()
+        return await waiting
+
+    assert asyncio.run(look_and_end()) == own.run
+
+
+def given(logged):
+    return [each.name for each in logged.directory.commands.since(0)]
+
+
+def test_clicks_wait_their_turn_and_stop_waits_for_none():
+    logged = Logged().log(train_loss=[1], val_loss=[1]).report("paused")
+    dashboard = Dashboard("run", run=logged.run)
+    press(dashboard, "checkpoint")  # nobody answers it
+    until(lambda: given(logged))
+    rates = [press(dashboard, "set_lr", learning_rate=text) for text in ("high", "0.5")]
+    resume = press(dashboard, "resume")
+    press(dashboard, "stop")
+    until(lambda: "stop" in given(logged))
+    assert (given(logged), dashboard._clicks.answered[resume]) == (["checkpoint", "stop"], False)
+    logged.obey().end("stopped")
+    until(lambda: not card_of(dashboard)["busy"])
+    assert given(logged) == ["checkpoint", "stop", "set_lr"]
+    assert [card_of(dashboard)["answered"][each] for each in rates] == [False, True]
+    assert "Learning rate must be" in notices_of(dashboard)
+
+
+def test_the_rates_label_follows_a_change_in_a_pause():
+    logged = Logged().log(lr=[0.1, 0.1])
+    assert card_of(logged.run)["rate"] == "now 0.1"
+    logged.run.set_lr(0.5, timeout=0)
+    assert card_of(logged.obey("paused").run)["rate"] == "held at 0.5"
+    logged.log(lr=[0.5]).run.set_lr(None, timeout=0)
+    assert card_of(logged.obey("paused").run)["rate"] == ""
+    assert card_of(logged.log(lr=[0.1]).run)["rate"] == "now 0.1"
+    logged.end()
+
+
+def test_a_still_shows_what_a_rewind_left_behind():
+    logged = Logged().log(train_loss=[4, 3], val_loss=[None, 3]).log(train_loss=[5, 6, 7])
+    logged.end("stopped")
+    abandon_after(logged.directory, Saved(2), reached=5, commands=0)
+    logged.step = 2
+    logged.start()
+    still = shown(Dashboard("run", run=logged.log(train_loss=[2]).end()))._still()
+    assert "Rewound from step 5 to step 2." in still.summary
+    axis = still.figure.axes[0]
+    assert any(np.array_equal(line.get_ydata(), [3, 5, 6, 7]) for line in axis.lines)
+    assert axis.get_xlim()[1] >= 5
+
+
+def test_a_warning_of_old_code_is_known_by_its_class_and_not_by_its_words():
+    def start(**fields):
+        warn("Alter Code.", 1, OldCodeWarning)
+        warn("Your file is named the old code.", 1)
+        return Logged().end()
+
+    dashboard = Dashboard("run", start=start, planned=Editable(batch_size=1))
+    click(dashboard, "start")
+    assert notices_of(dashboard) == "Your file is named the old code."

@@ -25,11 +25,13 @@ from livefit.plots.axes import axes_of
 from livefit.plots.classes import overlaid
 from livefit.plots.panels import Panel
 from livefit.plots.slices import thinned
+from livefit.run.finding import open_run
 from livefit.runs.state import State, Status
+from livefit.watching.watched_run import folder_ahead
 from livefit.watching.wording import Fact
 from livefit.widgets import kernel
-from livefit.widgets.card import Notice, Part
-from livefit.widgets.still import Still
+from livefit.widgets.card import Button, Notice, Part
+from livefit.widgets.still import Still, without_buttons
 
 _RECEIPTS, _MOST_MARKS = 200, 400
 _FEWEST_STROKES, _MOST_STROKES = 5, 20
@@ -92,6 +94,7 @@ class PaintingView:
             "cancel": self._cancelled.set,
             "start": partial(self._in_background, "start", self._start),
             "stop": partial(self._in_background, "stop", self._stop),
+            "stop_ahead": partial(self._in_background, "stop_ahead", _stop_ahead),
             "suggest": partial(self._in_background, "suggest", self._suggest),
             "predict": partial(self._in_background, "predict", self._predict),
         }
@@ -147,6 +150,8 @@ class PaintingView:
         place = axis.place(where.position) if axis else ""
         scores = (f"{label}: {value}" for label, value, _ in state["facts"][1:] if value != "–")
         summary = " · ".join(filter(None, [state["name"], place, state["state"], *scores]))
+        if self._learner.run is None:
+            summary += f"\n{without_buttons('call start() on what annotate() returned')}"
         layers = {"Labels": slices.labels(self._labels.merged, where)}
         if guess := self._guess(where):
             layers["Prediction"] = guess.classes
@@ -183,7 +188,12 @@ class PaintingView:
             text = "Training has ended for want of new labels. Start goes on with it."
             yield Notice(kind="note", text=text)
         elif status.state != State.STOPPED:
-            yield Notice(kind="note", text=status.cause)
+            buttons = []
+            if learner.run and (ahead := folder_ahead(learner.run, status)):
+                buttons = [
+                    Button(label=f"Stop {ahead.name}", action="stop_ahead", target=str(ahead))
+                ]
+            yield Notice(kind="note", text=status.cause, buttons=buttons)
         if learner.feed.share < 1:
             percent = int(100 * learner.feed.share)
             text = f"Training takes the sections that hold {percent}% of the labelled traces."
@@ -287,7 +297,7 @@ class PaintingView:
             if error:
                 self._said = Notice(kind="failure", text=str(error) or type(error).__name__)
             else:
-                self._said = Notice(kind="info", text=" ".join([said, *warned]).strip())
+                self._said = Notice(kind="info", text=" ".join([said, *map(str, warned)]).strip())
             self._busy = self._busy - {name}
             self._owner._wake()
 
@@ -333,3 +343,8 @@ class PaintingView:
         stem = f"{self._labels.path.stem}-predicted"
         names = (f"{stem}{f'-{n}' * (n > 1)}{suffix}" for n in count(1))
         return next(name for name in names if not Path(name).exists())
+
+
+def _stop_ahead(target: str) -> str:
+    open_run(target).stop(timeout=0)
+    return f"{Path(target).name} is stopping, with a checkpoint."

@@ -35,6 +35,8 @@ class Plot(NamedTuple):
     title: str
     curves: Sequence[Curve]
     prefers_log: bool
+    abandoned: Sequence[Sequence[tuple[int, float | None]]] = ()
+    """The steps and values of each stretch that a rewind has left behind."""
 
 
 def plot_run(
@@ -122,6 +124,9 @@ def _draw_plot(axis: Axes, plot: Plot, ticks: int) -> None:
     axis.set_yscale("log" if is_log else "linear")
     if is_cut:  # one run that blows up would flatten all others
         axis.set_ylim(low - abs(low) / 10, high)
+    for stretch in plot.abandoned:  # often a blow-up, which must not set the scale
+        axis.set_ylim(axis.get_ylim())
+        axis.plot(*np.array(stretch, float).T, color="#aaaaaa", linewidth=1, zorder=1.8)
     style_axes(axis, plot.title, ticks, is_log=is_log)
     axis.set_xlim(0, None)
 

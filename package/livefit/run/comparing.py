@@ -1,7 +1,7 @@
 """`compare`: runs side by side."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -37,8 +37,8 @@ def compare(
 
     repeats = [over] if isinstance(over, str) else list(over)
     if isinstance(runs, str | os.PathLike) and (absolute(runs) / SWEEP_MANIFEST).exists():
-        sweep = SweepDirectory(absolute(runs))
-        return follow_folder(runs, repeats, lambda: not sweep.status().state.has_ended)
+        sweep, find = SweepDirectory(absolute(runs)), folder_finder(runs)
+        return Comparison(*find(), find, repeats, lambda: not sweep.status().state.has_ended)
     if isinstance(runs, str | os.PathLike):
         runs = [runs] if (absolute(runs) / MANIFEST).exists() else find_runs(runs)
     found, unreadable = [], dict(getattr(runs, "unreadable", {}))
@@ -59,12 +59,8 @@ def compare(
     return Comparison(list(dict.fromkeys(found)), unreadable, over=repeats)
 
 
-def follow_folder(
-    root: PathLike, over: Sequence[str] = (), expects_more: Callable[[], bool] = lambda: False
-) -> "Comparison":
-    """Compare the runs in a folder, which may be empty, and those that come to it later."""
-    from livefit.widgets.comparison import Comparison
-
+def folder_finder(root: PathLike) -> Callable[[], tuple[list[Run], dict[Path, str]]]:
+    """Return a function that gives the runs now in a folder, and those that are unreadable."""
     folder = absolute(root)
     known: dict[Path, Run] = {}
 
@@ -74,4 +70,4 @@ def follow_folder(
         known.update({run.path: run for run in runs})
         return runs, runs.unreadable
 
-    return Comparison(*find(), find, over, expects_more)
+    return find

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from livefit.errors import OptionError, warn
+from livefit.errors import OldCodeWarning, OptionError, warn
 from livefit.files import appearing_whole
 from livefit.launch.job_file import ChangedCode, load_job_model, read_runs_checkpoint
 from livefit.launch.job_pickling import code_of, definitions_of
@@ -90,6 +90,7 @@ class NewCode:
                 f"{code.listed_edits(edits.definitions)} changed since {name} started, and it goes "
                 "on with the old code. To take the new code, pass new_code=True.",
                 stacklevel=5,
+                category=OldCodeWarning,
             )
         if edits.files and model is None:
             warn(
@@ -176,12 +177,14 @@ def warn_of_stale_objects(
             f"{code.listed_edits(stale)} changed since the object was made, so the run has the "
             "old code. Make the model, the data and the trainer again to use the new code.",
             stacklevel + 1,
+            OldCodeWarning,
         )
     if (edited := code.edited_since_import(used)) and runs_here:
         warn(
             f"{code.listed_edits(edited)} changed since it was imported here, so these steps take "
             "the old code. Restart the kernel to import the new.",
             stacklevel + 1,
+            OldCodeWarning,
         )
     elif edited:
         warn(

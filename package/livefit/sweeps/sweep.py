@@ -2,16 +2,18 @@
 
 import warnings
 from collections.abc import Callable, Generator, Iterable
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from livefit.errors import OptionError, RunError, WaitTimeoutError, warn
+from livefit.errors import LivefitError, OptionError, RunError, WaitTimeoutError, warn
 from livefit.files import PathLike, absolute, remove_folder
 from livefit.run.finding import RunList, find_runs
 from livefit.run.run import Run
 from livefit.run.steering import OBEY_SECONDS
 from livefit.runs.code import edited_files, listed_edits, read_code
+from livefit.runs.directory import SWEEP_MANIFEST
 from livefit.runs.state import State, Status
 from livefit.runs.sweep_directory import SweepDirectory
 from livefit.sweeps import analysis
@@ -263,6 +265,9 @@ class Sweep:
     def _standing(self) -> Standing:
         return self._ledger.read()
 
+    def _siblings(self) -> list["Sweep"]:
+        return [each for each in sweeps_in(self.path.parent) if each != self]
+
     def _importances(self, standing: Standing) -> dict[str, float]:
         study = self._ledger.open_study()
         return analysis.importances(standing, study) if study else {}
@@ -319,6 +324,15 @@ class Sweep:
 
 def _has_obeyed(status: Status, count: int) -> bool:
     return status.commands_obeyed >= count or status.state.has_ended
+
+
+def sweeps_in(root: Path) -> list[Sweep]:
+    """Those that cannot be read are left out."""
+    sweeps = []
+    for manifest in sorted(root.glob(f"[!.]*/{SWEEP_MANIFEST}")):
+        with suppress(LivefitError, OSError):
+            sweeps.append(Sweep(SweepDirectory(manifest.parent)))
+    return sweeps
 
 
 def open_sweep(path: PathLike) -> Sweep:

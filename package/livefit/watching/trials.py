@@ -1,7 +1,7 @@
 """What a view needs to know of a sweep. `Sweep` imports the views, so they cannot import it."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -97,7 +97,10 @@ class SweepHandle(Protocol):
     path: Path
     name: str
 
+    @property
+    def status(self) -> Status: ...
     def _standing(self) -> Standing: ...
+    def _siblings(self) -> Sequence["SweepHandle"]: ...
     def _importances(self, standing: Standing) -> dict[str, float]: ...
     def _run_of(self, trial: Trial) -> RunHandle: ...
     def pause(self, *, timeout: float = ...) -> None: ...

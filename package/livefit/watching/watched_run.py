@@ -12,7 +12,7 @@ import numpy as np
 from livefit.errors import LivefitError
 from livefit.runs.changes import RATE_SCALE, describe_values, rate_changes, value_changes
 from livefit.runs.commands import Command
-from livefit.runs.directory import RunDirectory
+from livefit.runs.directory import MANIFEST, RunDirectory
 from livefit.runs.manifest import Manifest, RateChange
 from livefit.runs.recorded.history import History
 from livefit.runs.recorded.layer_log import LayerLog
@@ -91,7 +91,7 @@ class WatchedRun:
     def held_rate(self) -> float | None:
         if rates := [each.rate for each in self._commands if each.name == "set_lr"]:
             return rates[-1]
-        starts = [event.rate for event in self.history.control_events if event.kind == "started"]
+        starts = [e.rate for e in self.history.control_events if "rate" in e.model_fields_set]
         return starts[-1] if starts else self._inherited_rate
 
     @property
@@ -184,13 +184,6 @@ class WatchedRun:
             self._resume = ending, last if earlier is None else earlier.step
         return self._resume[1]
 
-    def folder_ahead(self) -> Path | None:
-        """Return the folder of the run that this one is queued behind."""
-        is_queued = self.attempts and self.status.state == State.QUEUED
-        claims = self.attempts[-1].ranks() if is_queued else []
-        waiting = (each.behind_folder for each in claims if each and each.phase == "waiting")
-        return next(map(Path, filter(None, waiting)), None)
-
     def log_tails(self) -> dict[str, str]:
         tails = {}
         for rank in range(len(self.attempts[-1].request.ranks) if self.attempts else 0):
@@ -203,6 +196,14 @@ class WatchedRun:
 
     def _recent(self, name: str) -> list[float]:
         return self.series.get(name, Series()).values[-_RECENT_STEPS:].tolist()
+
+
+def folder_ahead(run: RunHandle, status: Status) -> Path | None:
+    """Return the folder of the run that this one is queued behind."""
+    attempts = RunDirectory(run.path).attempts() if status.state == State.QUEUED else []
+    claims = attempts[-1].ranks() if attempts else []
+    waiting = (each.behind_folder for each in claims if each and each.phase == "waiting")
+    return next((Path(each) for each in waiting if each and Path(each, MANIFEST).exists()), None)
 
 
 def _inherited_rate(manifest: Manifest) -> float | None:

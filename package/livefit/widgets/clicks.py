@@ -16,7 +16,9 @@ from livefit.watching.edits import EditWatcher
 from livefit.watching.handle import RunHandle
 from livefit.widgets import kernel
 
-_RECEIPT_SECONDS = 8
+_RECEIPT_SECONDS, _ANSWERS = 8, 50
+_SETTINGS = ("set", "set_lr", "release_lr")
+_UNDO_A_STOP = ("resume", "resume_new", "rewind", "more")
 
 
 class Click(NamedTuple):
@@ -46,30 +48,28 @@ class Planned(NamedTuple):
     on_new_run: Callable[[Any], object] = lambda run: None
 
 
-class ClickHandler:
-    def __init__(self, planned: Planned, on_done: Callable[[], None]) -> None:
-        self.planned, self._on_done = planned, on_done
-        self.edits = EditWatcher(planned.model)
-        self.rate_search: Any = None
-        self.warnings: list[str] = []
-        """What the last click warned of."""
-        self.run: Any = None
-        self.family: list[RunHandle] = []
-        """The runs that the view can switch between: its own, their forks, and earlier ones."""
-        self.offered: list[RunHandle] = []
-        """Earlier runs that the card points to even while it shows another."""
-        self.own: set[RunHandle] = set()
-        """The runs that this view started, and their forks."""
+class _Errand(NamedTuple):
+    click: Click
+    work: Callable[[], str | None]
+
+
+class ClickQueue:
+    """Clicks are carried out in their order, except that a stop waits for none."""
+
+    def __init__(self, on_done: Callable[[], None]) -> None:
+        self._on_done = on_done
+        self.warnings: list[Warning] = []
         self.error: Exception | None = None
-        self.answered: tuple[str, bool] = ("", True)
-        """The id of the last click that was dealt with, and whether it succeeded."""
-        self._waiting: list[Click] = []
-        self._lock = threading.Lock()
+        self.answered: dict[str, bool] = {}
+        """Whether each of the latest clicks succeeded, by its id."""
+        self._waiting: list[_Errand] = []
+        self._stopping: list[_Errand] = []
+        self._lock = threading.RLock()
         self._receipt = ("", 0.0)
 
     @property
     def busy(self) -> str | None:
-        return next((click.action for click in self._waiting[:1]), None)
+        return next((each.click.action for each in self._stopping + self._waiting), None)
 
     @property
     def receipt(self) -> str:
@@ -77,38 +77,77 @@ class ClickHandler:
         text, given = self._receipt
         return text if time.monotonic() < given + _RECEIPT_SECONDS else ""
 
+    def answer(self, click: Click, has_succeeded: bool) -> None:
+        with self._lock:
+            self.answered = dict([*self.answered.items(), (click.id, has_succeeded)][-_ANSWERS:])
+
+    def add(self, click: Click, work: Callable[[], str | None]) -> None:
+        with self._lock:
+            lane = self._stopping if click.action in ("stop", "force") else self._waiting
+            if click.action not in _SETTINGS and click.action in (e.click.action for e in lane):
+                self.answer(click, False)  # a double click
+                return
+            if not self.busy:
+                self.error, self.warnings, self._receipt = None, [], ("", 0)
+            for errand in self._waiting[1:] if lane is self._stopping else ():
+                if errand.click.action in _UNDO_A_STOP:
+                    self._waiting.remove(errand)
+                    self.answer(errand.click, False)
+            lane.append(_Errand(click, work))
+            if len(lane) == 1:
+                kernel.in_background("livefit-click", self._act, lane)
+
+    def _act(self, lane: list[_Errand]) -> None:
+        has_more = True
+        while has_more:
+            receipt, warned, error = kernel.attempt(lane[0].work)
+            with self._lock:
+                self.warnings, self.error = self.warnings + warned, error or self.error
+                self._receipt = receipt, time.monotonic()
+                self.answer(lane[0].click, error is None)
+                del lane[0]
+                has_more = bool(lane)
+            self._on_done()
+
+
+class ClickHandler(ClickQueue):
+    def __init__(self, planned: Planned, on_done: Callable[[], None]) -> None:
+        super().__init__(on_done)
+        self.planned, self.edits = planned, EditWatcher(planned.model)
+        self.rate_search: Any = None
+        self.run: Any = None
+        self.chosen: Any = None
+        """The run that `await` is for. Looking at another does not change it."""
+        self.family: list[RunHandle] = []
+        """The runs that the view can switch between: its own, their forks, and earlier ones."""
+        self.offered: list[RunHandle] = []
+        """Earlier runs that the card points to even while it shows another."""
+        self.own: set[RunHandle] = set()
+        """The runs that this view started, and their forks."""
+
     def follow(self, run: RunHandle | None) -> None:
         self.family = list(dict.fromkeys(filter(None, [*self.family, run])))
         self.run, self.error, self._receipt = run, None, ("", 0)
+        if run is None or not (self.chosen or run.state.has_ended):
+            self.chosen = run
 
     def follow_new(self, run: RunHandle, *, is_own: bool = True) -> None:
         if is_own:
             self.own.add(run)
+        self.chosen = run
         self.follow(run)
         with suppress(OSError):  # the run matters more than the note of it
             self.planned.on_new_run(run)
 
     def click(self, click: Click) -> None:
-        with self._lock:
-            self._waiting.append(click)
-            if len(self._waiting) == 1:
-                kernel.in_background("livefit-click", self._act)
+        if click.action in ("show", "new"):
+            self.follow(self.beside(Path(click.target)) if click.action == "show" else None)
+            self.answer(click, True)
+        else:
+            self.add(click, partial(self._perform, click, self.run))
 
-    def _act(self) -> None:
-        has_more = True
-        while has_more:
-            click = self._waiting[0]
-            self.error, self.warnings, self._receipt = None, [], ("", 0)
-            receipt, self.warnings, self.error = kernel.attempt(partial(self._perform, click))
-            self._receipt = receipt, time.monotonic()
-            with self._lock:
-                self.answered = click.id, self.error is None
-                has_more = len(self._waiting) > 1
-                del self._waiting[0]
-            self._on_done()
-
-    def _perform(self, click: Click) -> str:
-        run, action, planned = self.run, click.action, self.planned
+    def _perform(self, click: Click, run: Any) -> str:
+        action, planned = click.action, self.planned
         if action == "start" and planned.start:
             self.rate_search = None
             self.follow_new(planned.start(**click.values(click.fields)))
@@ -130,12 +169,12 @@ class ClickHandler:
             return _set_rate(run, rate)
         elif action == "release_lr":
             return _set_rate(run, None)
-        elif action == "resume":
-            run.resume(timeout=0, **click.values(click.edited))
-        elif action == "resume_new":
-            run.resume(timeout=0, **click.values(click.edited), **self.edits.changes_for_resume())
+        elif action in ("resume", "resume_new"):
+            code = self.edits.changes_for_resume() if action == "resume_new" else {}
+            run.resume(timeout=0, **click.values(click.edited), **code)
+            self.chosen = run
         elif action == "fork":
-            return self._fork(click.target, click.values(click.edited))
+            return self._fork(run, click.target, click.values(click.edited))
         elif action == "rewind":
             run.rewind(click.target, timeout=_RECEIPT_SECONDS)
         elif action == "set":
@@ -159,8 +198,8 @@ class ClickHandler:
         known = (run for run in self.family if run.path == folder)
         return next(known, None) or type(self.run)(RunDirectory.open(folder))
 
-    def _fork(self, step: int | None, changes: dict[str, float | None]) -> str:
-        parent, status = self.run, self.run.status
+    def _fork(self, parent: Any, step: int | None, changes: dict[str, float | None]) -> str:
+        status = parent.status
         is_at_end = status.state == State.FINISHED and step in (None, status.step)
         if is_at_end and status.epochs:  # else the fork has nothing to do
             changes.setdefault("max_epochs", 2 * (status.epoch + 1))

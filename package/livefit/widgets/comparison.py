@@ -49,7 +49,7 @@ class Comparison(LiveWidget):
         >>> table = comparison.table()
     """
 
-    _views = ("comparison", "run")
+    _views: tuple[str, ...] = ("comparison", "run")
 
     def __init__(
         self,
@@ -169,12 +169,14 @@ class Comparison(LiveWidget):
             number = self._number(path)
             lines = lines_in_comparison(each, nth_colour(number))
             plotted[str(number)] = Plotted(each, self._board.rows[path]["run"], lines)
-        state = self._table | self._curves.describe(plotted)
-        state |= {"reopening": self._reopening(), "isOpened": self._opened.view is not None}
-        self._part.show(state)
+        self._part.show(self._state() | self._curves.describe(plotted))
         self._curves.send_bins()
         is_quiet = self._opened.draw()
         self._ending = endings if all(endings) and is_quiet and not self._expects_more() else None
+
+    def _state(self) -> dict[str, object]:
+        is_opened = self._opened.view is not None
+        return self._table | {"reopening": self._reopening(), "isOpened": is_opened}
 
     def _open(self, key: str | None) -> None:
         chosen = (run for run in self.runs if str(self._numbers.get(run.path)) == key)

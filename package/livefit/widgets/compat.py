@@ -7,6 +7,7 @@ from typing import Any
 
 from livefit.widgets.kernel import shell
 
+_CONTROL = "jupyter.widget.control"
 _listeners: dict[str, Callable[[Any], object]] = {}
 _tapped: Any = None
 
@@ -53,9 +54,16 @@ def _take(kernel: Any, frames: list[Any]) -> bool:
         # This checks the signature. With its content, a message could be read only once.
         parts = session.feed_identities(frames, copy=False)[1]
         message = session.deserialize(parts, content=False, copy=False)
-        if message["msg_type"] == "comm_msg":
-            content = session.unpack(message["content"])
-            if content["comm_id"] in _listeners and content["data"]["method"] == "custom":
-                _listeners[content["comm_id"]](content["data"]["content"])
-                return True
+        kind = message["msg_type"]
+        if kind not in ("comm_open", "comm_msg"):
+            return False
+        content = message["content"] = session.unpack(message["content"])
+        if content["comm_id"] in _listeners and content["data"]["method"] == "custom":
+            _listeners[content["comm_id"]](content["data"]["content"])
+            return True
+        # A reloaded page shows no widget until it has been given their states over this comm.
+        comm = kernel.comm_manager.comms.get(content["comm_id"])
+        if _listeners and (comm.target_name if comm else content.get("target_name")) == _CONTROL:
+            getattr(kernel.comm_manager, kind)(None, None, message)
+            return True
     return False

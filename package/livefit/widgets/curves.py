@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from livefit.errors import LivefitError
 from livefit.runs.recorded.digest import TIME
 from livefit.runs.recorded.series import Series
+from livefit.runs.rewinds import Rewind
 from livefit.watching.charts import Line, chart_csv, charts_of
 from livefit.watching.feed import Feed, Key, Windows
 from livefit.watching.groups import MeanRun
@@ -75,7 +76,7 @@ class Curves:
         except LivefitError as error:
             self._part.send("csv", {"id": id, "refusal": str(error)})
 
-    def plots(self, *, by_run: bool = False) -> list["Plot"]:
+    def plots(self, *, by_run: bool = False, rewinds: Sequence[Rewind] = ()) -> list["Plot"]:
         """Return the first charts, for a still. With `by_run`, lines are labelled by their run."""
         from livefit.plots.stills import Curve, Plot
 
@@ -95,7 +96,11 @@ class Curves:
                 if line.chart == chart.name
             ]
             dashes = " (validation dashed)" * (not plots and any(c.is_dashed for c in curves))
-            plots.append(Plot(chart.title + dashes, curves, chart.prefers_log))
+            metrics = [line.metric for _, line in lines if line.chart == chart.name]
+            abandoned = [
+                each.curves[name] for each in rewinds for name in each.curves.keys() & metrics
+            ]
+            plots.append(Plot(chart.title + dashes, curves, chart.prefers_log, abandoned))
         return plots
 
     def _describe_run(self, key: str) -> dict[str, object]:

@@ -98,18 +98,21 @@ class Dashboard(LiveWidget):
             error = clicks.error
             if error and not self.run and not isinstance(error, OptionError):
                 raise error  # an OptionError is a mistyped field, which the user can correct
-            return bool(self.run)
+            return bool(clicks.chosen)
 
+        def has_ended() -> bool:
+            run = clicks.chosen
+            return has_run() and run == clicks.chosen and run.state.has_ended and not clicks.busy
+
+        clicks.chosen = self.run
         with self._during_a_cell(_DURING_AWAIT):
             is_earlier = clicks.planned.start and self.run not in (None, *clicks.own)
             if is_earlier and self.widget and (differences := self._view.outdated()):
                 warnings.warn(f"{differences} {_WAITS_FOR_EARLIER}", stacklevel=2)
             with self._asking_for_start():
                 yield from wait_until(has_run, _INTERRUPTED)
-            yield from wait_until(
-                lambda: has_run() and self.run.state.has_ended and not clicks.busy, _INTERRUPTED
-            )
-        return self.run.wait()
+            yield from wait_until(has_ended, _INTERRUPTED)
+        return clicks.chosen.wait()
 
     def __repr__(self) -> str:
         return f"<Dashboard of {self.run.path.name if self.run else self._title}>"
@@ -155,7 +158,8 @@ class Dashboard(LiveWidget):
 
     def _draw(self) -> None:
         self._ending = self._view.draw()
-        self._phase = self._view.part.state["folder"], self._view.part.state["doing"]
+        state, run = self._view.part.state, self._view.followed
+        self._phase = state["folder"], state["doing"], run and len(run.rewinds)
 
     def _still(self) -> Still:
         return self._view.still()

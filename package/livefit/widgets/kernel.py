@@ -21,7 +21,7 @@ class Execution(NamedTuple):
 
 class Outcome(NamedTuple):
     said: str
-    warnings: list[str]
+    warnings: list[Warning]
     error: Exception | None = None
 
 
@@ -48,7 +48,7 @@ def in_background(name: str, function: Callable[..., object], *arguments: object
 
 def attempt(action: Callable[[], str | None]) -> Outcome:
     """Do some work of a view, whose warnings and errors would otherwise land under any cell."""
-    warned: list[str] = []
+    warned: list[Warning] = []
     token = warnings_wanted_in.set(warned)
     try:
         return Outcome(action() or "", warned)

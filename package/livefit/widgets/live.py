@@ -32,6 +32,8 @@ class _Display(NamedTuple):
     execution: kernel.Execution
     widget: Any
     still: Any
+    outputs: list[dict[str, Any]]
+    """What the widget's and the still's outputs hold now."""
 
 
 class LiveWidget(ABC):
@@ -128,9 +130,20 @@ class LiveWidget(ABC):
             if request["kind"] == "hello":
                 self._frame.start_over()
                 self._build(card)
+                self._restore_outputs(card)
             else:
                 card.handle(request)
         self._draw()
+
+    def _restore_outputs(self, card: Card) -> None:
+        """A new page may lack this view's outputs, and no cell can run while another waits."""
+        if self._ending:
+            return
+        displays = [shown for live in _open for shown in live._displays]
+        for execution in {shown.execution for shown in self._displays}:
+            of_cell = [shown for shown in displays if shown.execution == execution]
+            outputs = [output for shown in of_cell for output in shown.outputs]
+            card.post({"kind": "outputs", "content": {"cell": execution.cell, "outputs": outputs}})
 
     def _display_(self) -> Any:
         """marimo shows what this returns."""
@@ -146,11 +159,10 @@ class LiveWidget(ABC):
             return
         data, metadata = self._repr_mimebundle_()
         with self._lock:
-            widget = display(
-                data | {"text/plain": ""}, metadata=metadata, raw=True, display_id=True
-            )
-            still = display(Still(repr(self)).as_output(self._key), raw=True, display_id=True)
-            self._displays.append(_Display(kernel.execution(), widget, still))
+            outputs = [data | {"text/plain": ""}, Still(repr(self)).as_output(self._key)]
+            widget = display(outputs[0], metadata=metadata, raw=True, display_id=True)
+            still = display(outputs[1], raw=True, display_id=True)
+            self._displays.append(_Display(kernel.execution(), widget, still, outputs))
             self._pictured = object()
         kernel.shell().events.register("post_run_cell", _confirm_stills)  # IPython ignores repeats
         _close_old_widgets(self)
@@ -177,13 +189,14 @@ class LiveWidget(ABC):
             with self._lock:
                 if token is self._awaited_still:
                     self._awaited_still, self._unconfirmed = None, output
-                    self._send_still()
+                    self._send_still(output)
 
         kernel.attempt(renew)  # if it fails, the last still stays
 
-    def _send_still(self) -> None:
+    def _send_still(self, output: dict[str, str]) -> None:
         for shown in self._displays:
-            shown.still.update(self._unconfirmed, raw=True)
+            shown.outputs[1] = output
+            shown.still.update(output, raw=True)
 
     def _confirm_still(self) -> None:
         """Send it from the cell too, since nbclient takes only the running cell's messages."""
@@ -192,7 +205,7 @@ class LiveWidget(ABC):
             if token := self._order_still() or self._awaited_still:
                 self._renew_still(token)
             if self._unconfirmed:
-                self._send_still()
+                self._send_still(self._unconfirmed)
                 self._unconfirmed = None
 
     def _close(self) -> None:

@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Iterator, Mapping
 
-from livefit.errors import LivefitError
+from livefit.errors import LivefitError, OldCodeWarning
 from livefit.runs.code import listed_edits
 from livefit.runs.directory import MANIFEST
 from livefit.runs.state import State
@@ -11,7 +11,7 @@ from livefit.watching import wording
 from livefit.watching.edits import EditWatcher
 from livefit.watching.handle import RunHandle
 from livefit.watching.hints import Hint
-from livefit.watching.watched_run import WatchedRun
+from livefit.watching.watched_run import WatchedRun, folder_ahead
 from livefit.widgets.card import Button, Notice
 from livefit.widgets.clicks import ClickHandler
 
@@ -27,7 +27,7 @@ def notices(
     run: WatchedRun | None, clicks: ClickHandler, note: str, hints: list[Hint]
 ) -> list[Notice]:
     # `_of_edits` says the same of code, for as long as it holds.
-    warned = [each for each in clicks.warnings if "the old code" not in each]
+    warned = [str(each) for each in clicks.warnings if not isinstance(each, OldCodeWarning)]
     found = [Notice(kind="note", text=each) for each in (note, *warned)]
     if error := clicks.error:
         lines = [] if isinstance(error, LivefitError) else traceback.format_exception(error)
@@ -105,8 +105,7 @@ def _offers(runs: list[RunHandle]) -> Iterator[Notice]:
 
 
 def _for_run_ahead(run: WatchedRun) -> list[Button]:
-    folder = run.folder_ahead()
-    if not (folder and (folder / MANIFEST).exists()):
+    if not (folder := folder_ahead(run.run, run.status)):
         return []
     labels = {"stop_ahead": f"Stop {folder.name}", "show": "Show it"}
     return [Button(label=text, action=name, target=str(folder)) for name, text in labels.items()]

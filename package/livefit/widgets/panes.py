@@ -8,7 +8,7 @@ import numpy as np
 
 from livefit.files import read_json
 from livefit.runs.changes import pending_values
-from livefit.runs.recorded.layer_log import LayerLog
+from livefit.runs.recorded.layer_log import LayerLog, Sample
 from livefit.runs.recorded.logs import last_lines
 from livefit.watching.watched_run import WatchedRun
 from livefit.widgets.card import Part
@@ -46,7 +46,8 @@ class Panes:
         if self._name == "layers":
             return _layers(run.layers)
         if self._name == "output":
-            return _Pane({"text": last_lines(run.directory.log(self._rank), _LINES)[-_CHARACTERS:]})
+            log = run.directory.log(self._rank)
+            return _Pane({"file": str(log), "text": last_lines(log, _LINES)[-_CHARACTERS:]})
         return _settings(run) if self._name == "settings" else _profile(run)
 
 
@@ -58,13 +59,24 @@ def last_printed(run: WatchedRun) -> str:
     return last_lines(log, 3).rstrip().rpartition("\n")[2][:200]
 
 
+def _telling(samples: list[Sample]) -> list[Sample]:
+    """Take half evenly, and half where the gradient jumps most, as it does in a blow-up."""
+    if len(samples) <= _SAMPLES:
+        return samples
+    sizes = [sum(norms[0] or 0 for norms in each.layers.values()) for each in samples]
+    logs = np.nan_to_num(np.log(sizes), nan=100, posinf=100, neginf=-100)
+    jumps = np.abs(np.diff(logs)).argsort()[-_SAMPLES // 4 :]
+    even = np.linspace(0, len(samples) - 1, _SAMPLES // 2).round().astype(int)
+    return [samples[place] for place in sorted({*even, *jumps, *(jumps + 1)})]
+
+
 def _layers(log: LayerLog) -> _Pane:
-    count = len(log.samples)
-    places = np.linspace(0, count - 1, min(count, _SAMPLES)).round().astype(int)
-    samples = [log.samples[place] for place in places]
+    samples = _telling(log.samples)
     names = list(dict.fromkeys(name for each in samples for name in each.layers))
     norms = [[each.layers.get(name, [None] * 3) for each in samples] for name in names]
-    values = np.array(norms, np.float64).astype("<f4")
+    # No norm is negative, so -1 is one that was not measured, and NaN stays a result.
+    flat = [-1 if norm is None else norm for layer in norms for each in layer for norm in each]
+    values = np.array(flat, np.float64).astype("<f4")
     last = {name: norms[0] for each in samples for name, norms in each.layers.items()}
     frozen = [name for name in names if last[name] is None]
     steps = [each.step for each in samples]

@@ -2,10 +2,9 @@
 
 import time
 from collections.abc import Callable, Collection, Hashable, Sequence
-from pathlib import Path
 from typing import Any, Literal, TypedDict
 
-from livefit.errors import LivefitError
+from livefit.errors import LivefitError, RunError
 from livefit.plots.numbers import score, short
 from livefit.runs.state import Rank, State
 from livefit.watching import wording
@@ -13,14 +12,14 @@ from livefit.watching.actions import describe_start, editable_settings, valid_ac
 from livefit.watching.charts import lines_of_run
 from livefit.watching.handle import RunHandle
 from livefit.watching.hints import Hint, find_hints, last_redefinition
-from livefit.watching.watched_run import WatchedRun
+from livefit.watching.watched_run import WatchedRun, folder_ahead
 from livefit.widgets.card import Card, Notice, Part
 from livefit.widgets.clicks import Click, ClickHandler, Planned
 from livefit.widgets.curves import Curves, Plotted
 from livefit.widgets.notices import footer, notices
 from livefit.widgets.panes import Panes, last_printed
 from livefit.widgets.pictures import Pictures
-from livefit.widgets.still import Still
+from livefit.widgets.still import Still, without_buttons
 
 _BUSY = {"start": "starting", "stop": "stopping", "pause": "pausing", "resume": "resuming"}
 _BUSY |= {"resume_new": "resuming", "rewind": "rewinding", "find_lr": "searching"}
@@ -73,6 +72,7 @@ class RunView:
             "family": [(str(each.path), each.path.name) for each in clicks.family],
             "notices": [
                 *self._of_origin(run),
+                *self._of_waiting(),
                 *notices(run, clicks, self.hint, self._hints),
             ],
             "rateSearch": search and {"points": points, "suggestion": search.suggestion},
@@ -95,13 +95,16 @@ class RunView:
 
     def still(self) -> Still:
         if (run := self.followed) is None:
-            return Still(f"{self._planned.title}: not started")
+            advice = without_buttons("pass autostart=True to dashboard()")
+            return Still(f"{self._planned.title}: not started\n{advice}")
         run.refresh(whole=True)
         summary = wording.summary(run)
         summary += "".join(f"\n{each['text']}" for each in self._of_origin(run, advice=""))
+        for each in run.rewinds[-_GREY_STRETCHES:]:
+            summary += f"\nRewound from step {each.reached:,} to step {each.to:,}."
         if not run.ending:
             summary += f"\nThis is how it stood at {time.strftime('%H:%M on %Y-%m-%d')}."
-        plots = self._curves.plots() if run.series else []
+        plots = self._curves.plots(rewinds=run.rewinds[-_GREY_STRETCHES:]) if run.series else []
         if not (plots and self.pictures):
             return Still(summary, None, self._reopening())
         from livefit.plots.stills import plot_run
@@ -137,21 +140,26 @@ class RunView:
             return [{"kind": "note", "text": differences + advice}]
         return [{"kind": "remark", "text": f"This run is from before this cell last ran.{advice}"}]
 
+    def _of_waiting(self) -> list[Notice]:
+        chosen = self._clicks.chosen
+        if not self.is_awaited or chosen == self._clicks.run:
+            return []
+        wanted = chosen.path.name if chosen else "a run that you start or resume"
+        return [{"kind": "info", "text": f"A cell is waiting for {wanted}."}]
+
     def _click(self, folder: str, click: Click) -> None:
         clicks, run = self._clicks, self._follow()
         is_meant = folder == (str(run.run.path) if run else "")  # not for a run that has gone
-        # Only a rate waits its turn. Any other click was made before the last one showed.
-        is_free = not clicks.busy or click.action == "set_lr"
-        if not (is_meant and is_free and click.action in self._valid(run, click.edited)):
-            clicks.answered = click.id, False
-        elif click.action in ("show", "new"):
-            clicks.follow(clicks.beside(Path(click.target)) if click.action == "show" else None)
-            clicks.answered = click.id, True
-        else:
+        if is_meant and click.action in self._valid(run, click.edited):
             clicks.click(click)
+        else:
+            clicks.answer(click, False)
 
     def _follow(self) -> WatchedRun | None:
-        run = self._clicks.run
+        clicks = self._clicks
+        if clicks.run and not clicks.run.path.exists():
+            self._let_go(clicks.run)
+        run = clicks.run
         if run != (self.followed and self.followed.run):
             self.followed = run and WatchedRun(run)
             self.part.start_over()
@@ -160,11 +168,21 @@ class RunView:
             self.followed.refresh()
         return self.followed
 
+    def _let_go(self, deleted: RunHandle) -> None:
+        """A card that has Start offers it again. Any other goes on to fail to read the run."""
+        clicks = self._clicks
+        if self._planned.start:
+            clicks.family.remove(deleted)
+            clicks.follow(None if clicks.chosen == deleted else clicks.chosen)
+            clicks.error = RunError(f"The folder of {deleted.path.name} was deleted or moved.")
+        elif self.part.state:
+            self.part.show(self.part.state | {"doing": "deleted", "valid": [], "editable": []})
+
     def _valid(self, run: WatchedRun | None, edited: Collection[str] = ()) -> set[str]:
         if self.is_inactive:
             return set()
         valid = valid_actions(run, edited) | {"show"}
-        if run and run.folder_ahead():
+        if run and folder_ahead(run.run, run.status):
             valid.add("stop_ahead")
         starter = self._starter(run)
         if starter == "new":
@@ -240,7 +258,9 @@ class OpenedRun:
 
 def _slow_state(run: WatchedRun) -> dict[str, object]:
     is_training = run.status.state in (State.RUNNING, State.PAUSED)
-    rate = run.latest("lr") if is_training else run.held_rate
+    changed = max((step for step, _ in run.rate_changes), default=-1)
+    is_logged = is_training and "lr" in run.series and run.series["lr"].steps[-1] > changed
+    rate = run.latest("lr") if is_logged else run.held_rate
     word = "held at" if rate == run.held_rate else "now"
     ranks, precision = run.run.ranks, run.facts.precision
     devices = [_device(number, ranks) for number in range(len(ranks))]

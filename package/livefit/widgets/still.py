@@ -50,6 +50,14 @@ class Still(NamedTuple):
         }
 
 
+def without_buttons(way_to_start: str) -> str:
+    """For the still of a view that waits for Start, which shows where its widget cannot."""
+    return (
+        "No buttons? The Jupyter server needs anywidget too: pip install anywidget in the "
+        f"server's environment, and reload the page.\nTo start without a button, {way_to_start}."
+    )
+
+
 def _small_webp(figure: "Figure") -> str:
     from PIL import Image
 

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypedDict
 
 import numpy as np
@@ -13,8 +14,8 @@ from livefit.plots.numbers import score
 from livefit.runs.state import State
 from livefit.watching.trials import ENDED, Standing, SweepHandle, Trial, parameters_text, value_text
 from livefit.watching.wording import Fact, duration, one_line
-from livefit.widgets import kernel
-from livefit.widgets.card import Card, Notice, Part
+from livefit.widgets.card import Button, Card, Notice, Part
+from livefit.widgets.clicks import Click, ClickQueue
 from livefit.widgets.live import LiveWidget
 from livefit.widgets.run_view import OpenedRun
 from livefit.widgets.still import Still
@@ -41,13 +42,15 @@ class SweepView(LiveWidget):
 
     def __init__(self, sweep: SweepHandle) -> None:
         super().__init__()
+        self._opened, self._clicks = OpenedRun(self._wake), ClickQueue(self._wake)
+        self._switch_to(sweep)
+
+    def _switch_to(self, sweep: SweepHandle) -> None:
         self._sweep = sweep
-        self._opened = OpenedRun(self._wake)
+        self._others = [each for each in sweep._siblings() if not each.status.state.has_ended]
         self._rows: dict[int, tuple[Trial, _Row]] = {}
         self._shares: dict[str, float] = {}
         self._shares_for: tuple[object, float] = (None, 0)
-        self._busy, self._answered = "", ""
-        self._said: list[Notice] = []
 
     def __repr__(self) -> str:
         return repr(self._sweep)
@@ -58,7 +61,7 @@ class SweepView(LiveWidget):
         self._opened.build(card)
 
     def _draw(self) -> None:
-        busy, answered = self._busy, self._answered  # read first, so that the sweep is no older
+        busy, answered = self._clicks.busy, self._clicks.answered  # first, so the sweep is no older
         now = self._now = self._sweep._standing()
         status, best, by = now.status, now.best, now.criterion
         is_still = status.state.has_ended and all(map(_has_ended, now.trials))
@@ -66,11 +69,11 @@ class SweepView(LiveWidget):
         state = {
             "name": self._sweep.path.name,
             "folder": str(self._sweep.path),
-            "doing": _BUSY.get(busy, now.doing),
+            "doing": _BUSY.get(busy or "", now.doing),
             "fraction": round(status.fraction or 0, 3),
             "facts": list(_facts(now)),
-            "notices": [*_notices(now), *self._said],
-            "valid": [] if busy else _valid(now),
+            "notices": [*_notices(now), *self._of_clicks(), *self._offers()],
+            "valid": [each for each in _valid(now) if each != busy],
             "more": _more(now),
             "answered": answered,
             "metric": {"name": by.name if by else "score", "mode": by.mode if by else "min"},
@@ -108,33 +111,30 @@ class SweepView(LiveWidget):
         trial = next((e for e in self._now.trials if e.number == key and e.folder), None)
         self._opened.open(self._sweep._run_of(trial) if trial else None)
 
-    def _click(self, id: str, action: str, amount: str, unit: str) -> None:
-        def act() -> None:
-            _, warned, error = kernel.attempt(lambda: self._perform(action, amount.strip(), unit))
-            if error:
-                self._said = [Notice(kind="failure", text=str(error))]
-            else:
-                self._said = [Notice(kind="note", text=each) for each in warned]
-            self._answered, self._busy = id, ""
-            self._wake()
+    def _of_clicks(self) -> Iterator[Notice]:
+        if error := self._clicks.error:
+            yield Notice(kind="failure", text=str(error))
+        yield from (Notice(kind="note", text=str(each)) for each in self._clicks.warnings)
 
-        if not self._busy:
-            self._busy, self._said = action, []
-            kernel.in_background("livefit-click", act)
+    def _offers(self) -> Iterator[Notice]:
+        """Running a sweep's cell again starts another, and takes away the card of the first."""
+        for other in self._others:
+            if not (state := other.status.state).has_ended:
+                name = other.path.name
+                labels = {"stop": f"Stop {name}", "show": "Show it"}
+                buttons = [Button(label=text, action=e, target=name) for e, text in labels.items()]
+                yield Notice(kind="info", text=f"The sweep {name} is {state} too.", buttons=buttons)
 
-    def _perform(self, action: str, amount: str, unit: str) -> None:
-        if action == "pause":
-            self._sweep.pause(timeout=0)
-        elif action in ("stop", "force"):
-            self._sweep.stop(action == "force", timeout=0)
-        elif action == "resume":
-            self._sweep.resume()
-        elif not (amount.isdecimal() and int(amount)):
-            raise OptionError(f"Type how many {unit} to add, such as 10, not {amount!r}.")
-        elif unit == "trials":
-            self._sweep.extend(int(amount))
+    def _click(self, id: str, action: str, amount: str, unit: str, target: str) -> None:
+        known = {each.path.name: each for each in self._others} | {"": self._sweep}
+        click, sweep = Click(action, id), known.get(target)
+        if sweep is None:
+            self._clicks.answer(click, False)
+        elif action == "show":
+            self._switch_to(sweep)
+            self._clicks.answer(click, True)
         else:
-            self._sweep.extend(max_time=60 * int(amount))
+            self._clicks.add(click, partial(_perform, sweep, action, amount.strip(), unit))
 
     def _reopening(self) -> str:
         return f"import livefit as lf; lf.open_sweep({str(self._sweep.path)!r})"
@@ -163,6 +163,21 @@ class SweepView(LiveWidget):
         figure = plot_trials(curves, best.number, by.name, by.mode == "max", self._shares)
         headings = ["trial", "state", by.name, *now.distributions]
         return Still(summary, figure, self._reopening(), [headings, *table])
+
+
+def _perform(sweep: SweepHandle, action: str, amount: str, unit: str) -> None:
+    if action == "pause":
+        sweep.pause(timeout=0)
+    elif action in ("stop", "force"):
+        sweep.stop(action == "force", timeout=0)
+    elif action == "resume":
+        sweep.resume()
+    elif not (amount.isdecimal() and int(amount)):
+        raise OptionError(f"Type how many {unit} to add, such as 10, not {amount!r}.")
+    elif unit == "trials":
+        sweep.extend(int(amount))
+    else:
+        sweep.extend(max_time=60 * int(amount))
 
 
 def _has_ended(trial: Trial) -> bool:

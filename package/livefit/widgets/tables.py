@@ -19,6 +19,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
     body = "".join(row("td", cells) for cells in rows)
     return (
+        "<style>.livefit-table :is(th, td) { padding-right: 1em }</style>"  # marimo gives none
         f"<table class='livefit-table tex2jax_ignore'><thead>{row('th', headings)}</thead>"
         f"<tbody>{body}</tbody></table>"
     )

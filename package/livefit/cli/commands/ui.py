@@ -2,7 +2,9 @@
 
 import json
 import os
+import socket
 import sys
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,9 +15,10 @@ import typer
 from livefit.errors import MissingFileError, OptionError
 
 _CELL = """
-from livefit.run.comparing import follow_folder
-follow_folder({root!r}).widget.add_class("livefit-page")
+from livefit.cli.page import FolderPage
+FolderPage({root!r}).widget.add_class("livefit-page")
 """
+_KERNELS = "--VoilaConfiguration.multi_kernel_manager_class=livefit.cli.page_kernels.PageKernels"
 
 
 def ui(
@@ -34,10 +37,23 @@ def ui(
         raise OptionError("`livefit ui` needs Voilà. Install it with: pip install 'livefit[ui]'")
     from voila.app import Voila
 
+    port = _free_port(port)
     with TemporaryDirectory(prefix="livefit-ui-") as folder:
-        options = ["--token", "--Voila.ip=127.0.0.1", f"--port={port}"]
+        options = ["--token", "--Voila.ip=127.0.0.1", f"--port={port}", _KERNELS]
+        if hub := os.environ.get("JUPYTERHUB_SERVICE_PREFIX"):
+            # The proxy passes this path on unchanged, so it also holds without the proxy.
+            options.append(f"--base_url={hub.rstrip('/')}/proxy/absolute/{port}/")
+            # By default, its cookie would have the same name as that of the server in front.
+            options.append(f"--IdentityProvider.cookie_name=livefit-ui-{port}")
         options += ["--no-browser"] * (not browser) + ["--theme=dark"] * dark
         Voila.launch_instance([str(_write_page(Path(folder), root)), *options])
+
+
+def _free_port(first: int) -> int:
+    for port in range(first, first + 50):
+        with suppress(OSError, OverflowError), socket.create_server(("127.0.0.1", port)) as probe:
+            return probe.getsockname()[1]
+    raise OptionError(f"No port from {first} on is free. Name another with --port.")
 
 
 def _write_page(folder: Path, root: Path) -> Path:

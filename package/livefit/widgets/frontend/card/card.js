@@ -1,6 +1,7 @@
 // The card: it shows whichever view the kernel has sent, and says when the kernel is silent.
 
 import { box, element, oncePerFrame, setText, whenChanged } from "../shared/dom.js";
+import { listOf } from "../shared/status.js";
 
 const SILENT_MS = 7000;
 const UNANSWERED_MS = 3000;
@@ -15,8 +16,8 @@ function silence(link) {
   return isUnanswered ? "The kernel has not answered yet. It will once it is free." : "";
 }
 
-function chosenView({ comparison, sweep, run, survey, painting }) {
-  const list = comparison ?? sweep;
+function chosenView({ run, survey, painting, ...lists }) {
+  const list = listOf(lists);
   const parts = [(!list || list.state.isOpened) && run, list, survey, painting];
   return parts.find((part) => part?.isReady);
 }
@@ -26,6 +27,14 @@ function hideStill(key) {
   const [still, area] = [`.livefit-still-${key}`, `.jp-OutputArea:has([data-key="${key}"])`];
   const within = `${area} :is(${still}, .jp-OutputArea-child:has(${still}))`;
   return `${still}:not(.jp-OutputArea *), ${within} { display: none }`;
+}
+
+/** Shift+Enter and its like are meant to run a cell, and never to press the focused button. */
+function ignoreRunKeys(event) {
+  const isPlain = !(event.shiftKey || event.ctrlKey || event.metaKey || event.altKey);
+  if (event.key !== "Enter" || isPlain) return;
+  event.preventDefault();
+  event.stopPropagation();
 }
 
 /** `classes` has the class of each view, by its part's name. Return what takes the card down. */
@@ -43,6 +52,7 @@ export function mount(link, el, classes) {
   const card = box("card", hiding, lost, silent, trouble);
   card.classList.add("livefit", "tex2jax_ignore", "mathjax_ignore");
   card.dataset.lmSuppressShortcuts = "true"; // or JupyterLab would take keys such as 0 and d
+  card.addEventListener("keydown", ignoreRunKeys, { capture: true });
   const views = {};
   let current;
 

@@ -1,5 +1,7 @@
 // What the kernel has sent, kept for all of a widget's displays, and the way back to it.
 
+import { restoreOutputs } from "./compat.js";
+
 const GREETING_MS = 300;
 
 /** One of the views in a card. */
@@ -85,6 +87,7 @@ export class Link {
     }
     this.expected = number + 1;
     this.heardAt = performance.now();
+    if (kind === "outputs") restoreOutputs(this.model, content);
     if (isNew) this.parts[part] = new Part(this, part);
     const copy = (view) => view.buffer.slice(view.byteOffset, view.byteOffset + view.byteLength);
     const buffers = views.map((view) => (ArrayBuffer.isView(view) ? copy(view) : view));

@@ -10,11 +10,11 @@ import {
   setText,
   span,
   swatch,
+  whenChanged,
 } from "../shared/dom.js";
 import { Sorting } from "../shared/sorting.js";
 import { showState } from "../shared/status.js";
-
-const ALIASES = { lr: "learning_rate" };
+import { readFilter } from "./filter.js";
 
 /** Each cell is its text, its number if it has one, and whether it is its column's best. */
 const cellsOf = (row) => [[row.label], [row.doing], ...row.cells, row.started];
@@ -38,8 +38,14 @@ export default class RunTable {
       element("thead", "", {}, this.sorting.head),
       this.body,
     );
-    const tools = box("tools", this.filter.field, this.count);
-    this.node = box("runs", this.charts.node, tools, box("scores", table));
+    this.mistake = element("span", "warning", { role: "status" });
+    const tools = box("tools", this.filter.field, this.mistake, this.count);
+    const sweeps = box("tools");
+    this.showSweeps = whenChanged((all) => {
+      sweeps.hidden = !all.length;
+      sweeps.replaceChildren(span("muted", "Sweeps"), ...all.map((each) => this.sweepChip(each)));
+    });
+    this.node = box("runs", sweeps, this.charts.node, tools, box("scores", table));
   }
 
   dispose() {
@@ -66,7 +72,11 @@ export default class RunTable {
     const { state } = part;
     this.showHeadings(state.columns);
     this.followAddress();
-    const keys = state.rows.filter((key) => this.passes(state[`row ${key}`]));
+    this.showSweeps(state.sweeps ?? []);
+    const { passes, mistake } = readFilter(this.filter.field.value, this.columns);
+    setText(this.mistake, mistake);
+    const rowPasses = (row) => passes(cellsOf(row), row.reason);
+    const keys = state.rows.filter((key) => rowPasses(state[`row ${key}`]));
     if (String(keys) !== String([...(this.passing ?? [])])) this.charts.repaint();
     this.passing = new Set(keys);
     arrange(
@@ -93,51 +103,31 @@ export default class RunTable {
     this.charts.show(part, isLive);
   }
 
-  /** A word is a part of any cell, or a condition such as `width=32` or `val_loss<0.1`. */
-  passes(row) {
-    const cells = cellsOf(row);
-    const text = [row.reason, ...cells.map(([cell]) => cell)].join(" ").toLowerCase();
-    const holds = (word) => {
-      const [, name, sign, wanted] = word.match(/^([^=<>]+)([=<>])(.+)$/) ?? [];
-      const isNamed = (column) =>
-        column.name
-          .toLowerCase()
-          .split(" ")
-          .includes(ALIASES[name] ?? name);
-      const named = cells.filter((_, n) => isNamed(this.columns[n]));
-      if (!named.length) return text.includes(word);
-      return named.some(([cell, number]) => {
-        if (typeof number !== "number") return sign === "=" && cell.toLowerCase() === wanted;
-        const isEqual = number === Number(wanted) || Number(cell) === Number(wanted);
-        return { "=": isEqual, "<": number < Number(wanted), ">": number > Number(wanted) }[sign];
-      });
-    };
-    return this.filter.field.value.toLowerCase().split(/\s+/).every(holds);
-  }
-
-  /** On a page of its own, the address names the run that is open, so that a reload keeps it. */
+  /** On a page of its own, the address names what is open, so that a reload keeps it. */
   followAddress() {
     if (this.hasAddress || !this.node.closest(".livefit-page")) return;
     this.hasAddress = true;
     const open = () => {
       const { state } = this.part;
-      const isNamed = (key) =>
-        `#${encodeURIComponent(state[`row ${key}`].label)}` === location.hash;
-      this.part.send("open", { key: state.rows.find(isNamed) ?? null });
+      const isNamed = (name) => `#${encodeURIComponent(name)}` === location.hash;
+      const key = state.rows.find((each) => isNamed(state[`row ${each}`].label)) ?? null;
+      this.part.send("open", { key, sweep: state.sweeps?.find(([name]) => isNamed(name))?.[0] });
     };
     addEventListener("popstate", open);
     if (location.hash) open();
   }
 
-  open(key) {
-    const { label } = this.part.state[`row ${key}`];
-    if (this.hasAddress)
-      history.pushState(
-        null,
-        "",
-        `${location.pathname}${location.search}#${encodeURIComponent(label)}`,
-      );
-    this.part.send("open", { key });
+  open(name, what) {
+    const address = `${location.pathname}${location.search}#${encodeURIComponent(name)}`;
+    if (this.hasAddress) history.pushState(null, "", address);
+    this.part.send("open", what);
+  }
+
+  sweepChip([sweep, doing]) {
+    const pill = span("state");
+    showState(pill, doing);
+    const name = button("open-sweep", sweep, "", () => this.open(sweep, { sweep }));
+    return box("who", name, pill);
   }
 
   showHeadings(columns) {
@@ -176,7 +166,7 @@ export default class RunTable {
   newRow(key, colour) {
     const row = {
       box: element("input", "", { type: "checkbox" }),
-      name: button("open", "", "", () => this.open(key)),
+      name: button("open", "", "", () => this.open(row.described.label, { key })),
       reason: box("reason"),
       pill: span("state"),
     };

@@ -127,7 +127,8 @@ export default class Painting {
     this.meter = element("progress", "", { ariaLabel: "Prediction" });
     this.progress = box("row", this.meter, this.action("cancel", "Cancel", "Write no file"));
     this.pill = element("span", "state", { role: "status" });
-    [this.name, this.facts, this.notices] = [element("b", "name"), box("facts"), new Notices()];
+    [this.name, this.image, this.facts] = [element("b", "name"), box("image-name"), box("facts")];
+    this.notices = new Notices((action, target) => this.send(action, { target }));
     [this.place, this.saving] = [span("place"), element("span", "saving", { role: "status" })];
     const heading = (text) => element("small", "muted", {}, text);
     const side = box(
@@ -170,6 +171,7 @@ export default class Painting {
         this.holding,
       ),
       box("studio", this.easel.node, side),
+      this.image,
       box("tools readout", this.place, this.saving),
       this.notices.node, // last, so that a new one does not move the slice under a stroke
     );
@@ -380,7 +382,8 @@ export default class Painting {
     const { buttons, easel } = this;
     const isFree = (name) => !state.busy.includes(name);
     showState(this.pill, state.state);
-    setText(this.name, [state.name, state.image].filter(Boolean).join(" · "));
+    setText(this.name, state.name);
+    setText(this.image, state.image);
     morph(this.facts, state.facts.map(factTile));
     this.notices.show(state.notices);
     setEnabled(buttons.start, !state.isTraining && isFree("start"));

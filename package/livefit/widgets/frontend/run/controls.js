@@ -66,7 +66,7 @@ export class Controls {
       box("group", labels[0], set_lr, release_lr, find_lr, this.rate),
       box("group", ...labels.slice(1)),
     ];
-    this.pending = null;
+    this.pending = [];
   }
 
   edit(name, text) {
@@ -81,29 +81,30 @@ export class Controls {
   click(action, target = null) {
     const { editable, folder } = this.part.state;
     const fields = Object.fromEntries(editable.map((name) => [name, this.fields[name].value]));
-    this.pending = { id: uniqueId(), action, fields, edited: [...this.edited], target };
-    this.part.send("click", { folder, click: this.pending });
+    const click = { id: uniqueId(), action, fields, edited: [...this.edited], target };
+    this.pending.push(click);
+    this.part.send("click", { folder, click });
     this.part.link.askedAt = performance.now();
     this.show(this.part);
   }
 
   /** Let go of the edits that a click has put into effect, but not of those made since. */
-  settle({ answered: [id, hasSucceeded], busy }) {
-    if (busy) this.part.link.askedAt = null;
-    if (id !== this.pending?.id) return;
-    const { action, fields } = this.pending;
-    const isOfRate = action === "set_lr" || action === "release_lr";
-    for (const name of hasSucceeded ? this.edited : []) {
-      const isTaken = TAKES_ALL_FIELDS.includes(action) || (isOfRate && name === "learning_rate");
-      if (isTaken && fields[name] === this.fields[name].value) this.edited.delete(name);
+  settle({ answered, busy }) {
+    for (const { action, fields } of this.pending.filter(({ id }) => answered[id])) {
+      const isOfRate = action === "set_lr" || action === "release_lr";
+      for (const name of this.edited) {
+        const isTaken = TAKES_ALL_FIELDS.includes(action) || (isOfRate && name === "learning_rate");
+        if (isTaken && fields[name] === this.fields[name].value) this.edited.delete(name);
+      }
     }
-    this.pending = this.part.link.askedAt = null;
+    this.pending = this.pending.filter(({ id }) => !(id in answered));
+    if (busy || !this.pending.length) this.part.link.askedAt = null;
   }
 
   show(part) {
     const { state } = part;
     this.part = part;
-    const wasStarting = this.pending?.action === "start";
+    const wasStarting = this.pending.some(({ action }) => action === "start");
     this.settle(state);
     if (state.folder !== this.folder && !wasStarting) this.edited.clear();
     this.folder = state.folder;
@@ -115,15 +116,15 @@ export class Controls {
       field.classList.toggle("livefit-edited", this.edited.has(name));
     }
     const valid = [state.valid, [...this.edited].map((name) => state.validIfEdited[name])].flat(2);
-    const busy = this.pending?.action ?? state.busy;
+    const busy = [state.busy, ...this.pending.map(({ action }) => action)];
+    this.valid = valid.filter((action) => action === "set_lr" || !busy.includes(action));
     for (const [action, node] of Object.entries(this.buttons)) {
-      setEnabled(node, valid.includes(action) && (!busy || action === "set_lr"));
-      node.classList.toggle("livefit-busy", action === busy);
+      setEnabled(node, this.valid.includes(action));
+      node.classList.toggle("livefit-busy", busy.includes(action));
     }
     const { buttons } = this;
-    this.valid = busy ? [] : valid;
     buttons.find_lr.hidden = !state.canFindRate;
-    buttons.force.hidden = !(valid.includes("force") || busy === "force");
+    buttons.force.hidden = !(valid.includes("force") || busy.includes("force"));
     buttons.stop.hidden = !buttons.force.hidden;
     for (const action of ["start", "new"]) buttons[action].hidden = state.starter !== action;
     buttons.start.classList.toggle("livefit-awaited", state.isAwaited);

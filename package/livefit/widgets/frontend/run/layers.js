@@ -6,16 +6,19 @@ import { clamp, grouped, readable } from "../shared/numbers.js";
 const QUANTITIES = ["gradient norm", "weight norm", "update ratio"];
 const SVG = "http://www.w3.org/2000/svg";
 
-/** A log scale of at least a decade, so that a steady value looks steady. */
-function sparkline(steps, values) {
+/**
+ * A log scale of at least a decade, so that a steady value looks steady.
+ * Measurements are evenly spaced, so that each of the close ones in a blow-up can be pointed at.
+ */
+function sparkline(values) {
   const logs = values.map(Math.log10);
   const known = logs.filter(Number.isFinite);
   const [least, most] = [Math.min(...known), Math.max(...known)];
   const [middle, height] = [(least + most) / 2, Math.max(1, most - least)];
-  const across = (step) => (100 * (step - steps[0])) / (steps.at(-1) - steps[0] || 1);
+  const across = (n) => (100 * n) / (values.length - 1 || 1);
   const points = logs.flatMap((log, n) =>
     Number.isFinite(log)
-      ? `${across(steps[n]).toFixed(1)},${(10 - (18 * (log - middle)) / height).toFixed(1)}`
+      ? `${across(n).toFixed(1)},${(10 - (18 * (log - middle)) / height).toFixed(1)}`
       : [],
   );
   const [svg, line] = ["svg", "polyline"].map((tag) => document.createElementNS(SVG, tag));
@@ -58,8 +61,7 @@ export class LayersPane {
       QUANTITIES.map((_, kind) => steps.map((_, n) => all[3 * (layer * steps.length + n) + kind])),
     );
     const rows = names.map((name, layer) => {
-      const cell = (values) =>
-        element("td", "", {}, box("norm", sparkline(steps, values), span("")));
+      const cell = (values) => element("td", "", {}, box("norm", sparkline(values), span("")));
       return element(
         "tr",
         "",
@@ -72,12 +74,10 @@ export class LayersPane {
     this.point(this.share);
   }
 
-  /** Show the values of the measurement that is nearest to a share of the run. */
+  /** Show the values of the measurement that is nearest to a share of the curves' width. */
   point(share) {
     const { steps, names, frozen } = this.content;
-    const step = steps[0] + share * (steps.at(-1) - steps[0]);
-    const distance = (n) => Math.abs(steps[n] - step);
-    const at = steps.reduce((best, _, n) => (distance(n) < distance(best) ? n : best), 0);
+    const at = Math.round(share * (steps.length - 1));
     this.share = share;
     const range = `The curves run from step ${grouped(steps[0])} to ${grouped(steps.at(-1))}, on log scales`;
     setText(
@@ -90,8 +90,8 @@ export class LayersPane {
       const [layer, kind] = [Math.floor(n / 3), n % 3];
       const value = this.values[layer][kind][at];
       const blank = !kind && frozen.includes(names[layer]) ? "frozen" : "–";
-      setText(node, Number.isNaN(value) ? blank : readable(value, 3));
-      node.classList.toggle("livefit-warning", !kind && value === 0);
+      setText(node, value < 0 ? blank : readable(value, 3));
+      node.classList.toggle("livefit-warning", (!kind && value === 0) || !Number.isFinite(value));
     });
   }
 }

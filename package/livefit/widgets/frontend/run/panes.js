@@ -18,20 +18,27 @@ class OutputPane {
   constructor(onRank) {
     this.rank = element("select", "", { ariaLabel: "Rank", onchange: onRank });
     this.text = element("pre", "output", { tabIndex: 0, role: "log", ariaLabel: "Output" });
+    this.text.onscroll = () => this.catchUp();
     this.node = box("", this.rank, this.text);
   }
 
-  show({ text }, { ranks }) {
+  show(content, { ranks }) {
     while (this.rank.length < ranks) {
       this.rank.add(new Option(`rank ${this.rank.length}`, this.rank.length));
     }
     this.rank.hidden = ranks < 2;
-    if (text === this.shown) return;
+    this.latest = content;
+    this.catchUp();
+  }
+
+  /** New lines wait while the reader is further up, or the lines being read would move away. */
+  catchUp() {
+    const { latest, shown } = this;
     const { scrollTop, clientHeight, scrollHeight } = this.text;
-    const follows = scrollTop + clientHeight >= scrollHeight - 4;
-    if (!follows) return; // or the lines that are being read would move away
-    this.shown = text;
-    setText(this.text, text || "Nothing has been printed yet.");
+    const isReading = scrollTop + clientHeight < scrollHeight - 4 && latest.file === shown?.file;
+    if (latest === shown || isReading) return;
+    this.shown = latest;
+    setText(this.text, latest.text || "Nothing has been printed yet.");
     this.text.scrollTop = this.text.scrollHeight;
   }
 }

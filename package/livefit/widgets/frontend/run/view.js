@@ -1,17 +1,8 @@
 // The card of one run.
 
 import { Charts } from "../charts/charts.js";
-import {
-  box,
-  button,
-  element,
-  morph,
-  setEnabled,
-  setText,
-  span,
-  whenChanged,
-} from "../shared/dom.js";
-import { factTile, Notices, showState } from "../shared/status.js";
+import { box, element, morph, setEnabled, setText, span, whenChanged } from "../shared/dom.js";
+import { backButton, factTile, listOf, Notices, showState } from "../shared/status.js";
 import { Confusion } from "./confusion.js";
 import { Controls } from "./controls.js";
 import { Panes } from "./panes.js";
@@ -37,11 +28,7 @@ export default class RunCard {
     this.charts.stage.insertBefore(this.previews.node, this.charts.grid);
     this.confusion = new Confusion();
     this.charts.stage.insertBefore(this.confusion.node, this.charts.grid);
-    this.back = button("back", "← All runs", "", () => {
-      const address = location.pathname + location.search;
-      if (this.node.closest(".livefit-page")) history.pushState(null, "", address);
-      this.list.send("open", { key: null });
-    });
+    this.back = backButton(() => this.list);
     this.pill = element("span", "state", { role: "status" });
     this.name = element("b", "name");
     this.picker = element("select", "", { ariaLabel: "The run to show" });
@@ -77,16 +64,16 @@ export default class RunCard {
     const { state } = part;
     if (state.folder !== this.folder) this.charts.zoom(null);
     Object.assign(this, { part, folder: state.folder });
-    const { comparison, sweep } = part.link.parts;
-    this.list = comparison ?? sweep;
+    this.list = listOf(part.link.parts);
     this.back.hidden = !this.list;
-    setText(this.back, sweep ? "← All trials" : "← All runs");
+    setText(this.back, this.list?.name === "sweep" ? "← All trials" : "← All runs");
     showState(this.pill, state.doing);
     setText(this.name, state.name);
     this.name.title = state.folder;
     this.showFamily(state.family);
     this.picker.hidden = state.family.length < 2 || !state.folder;
-    if (!this.controls.pending) this.picker.value = state.folder;
+    if (!this.controls.pending.some(({ action }) => action === "show"))
+      this.picker.value = state.folder;
     this.bar.style.width = `${100 * state.fraction}%`;
     this.bar.dataset.state = state.doing;
     this.showFacts(state.facts);
@@ -103,14 +90,8 @@ export default class RunCard {
     }
     setText(this.footer, state.footer.text);
     this.footer.dataset.kind = state.footer.kind;
-    if (state.isAwaited && !this.wasAwaited) this.beckon();
+    // After Run All, the cell that waits for Start is far below it. The focus stays with the cells.
+    if (state.isAwaited && !this.wasAwaited) this.node.scrollIntoView({ block: "center" });
     this.wasAwaited = state.isAwaited;
-  }
-
-  /** After Run All, the cell that waits for Start is far below it. */
-  beckon() {
-    const { start } = this.controls.buttons;
-    start.focus({ preventScroll: true });
-    this.node.scrollIntoView({ block: "center" });
   }
 }

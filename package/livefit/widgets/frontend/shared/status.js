@@ -7,6 +7,19 @@ export function showState(pill, doing) {
   pill.dataset.state = doing;
 }
 
+/** `listed` gives the part to go back to. On a page of its own, the address follows. */
+export function backButton(listed) {
+  return button("back", "← All runs", "", ({ target }) => {
+    const isAddressed = listed().name === "comparison" && target.closest(".livefit-page");
+    if (isAddressed) history.pushState(null, "", location.pathname + location.search);
+    listed().send("open", { key: null });
+  });
+}
+
+/** Return the part that lists runs: a sweep, if one is open, or else a comparison. */
+export const listOf = ({ comparison, sweep }) =>
+  !comparison || (comparison.state.isSweepOpened && sweep?.isReady) ? sweep : comparison;
+
 export function factTile([label, value, remark]) {
   const parts = [element("small", "", { title: label }, label), element("b", "", {}, value)];
   return box("", ...parts, element("span", "muted", { title: remark }, ` ${remark}`));

@@ -10,7 +10,7 @@ import {
   setText,
   uniqueId,
 } from "../shared/dom.js";
-import { factTile, Notices, showState } from "../shared/status.js";
+import { backButton, factTile, Notices, showState } from "../shared/status.js";
 import { TrialCharts } from "./trial-charts.js";
 import { BEST_COLOUR, LIVE_COLOUR, rankColour } from "./trial-plots.js";
 import { TrialTable } from "./trial-table.js";
@@ -66,11 +66,13 @@ export default class SweepCard {
     this.pill = element("span", "state", { role: "status" });
     this.name = element("b", "name");
     [this.bar, this.facts, this.count] = [box(""), box("facts"), box("footer muted")];
-    this.notices = new Notices();
+    this.notices = new Notices((action, target) => this.click(action, target));
+    this.pending = [];
+    this.back = backButton(() => this.part.link.parts.comparison);
     const controls = box("buttons", ...Object.values(this.buttons), this.amount);
     this.node = box(
       "sweep",
-      box("top", box("heading", this.pill, this.name), controls),
+      box("top", box("heading", this.back, this.pill, this.name), controls),
       box("bar", this.bar),
       this.facts,
       this.notices.node,
@@ -84,25 +86,22 @@ export default class SweepCard {
     this.charts.resizing.disconnect();
   }
 
-  click(action) {
+  click(action, target = "") {
     const { part } = this;
-    this.pending = uniqueId();
-    part.send("click", {
-      id: this.pending,
-      action,
-      amount: this.amount.value,
-      unit: part.state.more,
-    });
+    const click = { id: uniqueId(), action, target };
+    this.pending.push(click);
+    part.send("click", { ...click, amount: this.amount.value, unit: part.state.more });
     part.link.askedAt = performance.now();
     this.showButtons();
   }
 
   showButtons() {
     const { state, link } = this.part;
-    if (this.pending && state.answered === this.pending)
-      [this.pending, link.askedAt] = [null, null];
+    this.pending = this.pending.filter(({ id }) => !(id in state.answered));
+    if (!this.pending.length) link.askedAt = null;
     for (const [action, node] of Object.entries(this.buttons)) {
-      setEnabled(node, !this.pending && state.valid.includes(action));
+      const isPending = this.pending.some((click) => click.action === action);
+      setEnabled(node, !isPending && state.valid.includes(action));
     }
     const { stop, force, more } = this.buttons;
     stop.hidden = state.valid.includes("force");
@@ -115,6 +114,7 @@ export default class SweepCard {
   show(part) {
     const { state } = part;
     this.part = part;
+    this.back.hidden = !part.link.parts.comparison;
     showState(this.pill, state.doing);
     setText(this.name, state.name);
     this.name.title = state.folder;
