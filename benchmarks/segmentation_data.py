@@ -80,6 +80,8 @@ def hippocampus(folder: Path) -> Task:
 
     volumes = []
     for file in sorted(folder.glob("images/*.nii.gz")):
+        if not (folder / "labels" / file.name).exists():
+            continue
         pair = [np.asarray(nibabel.load(e).dataobj) for e in (file, folder / "labels" / file.name)]
         if pair[0].shape == pair[1].shape:  # or the file holds something else
             volumes.append(pair)
