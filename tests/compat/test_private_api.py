@@ -22,8 +22,8 @@ from torch.utils.data import DataLoader
 from zmq.eventloop.zmqstream import ZMQStream
 
 import livefit
+from livefit.models.compat import version_of
 from livefit.pickling import compat
-from livefit.rank.compat.torch_internals import version_of
 from support.toys import Regressor, points
 
 PACKAGE = Path(livefit.__file__).parent

@@ -169,6 +169,22 @@ class Keeping(lightning.Callback):
 
 start(lf.Supervised(nn.Conv2d(1, 1, 3, padding=1)), compile=True, callbacks=[Keeping()]).wait()
 """,
+    "a checkpoint is written beside the steps": """
+class Holding(lightning.Callback):
+    def on_train_start(self, trainer, module):
+        import threading
+        save, self.has_stepped = torch.save, threading.Event()
+        torch.save = lambda *given: (self.has_stepped.wait(60) or 1 / 0, save(*given))
+
+    def on_train_batch_end(self, trainer, *others):
+        if trainer.current_epoch:
+            self.has_stepped.set()
+
+model, rows = lf.UNet(width=4, depth=1), TensorDataset(*pairs[:, :8])
+run = start(model, rows, max_steps=4, callbacks=[Holding()]).wait()
+stored = torch.load(run.checkpoint_path(2), weights_only=False)
+assert stored["global_step"] == stored["optimizer_states"][0]["state"][0]["step"] == 2
+""",
     "a sweep keeps a global device": """
 device = torch.device("cuda")
 

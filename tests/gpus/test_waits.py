@@ -21,6 +21,7 @@ gappy[:, 5], partly[..., :8] = np.nan, 0
 values = lf.PairedDataset(small, abs(small), (8, 32), augment=True)
 signs = lf.PairedDataset(small, (small > 0).astype("u1"), (8, None), augment=True)
 sparse = lf.PairedDataset(gappy, partly, (8, None))
+tokens = TensorDataset(functional.one_hot(torch.randint(3, (32, 8, 8))).movedim(-1, 1).float())
 rows = TensorDataset(points := torch.randn(64, 3), (points[:, 0] > 0).long())
 
 def unet(**options):
@@ -60,6 +61,7 @@ STEPS = {
     "classes with gaps, partly labelled": "unet(classes=2, ignore=255), sparse",
     "classes, with a loss of one's own": "unet(classes=2, loss_fn=functional.cross_entropy), signs",
     "labels for a loss of one's own": "unet(loss_fn=nn.BCEWithLogitsLoss()), signs",
+    "an autoencoder": "lf.Autoencoder(n_channels=3, side=8, latent_size=8, width=8), tokens",
     "a classifier": "lf.Supervised(nn.Linear(3, 2), classes=2), rows",
 }
 

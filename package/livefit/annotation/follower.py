@@ -89,6 +89,8 @@ class Follower:
             revision = learner.map.revision
             learner.keep_up()
             self._is_live = bool(learner.run and not learner.run.state.has_ended)
+            if not self._is_live:  # it may have ended just now, and this may be the last look
+                learner.gpu.follow(None)
             if self._is_live and learner.is_outgrown and _newest[self._labels.path] is self:
                 learner.start()
         if revision != learner.map.revision:

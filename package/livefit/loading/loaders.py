@@ -46,7 +46,7 @@ class Loader:
             # Forked, because classes from notebook cells cannot be sent to a spawned process.
             options = {"persistent_workers": True, **options, "multiprocessing_context": "fork"}
         if isinstance(read_from, Batches):
-            options.update(sampler=batches, batch_size=None, collate_fn=_as_it_is)
+            options.update(sampler=batches, batch_size=None, collate_fn=None)
         else:
             options.update(batch_sampler=batches)
         # Without workers the batches may be on the GPU already, and torch's pinning refuses those.
@@ -58,10 +58,6 @@ class Loader:
 
     def __iter__(self) -> Iterator[Any]:
         return map(_pinned, self._loader) if self._pins else iter(self._loader)
-
-
-def _as_it_is(batch: Any) -> Any:
-    return batch
 
 
 def _pinned(batch: Any) -> Any:

@@ -1,6 +1,7 @@
 """An autoencoder over any encoder and decoder, with a default pair for grids of tokens."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -41,6 +42,9 @@ class Autoencoder(LightningModule):
         >>> model.encode(torch.zeros(2, 3, 8, 8)).shape
         torch.Size([2, 16])
     """
+
+    _seen: str | None = None
+    """What the host has found the training batch to hold, if it is fit for the loss."""
 
     def __init__(
         self,
@@ -108,7 +112,7 @@ class Autoencoder(LightningModule):
                 f"The decoder gives batches of shape {tuple(prediction.shape)}, but the encoder "
                 f"was given {tuple(target.shape)}. Make the decoder restore that shape."
             )
-        if target.min() < 0 or target.max() > 1:
+        if not (self._seen or _is_in_range(target)):
             raise DataError(
                 f"The default loss needs values from 0 to 1, but these run from {target.min():.3g} "
                 f"to {target.max():.3g}. Scale them, or pass loss_fn=torch.nn.MSELoss()."
@@ -116,8 +120,24 @@ class Autoencoder(LightningModule):
         target = target if target.is_floating_point() else target.to(prediction.dtype)
         return nn.functional.binary_cross_entropy_with_logits(prediction, target)
 
+    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        """Look at a training batch while that makes no GPU wait."""
+        self._seen = None
+        if self.training and type(self) is Autoencoder:
+            with suppress(DataError):  # the step raises it
+                target = _inputs_and_target(batch)[1]
+                if target.is_cpu and (self.loss_fn is not None or _is_in_range(target)):
+                    self._seen = "tokens" if is_one_hot(target) else "values"
+        return batch
+
     def training_step(self, batch: Any, batch_idx: int) -> dict[str, Tensor]:
         return self._step(batch, "train")
+
+    def on_train_end(self) -> None:
+        self._seen = None
+
+    def livefit_can_replay(self, batch: Any) -> object:
+        return self._seen or type(self) is not Autoencoder
 
     def validation_step(self, batch: Any, batch_idx: int) -> dict[str, Tensor]:
         return self._step(batch, "val")
@@ -147,12 +167,14 @@ class Autoencoder(LightningModule):
         prediction = self(inputs)
         loss, sync = self.loss(prediction, target), stage != "train"
         self.log(f"{stage}_loss", loss, batch_size=len(target), sync_dist=sync)
-        if prediction.shape == target.shape and is_one_hot(target):
+        are_tokens = self._seen == "tokens" if self._seen else is_one_hot(target)
+        if prediction.shape == target.shape and are_tokens:
             occupied, tokens = target.max(1)
-            right = (prediction.detach().max(1).indices == tokens)[occupied > 0].float()
+            count = (occupied > 0).sum()
+            right = ((prediction.detach().max(1).indices == tokens) & (occupied > 0)).sum()
             # Weighted by tokens, so that an epoch's mean does not depend on its batches.
-            accuracy = right.sum() / max(1, len(right))
-            self.log(f"{stage}_accuracy", accuracy, batch_size=len(right), sync_dist=sync)
+            weight, accuracy = int(count) if sync else len(target), right / count.clamp(min=1)
+            self.log(f"{stage}_accuracy", accuracy, batch_size=weight, sync_dist=sync)
         return {"loss": loss, "prediction": prediction.detach(), "target": target}
 
     def livefit_preview(self, batch: Any) -> Mapping[str, Tensor | bool]:
@@ -166,6 +188,10 @@ class Autoencoder(LightningModule):
         if self.loss_fn is None or isinstance(self.loss_fn, nn.BCEWithLogitsLoss):
             batches["prediction"] = batches["prediction"].sigmoid()
         return {name: each[:, 0] if each.ndim > 3 else each for name, each in batches.items()}
+
+
+def _is_in_range(target: Tensor) -> bool:
+    return not (target.min() < 0 or target.max() > 1)
 
 
 def _inputs_and_target(batch: Any) -> tuple[Tensor, Tensor]:

@@ -1,13 +1,15 @@
 """Looking at a training batch on the host, so that its step need not wait for a GPU."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
 from torch import Tensor
 
+from livefit.errors import DataError
 from livefit.hooks import Resident
-from livefit.models.compat import versions_of
+from livefit.models.compat import version_of
 
 
 class Usual(list[Tensor]):
@@ -15,7 +17,10 @@ class Usual(list[Tensor]):
 
     def __init__(self, pair: Iterable[Tensor]) -> None:
         super().__init__(pair)
-        self._seen = versions_of(self)
+        self._seen = self.now()
+
+    def now(self) -> list[tuple[int, int]]:
+        return [(id(each), version_of(each)) for each in self]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Usual":
         return Usual(deepcopy(list(self), memo))
@@ -26,7 +31,7 @@ class Usual(list[Tensor]):
 
 def is_usual(batch: Any) -> bool:
     """A callback may have changed it since."""
-    return type(batch) is Usual and batch._seen == versions_of(batch)
+    return type(batch) is Usual and batch._seen == batch.now()
 
 
 def looked_at(task: Any, batch: Any) -> Any:
@@ -39,7 +44,10 @@ def looked_at(task: Any, batch: Any) -> Any:
     is_pair = type(batch) in (list, tuple) and len(batch) == 2
     if not (is_pair and all(type(e) is Tensor and e.is_cpu and e.numel() for e in batch)):
         return batch
-    if (pair := task.made_usual(*batch)) is None:
+    pair = None
+    with suppress(DataError):  # the step raises it, and so can be debugged
+        pair = task.made_usual(*batch)
+    if pair is None:
         return batch
     is_unpinned = pair[0] is not batch[0] and batch[0].is_pinned()
     return Usual(map(Tensor.pin_memory, pair) if is_unpinned else pair)

@@ -49,6 +49,6 @@ def has_bfloat16() -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
-def versions_of(tensors: Sequence[Tensor]) -> list[tuple[int, int]]:
-    """These differ once a tensor was replaced, or changed in place."""
-    return [(id(each), each._version) for each in tensors]
+def version_of(tensor: Tensor) -> int:
+    """It rises with each change in place."""
+    return -1 if tensor.is_inference() else tensor._version

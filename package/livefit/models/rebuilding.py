@@ -14,7 +14,7 @@ from livefit.models.modes import RESTING
 
 _OWN_ATTRIBUTES = {"loss_fn", "learning_rate", "optimizer", "target_kind", "config", "_sizes"}
 _OWN_ATTRIBUTES |= {"_found", "_is_usual", "_step_had_labels", "_has_position", "_warps"}
-_OWN_ATTRIBUTES |= {RESTING, "_left_open", "_first_weights", "_checked"}
+_OWN_ATTRIBUTES |= {RESTING, "_left_open", "_first_weights", "_checked", "_seen"}
 _OWN_LAYERS = {"network", "encoder", "decoder", "loss_fn", "scores"}
 _OWN_LAYERS |= {"input_scaling", "target_scaling", "task", "time", "sight"}
 

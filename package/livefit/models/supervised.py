@@ -27,7 +27,7 @@ from livefit.models.values.targets import Loss, is_distance
 from livefit.tasks.class_options import Classes, ClassWeights, TargetKind, class_options
 from livefit.tasks.regression import RegressionScores
 
-_BEFORE_THE_LOSS = (*BATCH_HOOKS, "training_step")
+_UP_TO_THE_LOSS = (*BATCH_HOOKS, "training_step", "loss")
 
 
 class Supervised(LightningModule):
@@ -126,10 +126,7 @@ class Supervised(LightningModule):
         return self._task.loss(prediction, target)
 
     def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
-        is_for_our_step = self.training and all(
-            getattr(type(self), name) is getattr(Supervised, name) for name in _BEFORE_THE_LOSS
-        )
-        return looked_at(self._task, batch) if is_for_our_step else batch
+        return looked_at(self._task, batch) if self.training and self._has_our_step else batch
 
     def training_step(self, batch: Any, batch_idx: int) -> Outputs:
         self._is_usual = is_usual(batch)
@@ -226,7 +223,7 @@ class Supervised(LightningModule):
         return is_ours
 
     def livefit_can_replay(self, batch: Any) -> bool:
-        return is_usual(batch) or type(self).training_step is not Supervised.training_step
+        return is_usual(batch) or not self._has_our_step
 
     def livefit_parts_to_compile(self) -> list[nn.Module]:
         return [self.network]
@@ -241,6 +238,10 @@ class Supervised(LightningModule):
     @property
     def _task(self) -> Regression | Classification:
         return Classification(self) if hasattr(self, "task") else Regression(self)
+
+    @property
+    def _has_our_step(self) -> bool:
+        return all(getattr(type(self), e) is getattr(Supervised, e) for e in _UP_TO_THE_LOSS)
 
     @property
     def _is_distance(self) -> bool:

@@ -15,7 +15,7 @@ import torch
 from lightning.pytorch import Trainer
 from torchmetrics import Metric
 
-from livefit.rank.compat.torch_internals import version_of
+from livefit.models.compat import version_of
 
 ROWS, TABLES = (list, deque, set), (dict, defaultdict, OrderedDict, Counter)
 _TORCHS = frozenset(vars(torch.nn.Module()))

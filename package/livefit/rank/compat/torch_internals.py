@@ -81,11 +81,6 @@ def unscales_by_itself(optimizer: Any) -> bool:
     return getattr(optimizer, "_step_supports_amp_scaling", False)
 
 
-def version_of(tensor: Tensor) -> int:
-    """It rises with each change in place."""
-    return -1 if tensor.is_inference() else tensor._version
-
-
 def norms_of(tensors: list[Tensor]) -> Tensor:
     """Return each tensor's norm, with one launch on a GPU for all of them."""
     return torch.stack([each.float() for each in torch._foreach_norm(tensors)])

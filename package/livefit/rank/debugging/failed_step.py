@@ -16,10 +16,10 @@ from livefit.files import appearing_whole
 from livefit.loading.loaders import Loader
 from livefit.loading.samplers import TrainingBatches
 from livefit.loading.seeding import RandomState
+from livefit.models.compat import version_of
 from livefit.models.knobs import module_knobs
 from livefit.pickling.picklers import Pickler
 from livefit.rank.compat.epoch_loop import epoch_loop
-from livefit.rank.compat.torch_internals import version_of
 from livefit.rank.job import is_stand_in
 from livefit.rank.layer_states import has_finite_weights
 from livefit.rank.recorder import Recorder

@@ -51,14 +51,14 @@ def form_of(module: LightningModule, batch: Any, optimizer: Any) -> object:
     """Return what two steps must share to have one graph, or None if this one can have none."""
     parts = parts_of(batch)
     is_on_gpu = all(isinstance(each, Tensor) and each.is_cuda for each in parts)
-    if not (is_on_gpu and call_hook(module, "can_replay", batch, default=True)):
+    if not (kind := is_on_gpu and call_hook(module, "can_replay", batch, default=True)):
         return None
     options = [
         {name: _mark(value) for name, value in group.items() if name != "lr"}
         for group in optimizer.param_groups
     ]
     names = list(batch) if isinstance(batch, Mapping) else None
-    return names, [(each.shape, each.dtype) for each in parts], options
+    return kind, names, [(each.shape, each.dtype) for each in parts], options
 
 
 def pythons_state(module: LightningModule) -> object:

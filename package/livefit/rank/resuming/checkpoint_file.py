@@ -20,6 +20,7 @@ from livefit.rank.resume_state import Checkpoint
 from livefit.rank.resuming.frozen_weights import put_back
 
 _PLAIN = (type(None), bool, int, float, str, torch.Tensor, torch.nn.Parameter)
+_MOST_PINNED = 2**31  # bytes; torch never gives pinned memory back
 
 
 def write_checkpoint(checkpoint: Checkpoint, file: IO[bytes], *, weights_only: bool) -> None:
@@ -50,11 +51,14 @@ def write_checkpoint(checkpoint: Checkpoint, file: IO[bytes], *, weights_only: b
 def copy_from_gpu(checkpoint: Checkpoint, device: torch.device) -> Callable[[], Checkpoint] | None:
     """Begin a copy that later steps leave alone, and return what waits for it in any thread.
 
-    Return None on a CPU, which has no time to spare, and for objects that may not be copied.
+    Return None on a CPU, which has no time to spare, and for what is too odd or large to copy.
     """
     if device.type != "cuda" or not _is_plain(checkpoint):
         return None
-    tensors = (each for each in parts_of(checkpoint) if isinstance(each, torch.Tensor))
+    tensors = [each for each in parts_of(checkpoint) if isinstance(each, torch.Tensor)]
+    is_sparse = any(each.layout != torch.strided for each in tensors)
+    if is_sparse or sum(each.nbytes for each in tensors) > _MOST_PINNED:
+        return None
     copies, by_memory = {}, {}
     for each in tensors:  # tied weights stay one
         key = each.data_ptr(), each.shape, each.stride(), each.dtype

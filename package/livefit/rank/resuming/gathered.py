@@ -12,11 +12,11 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import nn
 
 from livefit.caller import is_users_class
+from livefit.models.compat import version_of
 from livefit.models.knobs import LIGHTNINGS, is_plain, module_knobs
 from livefit.pickling.picklers import dumps, loads
 from livefit.rank.attaching import has_own_state
 from livefit.rank.compat.marks import ROWS, TABLES
-from livefit.rank.compat.torch_internals import version_of
 from livefit.runs.settable import Setting
 
 Place = tuple[str, str]
