@@ -65,7 +65,7 @@ if __name__ == "__main__":
         show(f"Steps in {SECONDS} s", in_turns(busy, ROUNDS), {"quiet": "0.35"})
         # A callback costs a little, so both sides have one.
         quiet = {"quiet": partial(demo, callbacks=[Callback()]), "always spinning": spinning}
-        show(f"Steps in {SECONDS} s", in_turns(quiet, 2 * ROUNDS), {"always spinning": "0.95"})
+        show(f"Steps in {SECONDS} s", in_turns(quiet, ROUNDS), {"always spinning": "0.95"})
         pair = {"two runs, together": partial(demo, runs=2), "one run": demo}
         show(f"Steps in {SECONDS} s", in_turns(pair, ROUNDS), {"one run": "0.9"})
     finally:

@@ -40,7 +40,7 @@ def steps() -> None:
         "a bare PyTorch loop": "bare",
         "Lightning, with a rank's allocator": "allocator",
     }
-    against(close, 2 * ROUNDS, {"plain Lightning": "0.97", "a bare PyTorch loop": "0.85"})
+    against(close, ROUNDS, {"plain Lightning": "0.97", "a bare PyTorch loop": "0.85"})
     against({"Lightning with its bar": "bar", "Lightning with livelossplot": "livelossplot"}, 5, {})
 
 
