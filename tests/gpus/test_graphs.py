@@ -7,7 +7,7 @@ from support.gpu_kernel import kernel
 pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 
 SET_UP = """
-import copy, random, numpy as np
+import copy, random, types, numpy as np
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -40,6 +40,7 @@ class Net(lightning.LightningModule):
             nn.Linear(3, 16, bias=False), nn.BatchNorm1d(16), nn.Dropout(0.2), nn.Linear(16, 1)
         )
         self.weight, self.calls = 1.0, 0
+        self.kept, self.rng = types.SimpleNamespace(seen={"steps": 0}), np.random.default_rng(0)
 
     def factor(self, batch, number):
         return self.weight
@@ -145,6 +146,30 @@ def counting(self, batch, number):
     return float(self.calls < 50)
 
 assert_stays_eager(counting, "changes Python's state")
+""",
+    "a step that counts in an object of its own": """
+def counting(self, batch, number):
+    self.kept.seen["steps"] += 1
+    return float(self.kept.seen["steps"] < 50)
+
+assert_stays_eager(counting, "changes Python's state")
+""",
+    "a step that draws from a generator of its own": """
+assert_stays_eager(lambda self, batch, number: float(self.rng.random() < 0.9), "random numbers")
+""",
+    "a step that logs the rate": """
+def logging(self, batch, number):
+    self.log("rate", self.trainer.optimizers[0].param_groups[0]["lr"])
+    return 1.0
+
+assert_stays_eager(logging, "logs rate from the host")
+""",
+    "a step that knows the last batch": """
+class Closing(Net):
+    def factor(self, batch, number):
+        return 9.0 if self.trainer.is_last_batch else 1.0
+
+assert_replayed_as_eager(Closing(), pairs, batch_size=13)
 """,
     "a step that waits": """
 assert_stays_eager(lambda self, batch, number: float(batch[1].mean() > 0), "capturing it failed")

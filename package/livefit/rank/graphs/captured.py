@@ -24,6 +24,10 @@ class Captured:
         options: Any = {"stream": torch.cuda.current_stream(), "capture_error_mode": "thread_local"}
         with torch.cuda.graph(self._graph, **options), refusing_to_wait():
             self._outputs, self.logged = detach_tensors(step.unseen(batch, callbacks))
+        for each in self.logged:
+            name, value = (*each.arguments, *each.options.values())[:2]
+            if not (isinstance(value, Tensor) and value.is_cuda):  # such as the rate, or a time
+                raise ValueError(f"the step logs {name} from the host, where a graph cannot follow")
 
     def replay(self, batch: Any) -> Any:
         for own, given in zip(self._inputs, parts_of(batch), strict=True):

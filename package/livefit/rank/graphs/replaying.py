@@ -67,7 +67,9 @@ class Replaying(Callback):
             self._rates.append(torch.zeros((), dtype=torch.float32, device=module.device))
         form = None if self._has_given_up else self._form_of(module, step)
         is_ready = form and form == self._captured_form and self._compared == _COMPARED_STEPS
-        if self._captured and is_ready and not (self._is_watched(trainer) or is_profiled()):
+        may_differ = self._has_users_code and trainer.is_last_batch
+        is_special = may_differ or self._is_watched(trainer) or is_profiled()
+        if self._captured and is_ready and not is_special:
             self._eager = 0
             self._fill_rates(step)
             outputs = self._captured.replay(step.batch)
