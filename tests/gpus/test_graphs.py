@@ -7,7 +7,7 @@ from support.gpu_kernel import kernel
 pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 
 SET_UP = """
-import copy, random, types, numpy as np
+import copy, random, time, types, numpy as np
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -71,14 +71,15 @@ def assert_replayed_as_eager(model, data, **options):
     eager = start(model, data, precision=32, **options).wait()
     graphed = start(model, data, precision=32, compile="graph", **options).wait()
     assert replays() > 20, graphed.remarks
+    assert "The whole step is replayed as one CUDA graph." in graphed.remarks
     assert_alike(graphed, eager)
     logged = [run.history().filter(regex="loss|error|lr") for run in (graphed, eager)]
     np.testing.assert_allclose(*logged, rtol=1e-3)
     assert len(graphed.layers())
 
-def assert_stays_eager(factor, reason):
+def assert_stays_eager(factor, reason, steps=60):
     model = type("Changed", (Net,), {"factor": factor})()
-    options = {"max_steps": 110, "gradient_clip_val": 10}
+    options = {"max_steps": steps, "gradient_clip_val": 10}
     run = start(model, pairs, compile="graph", **options).wait()
     assert reason in " ".join(run.remarks), run.remarks
     assert_alike(run, start(model, pairs, **options).wait())
@@ -145,31 +146,61 @@ def counting(self, batch, number):
     self.calls += 1
     return float(self.calls < 50)
 
-assert_stays_eager(counting, "changes Python's state")
+assert_stays_eager(counting, "changes self.calls", steps=110)
 """,
     "a step that counts in an object of its own": """
 def counting(self, batch, number):
     self.kept.seen["steps"] += 1
     return float(self.kept.seen["steps"] < 50)
 
-assert_stays_eager(counting, "changes Python's state")
+assert_stays_eager(counting, "changes self.kept")
 """,
     "a step that draws from a generator of its own": """
-assert_stays_eager(lambda self, batch, number: float(self.rng.random() < 0.9), "random numbers")
+assert_stays_eager(lambda self, batch, number: float(self.rng.random() < 0.9), "changes self.rng")
 """,
-    "a step that logs the rate": """
+    "a step that logs a number from the host": """
 def logging(self, batch, number):
-    self.log("rate", self.trainer.optimizers[0].param_groups[0]["lr"])
+    self.log("clock", time.time())
     return 1.0
 
-assert_stays_eager(logging, "logs rate from the host")
+assert_stays_eager(logging, "logs clock from the host")
 """,
-    "a step that knows the last batch": """
-class Closing(Net):
-    def factor(self, batch, number):
-        return 9.0 if self.trainer.is_last_batch else 1.0
+    "a step that asks its trainer": """
+assert_stays_eager(lambda self, batch, number: 1.0 + self.trainer.is_last_batch, "is_last_batch")
+assert_stays_eager(lambda self, *step: float(self.lr_schedulers().last_epoch < 50), "the trainer")
+""",
+    "a step that puts new tensors in place of its weights": """
+def shrinking(self, batch, number):
+    self.body[1].running_var.data = self.body[1].running_var * 0.9
+    return 1.0
 
-assert_replayed_as_eager(Closing(), pairs, batch_size=13)
+assert_stays_eager(shrinking, "changes self.body.1.running_var")
+""",
+    "a step that updates a teacher and a count in place": """
+class Taught(Net):
+    def __init__(self):
+        super().__init__()
+        self.teacher = nn.Parameter(torch.zeros(16, 3), requires_grad=False)
+
+    def on_fit_start(self):
+        self.kept.count = torch.zeros((), device=self.device)
+
+    def factor(self, batch, number):
+        self.teacher.data.lerp_(self.body[0].weight.detach(), 0.05)
+        return 1 + self.kept.count.add_(1).clone() / 40
+
+assert_replayed_as_eager(Taught(), pairs)
+""",
+    "a module that keeps an iterator": """
+class Fed(Net):
+    def setup(self, stage):
+        self.factors = iter([1.0] * 20 + [0.0] * 20)
+
+    def factor(self, batch, number):
+        return next(self.factors)
+
+run = start(Fed(), pairs, compile="graph").wait()
+assert "keeps an iterator" in " ".join(run.remarks), run.remarks
 """,
     "a step that waits": """
 assert_stays_eager(lambda self, batch, number: float(batch[1].mean() > 0), "capturing it failed")

@@ -134,7 +134,7 @@ def test_a_timed_run_gives_up_threads_while_the_cores_are_crowded(options, fewes
 
         def on_train_batch_end(self, *args):
             super().on_train_batch_end()
-            self.trainer.should_stop = torch.get_num_threads() == 1
+            self.trainer.should_stop |= torch.get_num_threads() == 1
 
     monkeypatch.setattr("livefit.rank.setup.threads.usable_cores", lambda: 2)
     torch.set_num_threads(2)

@@ -35,7 +35,7 @@ def add_stand_in_gpus(monkeypatch, folder, *faults, for_torch=True):
     monkeypatch.setenv("STAND_IN_FAULTS", str(folder / "faults"))
     monkeypatch.setenv("STAND_IN_CUDA_USERS", str(folder / "cuda-users"))
     monkeypatch.setenv("LD_LIBRARY_PATH", str(folder))
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     for entry in [folder, *([_STAND_INS] if for_torch else [])]:
         monkeypatch.setenv("PYTHONPATH", str(entry), prepend=os.pathsep)
     return folder / "faults"

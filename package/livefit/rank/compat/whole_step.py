@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from functools import partial
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
@@ -26,14 +25,24 @@ class _BatchNumber:
     __eq__ = __bool__ = __index__ = __mod__ = __gt__ = __lt__ = __hash__ = _refuse
 
 
-class _Progress(SimpleNamespace):
-    """It takes the counts of a step that is only recorded, and tells other threads the true one."""
+class _SteadyTrainer:
+    """What a step that is being captured may know of its trainer: nothing that steps change."""
 
-    @property
-    def optimizer_steps(self) -> int:
-        if threading.current_thread() is self.thread:
-            raise ReadsPositionError("the step reads global_step")
-        return self.steps
+    _STEADY = frozenset(
+        [
+            *("current_epoch", "max_epochs", "max_steps", "estimated_stepping_batches"),
+            *("num_training_batches", "precision", "training", "validating", "sanity_checking"),
+            *("world_size", "global_rank", "local_rank", "is_global_zero"),
+        ]
+    )
+
+    def __init__(self, trainer: Any) -> None:
+        self._true, self._thread = trainer, threading.current_thread()
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self._STEADY and threading.current_thread() is self._thread:
+            raise ReadsPositionError(f"the step reads {name} of the trainer")
+        return getattr(self._true, name)
 
 
 class Logged(NamedTuple):
@@ -62,18 +71,24 @@ class WholeStep(NamedTuple):
         loop, trainer, logged = self.loop, self.loop.trainer, []
         module, progress = trainer.lightning_module, loop.optim_progress
         arguments = dict(zip(self.arguments, (batch, _BatchNumber()), strict=False))
-        stand_in = _Progress(
-            optimizer=deepcopy(progress.optimizer),
-            steps=progress.optimizer_steps,
-            thread=threading.current_thread(),
-        )
+        training_step = module.training_step
 
-        def log(*given: Any, **options: Any) -> None:
-            logged.append(Logged(module._current_fx_name, given, options))
+        def step(*given: Any, **named: Any) -> Any:
+            module._trainer = _SteadyTrainer(trainer)
+            try:
+                return training_step(*given, **named)
+            finally:
+                module._trainer = trainer
 
-        before, trainer.callbacks, loop.optim_progress = trainer.callbacks, callbacks, stand_in
+        def log(name: str, value: Any, *given: Any, **options: Any) -> None:
+            if not (torch.is_tensor(value) and value.is_cuda):  # such as a rate, or a time
+                raise ReadsPositionError(f"the step logs {name} from the host")
+            logged.append(Logged(module._current_fx_name, (name, value, *given), options))
+
+        before, trainer.callbacks = trainer.callbacks, callbacks
+        loop.optim_progress = deepcopy(progress)
         try:
-            with replacing(module, "log", log):
+            with replacing(module, "log", log), replacing(module, "training_step", step):
                 return self._replace(arguments=arguments)(), logged
         finally:
             trainer.callbacks, loop.optim_progress = before, progress

@@ -10,6 +10,7 @@ from torch import Tensor
 from livefit.loading.samples import parts_of
 from livefit.rank.compat.torch_internals import clone_tensors, detach_tensors, norms_of
 from livefit.rank.compat.whole_step import WholeStep, refusing_to_wait
+from livefit.rank.graphs.state import untrained_tensors
 
 # A GPU adds in no fixed order, and optimizers enlarge that noise where gradients are near zero.
 _OF_LOSS, _OF_CHANGE = 1e-3, 0.05
@@ -24,10 +25,6 @@ class Captured:
         options: Any = {"stream": torch.cuda.current_stream(), "capture_error_mode": "thread_local"}
         with torch.cuda.graph(self._graph, **options), refusing_to_wait():
             self._outputs, self.logged = detach_tensors(step.unseen(batch, callbacks))
-        for each in self.logged:
-            name, value = (*each.arguments, *each.options.values())[:2]
-            if not (isinstance(value, Tensor) and value.is_cuda):  # such as the rate, or a time
-                raise ValueError(f"the step logs {name} from the host, where a graph cannot follow")
 
     def replay(self, batch: Any) -> Any:
         for own, given in zip(self._inputs, parts_of(batch), strict=True):
@@ -42,12 +39,15 @@ class Rehearsal:
     def __init__(self, captured: Captured, module: LightningModule, step: WholeStep) -> None:
         self._module, self._optimizer = module, step.optimizer
         random, self._before = torch.cuda.get_rng_state(), clone_tensors(self._state())
+        others = [(each, each.clone()) for each in untrained_tensors(module)]
         try:
             self._loss = captured.replay(step.batch)["loss"]
             self._after = clone_tensors(self._state())
         finally:
-            for tensor, before in zip(parts_of(self._state()), parts_of(self._before), strict=True):
-                tensor.copy_(before)
+            own = zip(parts_of(self._state()), parts_of(self._before), strict=True)
+            for tensor, before in (*own, *others):
+                if not tensor.equal(before):  # not every tensor can be written
+                    tensor.copy_(before)
             torch.cuda.set_rng_state(random)
 
     def agrees_with(self, outputs: Any) -> bool:

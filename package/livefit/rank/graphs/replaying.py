@@ -10,15 +10,15 @@ from torch import Tensor
 
 from livefit.rank.compat.whole_step import WholeStep, capturable, is_profiled, steps_through
 from livefit.rank.graphs.captured import Captured, Rehearsal
-from livefit.rank.graphs.conditions import form_of, has_users_code, hindrance, pythons_state
+from livefit.rank.graphs.conditions import form_of, has_users_code, hindrance
+from livefit.rank.graphs.state import pythons_state
 from livefit.rank.held import Held
 from livefit.rank.session import Session
 from livefit.rank.setup.compiling import compile_training
 from livefit.rank.setup.trainer import compile_if_asked
 
 _WARM_STEPS, _COMPARED_STEPS, _PATIENCE = 2, 3, 100
-_UNLIKE = "its batches differ in shape, or need decisions on the host"
-_HAS_EFFECTS = "it changes Python's state, or draws random numbers on the host"
+_UNLIKE = "its batches or its optimizer's options keep changing, or it needs decisions on the host"
 
 
 class Replaying(Callback):
@@ -32,7 +32,7 @@ class Replaying(Callback):
         self._alike = self._compared = self._eager = self._interludes = 0
         self._rates: list[Tensor] = []
         self._floats: list[Any] = []
-        self._why_not, self._has_given_up = _UNLIKE, False
+        self._why_not, self._has_given_up, self._has_agreed = _UNLIKE, False, False
         self.undo = ExitStack()
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
@@ -53,6 +53,11 @@ class Replaying(Callback):
 
     on_validation_end = on_train_epoch_start  # type: ignore[assignment]
 
+    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+        is_undecided = not (self._has_agreed or self._has_given_up)
+        if is_undecided and self._eager > _WARM_STEPS + _COMPARED_STEPS:
+            self._remark(self._why_not)
+
     def on_before_optimizer_step(self, trainer: Trainer, module: Any, optimizer: Any) -> None:
         """Everything else keeps the rate as a number, so it is a tensor only in the optimizer."""
         for group, rate in zip(optimizer.param_groups, self._rates, strict=False):
@@ -67,9 +72,7 @@ class Replaying(Callback):
             self._rates.append(torch.zeros((), dtype=torch.float32, device=module.device))
         form = None if self._has_given_up else self._form_of(module, step)
         is_ready = form and form == self._captured_form and self._compared == _COMPARED_STEPS
-        may_differ = self._has_users_code and trainer.is_last_batch
-        is_special = may_differ or self._is_watched(trainer) or is_profiled()
-        if self._captured and is_ready and not is_special:
+        if self._captured and is_ready and not (self._is_watched(trainer) or is_profiled()):
             self._eager = 0
             self._fill_rates(step)
             outputs = self._captured.replay(step.batch)
@@ -92,9 +95,9 @@ class Replaying(Callback):
 
     def _warm_up(self, module: LightningModule, step: WholeStep, form: Any) -> Any:
         before, outputs = pythons_state(module), self._eagerly(step)
-        is_pure = pythons_state(module) == before
-        self._alike = (self._alike if form == self._form else 0) + 1 if is_pure else 0
-        self._form, self._why_not = form, _UNLIKE if is_pure else _HAS_EFFECTS
+        changed = [name for name, now in pythons_state(module).items() if now != before.get(name)]
+        self._alike = 0 if changed else (self._alike if form == self._form else 0) + 1
+        self._form, self._why_not = form, f"it changes {changed[0]}" if changed else _UNLIKE
         return outputs
 
     def _compare(self, module: LightningModule, step: WholeStep, form: Any) -> Any:
@@ -113,6 +116,9 @@ class Replaying(Callback):
         self._compared += 1
         if not rehearsal.agrees_with(outputs):
             self._give_up("a replay gave other results than the step itself")
+        elif self._compared == _COMPARED_STEPS:
+            self._has_agreed = True
+            self._session.recorder.remark("graph", "The whole step is replayed as one CUDA graph.")
         return outputs
 
     def _eagerly(self, step: WholeStep) -> Any:
