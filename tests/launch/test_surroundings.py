@@ -1,6 +1,7 @@
 """On the cluster, the settings of the caller's process count."""
 
 import importlib
+import io
 import logging
 import logging.handlers
 import os
@@ -17,8 +18,10 @@ import pytest
 import torch
 from omegaconf import OmegaConf
 from torch.backends import cudnn
+from tqdm.contrib import DummyTqdmFile
 
 import livefit as lf
+from livefit.launch.surroundings.logging_setup import describe_logging
 from livefit.launch.surroundings.other_objects import fingerprint
 from livefit.rank.surroundings import adopt_torch_settings, torch_settings
 from support.programs import Noisy, shuffled
@@ -335,3 +338,10 @@ def test_a_rank_has_the_callers_environment_and_not_that_of_the_clusters_launch(
         assert seen_on(cluster, look) == (None, True)
     finally:
         cluster.shutdown()
+
+
+def test_a_stream_that_a_library_puts_around_the_terminal_gets_no_remark(lab_logger):
+    lab_logger.addHandler(logging.StreamHandler(DummyTqdmFile(sys.stderr)))
+    lab_logger.addHandler(logging.StreamHandler(io.StringIO()))
+    handlers = describe_logging()["loggers"][lab_logger.name][2]
+    assert [each["name"] for each in handlers] == ["", "StreamHandler"]

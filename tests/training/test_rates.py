@@ -81,3 +81,14 @@ def test_a_typed_rate_that_the_optimizer_ignores_is_pointed_out(cluster):
     dashboard = lf.LightningTrainer(model).dashboard(points(2))
     click(dashboard, "start", learning_rate="0.2")
     assert "rate 0.2, but its optimizer starts at 0.05" in dashboard.run.wait().remarks[0]
+
+
+def test_the_recorded_rate_is_the_one_that_the_step_used():
+    class WarmingUp(Regressor):
+        def on_train_batch_start(self, *args):
+            self.trainer.optimizers[0].param_groups[0]["lr"] = 0.01 * (self.global_step + 1)
+
+    assert list(fit_here(WarmingUp(), points(32), max_steps=2).history()["lr"]) == [0.01, 0.02]
+    replay = lf.ReplayChanges([(1, {"optimizer.lr": 0.001}), (2, {"optimizer.lr_scale": 0.5})])
+    run = fit_here(Regressor(), points(32), max_steps=3, callbacks=[replay])
+    assert list(run.history()["lr"]) == [0.05, 0.001, 0.0005]

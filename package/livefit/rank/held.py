@@ -41,6 +41,10 @@ class HeldRate:
         """A scheduler's rate is scaled only within the step, as it builds on the last one."""
         return self.scale if self.rate is None else 1
 
+    def factor_to_come(self) -> float:
+        """Lightning calls a step's hooks from within the optimizer, or before it."""
+        return 1 if self._unscaled else self.factor_within_step()
+
     def note_first_rates(self, trainer: Trainer) -> None:
         """Note the rates before a checkpoint replaces them, in case that does not hold them."""
         if self._applied is not None and not self._overruled and not trainer.lr_scheduler_configs:

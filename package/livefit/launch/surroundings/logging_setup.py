@@ -101,6 +101,8 @@ def _describe(handler: logging.Handler) -> _Handler:
     is_chosen = home == "logging" or not _is_a_librarys(home)
     is_other = is_chosen and not (is_silent or isinstance(handler, logging.StreamHandler))
     copy = _copy_of(handler) if is_other else None
+    writer = type(stream).__module__.partition(".")[0]  # a library's stream wraps the terminal
+    is_shown |= writer not in sys.stdlib_module_names and _is_a_librarys(writer)
     is_kept = is_shown or is_silent or copy
     return {
         "name": (file or kind.__name__) if is_chosen and not is_kept else "",

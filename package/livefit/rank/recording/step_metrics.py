@@ -85,6 +85,13 @@ class StepMetrics(Callback):
     def on_after_backward(self, trainer: Trainer, module: LightningModule) -> None:
         self._lap("time_backward")
 
+    def on_before_optimizer_step(self, trainer: Trainer, module: Any, optimizer: Any) -> None:
+        """The user's hooks may have set the rate since the batch began, as for a warm-up."""
+        rate = optimizer.param_groups[0].get("lr")
+        if isinstance(rate, float) and optimizer in trainer.optimizers[: len(self._rates)]:
+            factor = self._rate.factor_to_come() if self._rate else 1
+            self._rates[trainer.optimizers.index(optimizer)] = rate * factor
+
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, number: int
     ) -> None:
