@@ -111,6 +111,7 @@ def test_a_restart_ends_a_blocking_fit_and_its_cell_offers_that_run(cluster, tmp
         expect(button(card, "Show it")).to_be_visible()
         press(card, "Stop", then="stopped")
         press(card, "Show it", then=first.state)
+        expect(button(card, "Show it")).to_be_hidden()  # both runs may say "stopped"
         press(card, "Resume", then="running")
         until(lambda: first.step > reached)
         press(card, "Stop", then="stopped")
