@@ -46,11 +46,13 @@ def jupyter_lab(folder, settings=None):
     folders = dict.fromkeys(
         ("JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"), str(private)
     )
+    with socket.create_server(("127.0.0.1", 0)) as free:  # older servers do not report a port of 0
+        port = free.getsockname()[1]
     options = [
         "--no-browser",
         "--allow-root",
         "--ip=127.0.0.1",
-        "--port=0",
+        f"--port={port}",
         "--expose-app-in-browser",
         "--JupyterNotebookApp.expose_app_in_browser=True",
         "--LabApp.extension_manager=readonly",
