@@ -46,13 +46,11 @@ def jupyter_lab(folder, settings=None):
     folders = dict.fromkeys(
         ("JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"), str(private)
     )
-    with socket.create_server(("127.0.0.1", 0)) as free:  # older servers do not report a port of 0
-        port = free.getsockname()[1]
     options = [
         "--no-browser",
         "--allow-root",
         "--ip=127.0.0.1",
-        f"--port={port}",
+        f"--port={free_port()}",  # older servers do not say what they made of 0
         "--expose-app-in-browser",
         "--JupyterNotebookApp.expose_app_in_browser=True",
         "--LabApp.extension_manager=readonly",
