@@ -127,6 +127,7 @@ REPLACED = {
     "log_metrics": "trainer._logger_connector",
     "on_fit_start": "finder",
     "on_train_start": "module",
+    "training_step": "module",
     "log": "loop._results",
     **dict.fromkeys(("_store_dataloader_outputs", "on_run_start", "on_run_end"), "loop.val_loop"),
     **dict.fromkeys(
