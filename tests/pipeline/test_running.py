@@ -84,6 +84,30 @@ def test_a_failure_brings_the_workers_traceback(pipeline):
     assert 'return {}["absent"]' in caught.value.__cause__.__notes__[0]
 
 
+def test_an_error_of_the_callers_class_comes_back_as_that_class(pipeline):
+    class OwnError(Exception):
+        pass
+
+    def fail():
+        raise OwnError("no data")
+
+    with pytest.raises(lf.LivefitError, match="OwnError: no data") as caught:
+        pipeline.add(fail).run()
+    assert type(caught.value.__cause__) is OwnError
+
+
+def test_an_error_that_cannot_be_rebuilt_comes_back_as_its_text(pipeline):
+    class OwnError(Exception):
+        def __init__(self, line, column):
+            super().__init__(f"at {line}:{column}")
+
+    def fail():
+        raise OwnError(3, 4)
+
+    with pytest.raises(lf.LivefitError, match="RuntimeError: OwnError: at 3:4"):
+        pipeline.add(fail).run()
+
+
 def test_what_cannot_be_pickled(pipeline, capsys):
     def pid(lock):
         return os.getpid()

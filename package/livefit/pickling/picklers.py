@@ -157,10 +157,12 @@ def dumps_or_none(content: Any, **options: Any) -> bytes | None:
         return None
 
 
-def dumps_error(error: BaseException, **options: Any) -> bytes | None:
+def dumps_error(
+    error: BaseException, resolve: Callable[[Any], Any] = str, **options: Any
+) -> bytes | None:
     """Return None unless it can be rebuilt too, as one with a constructor of its own may not."""
     with suppress(Exception):  # that constructor may raise anything
-        loads(content := dumps(error, **options), device="cpu", resolve=str)
+        loads(content := dumps(error, **options), device="cpu", resolve=resolve)
         return content
     return None
 

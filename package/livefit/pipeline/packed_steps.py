@@ -73,8 +73,9 @@ class PackedStep:
 
     def _error(self, reply: Reply, worker: str) -> BaseException:
         error: BaseException = RuntimeError(reply.error)
-        with suppress(Exception):  # not every exception survives pickling
-            error = self._load(reply.content).with_traceback(None)
+        if reply.content:
+            with suppress(ImportError, AttributeError):  # only the worker has its class
+                error = self._load(reply.content).with_traceback(None)
         # Formatted here, where the source lines of notebook cells are known.
         lines = traceback.format_list([traceback.FrameSummary(*each) for each in reply.frames])
         error.add_note(f"On the worker {worker}:\n{''.join(lines)}".rstrip())

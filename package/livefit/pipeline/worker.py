@@ -5,7 +5,7 @@ import io
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +14,7 @@ from typing import Any
 from distributed import secede
 
 from livefit.caller import Caller
-from livefit.pickling.picklers import CANNOT_PICKLE, Unpickler, dumps
+from livefit.pickling.picklers import CANNOT_PICKLE, Unpickler, dumps, dumps_error
 
 
 @dataclass
@@ -44,17 +44,20 @@ def perform(packed: bytes, caller: Caller) -> Reply:
             reply.error = f"{type(error).__name__}: {error}"
             for frame, line in list(traceback.walk_tb(error.__traceback__))[1:]:
                 reply.frames.append((frame.f_code.co_filename, line, frame.f_code.co_name))
-            with suppress(TypeError):
-                reply.content = _dump(error, known)
+            reply.content = dumps_error(error, known.__getitem__, refer=_index_in(known)) or b""
         reply.printed = printed.getvalue()
     return reply
 
 
-def _dump(content: Any, known: list[Any]) -> bytes:
-    """Pickle the caller's classes and object by index, since copies would replace them there."""
+def _index_in(known: list[Any]) -> Callable[[Any], int | None]:
+    """The caller's classes and object go back by index, since copies would replace them there."""
     numbers = {id(item): number for number, item in enumerate(known)}
+    return lambda item: numbers.get(id(item))
+
+
+def _dump(content: Any, known: list[Any]) -> bytes:
     try:
-        return dumps(content, refer=lambda item: numbers.get(id(item)))
+        return dumps(content, refer=_index_in(known))
     except CANNOT_PICKLE as error:
         raise TypeError(
             f"Its result cannot be sent back from the worker: {error}. "
