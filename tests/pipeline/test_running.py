@@ -108,6 +108,22 @@ def test_an_error_that_cannot_be_rebuilt_comes_back_as_its_text(pipeline):
         pipeline.add(fail).run()
 
 
+def test_an_error_that_only_the_worker_can_rebuild_keeps_its_text(pipeline):
+    caller = os.getpid()
+
+    class OwnError(Exception):
+        def __init__(self, text):
+            if os.getpid() == caller:
+                raise TypeError("another version of its library")
+            super().__init__(text)
+
+    def fail():
+        raise OwnError("no data")
+
+    with pytest.raises(lf.LivefitError, match="RuntimeError: OwnError: no data"):
+        pipeline.add(fail).run()
+
+
 def test_what_cannot_be_pickled(pipeline, capsys):
     def pid(lock):
         return os.getpid()

@@ -157,13 +157,18 @@ def dumps_or_none(content: Any, **options: Any) -> bytes | None:
         return None
 
 
-def dumps_error(
-    error: BaseException, resolve: Callable[[Any], Any] = str, **options: Any
-) -> bytes | None:
+def dumps_error(error: BaseException, **options: Any) -> bytes | None:
     """Return None unless it can be rebuilt too, as one with a constructor of its own may not."""
-    with suppress(Exception):  # that constructor may raise anything
-        loads(content := dumps(error, **options), device="cpu", resolve=resolve)
-        return content
+    content = dumps_or_none(error, **options)
+    if content is None or loads_error(content, device="cpu", resolve=str) is None:
+        return None
+    return content
+
+
+def loads_error(content: bytes, **options: Any) -> BaseException | None:
+    """Return None if this process cannot rebuild it."""
+    with suppress(Exception):  # its constructor may raise anything
+        return loads(content, **options).with_traceback(None)
     return None
 
 

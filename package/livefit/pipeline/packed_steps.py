@@ -5,7 +5,6 @@ import pickle
 import sys
 import traceback
 from concurrent.futures import CancelledError
-from contextlib import suppress
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -16,7 +15,7 @@ from livefit.caller import Caller
 from livefit.cluster.cluster import Cluster
 from livefit.errors import ClusterError
 from livefit.imports import is_findable
-from livefit.pickling.picklers import Pickler, loads
+from livefit.pickling.picklers import Pickler, loads, loads_error
 from livefit.pipeline.steps import Step
 from livefit.pipeline.worker import Reply, perform
 from livefit.run.run import Run
@@ -64,7 +63,7 @@ class PackedStep:
         self.printed = reply.printed
         if reply.error is not None:
             raise self._error(reply, worker)
-        result, changed, removed = self._load(reply.content)
+        result, changed, removed = loads(reply.content, resolve=self._known.__getitem__)
         for name in removed:
             vars(self._owner).pop(name, None)
         if changed:
@@ -72,17 +71,13 @@ class PackedStep:
         return result
 
     def _error(self, reply: Reply, worker: str) -> BaseException:
-        error: BaseException = RuntimeError(reply.error)
-        if reply.content:
-            with suppress(ImportError, AttributeError):  # only the worker has its class
-                error = self._load(reply.content).with_traceback(None)
+        error = loads_error(reply.content, resolve=self._known.__getitem__)
+        if error is None:
+            error = RuntimeError(reply.error)
         # Formatted here, where the source lines of notebook cells are known.
         lines = traceback.format_list([traceback.FrameSummary(*each) for each in reply.frames])
         error.add_note(f"On the worker {worker}:\n{''.join(lines)}".rstrip())
         return error
-
-    def _load(self, content: bytes) -> Any:
-        return loads(content, resolve=self._known.__getitem__)
 
 
 def _is_users_own(module: ModuleType) -> bool:

@@ -5,7 +5,7 @@ import io
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +14,7 @@ from typing import Any
 from distributed import secede
 
 from livefit.caller import Caller
-from livefit.pickling.picklers import CANNOT_PICKLE, Unpickler, dumps, dumps_error
+from livefit.pickling.picklers import CANNOT_PICKLE, Unpickler, dumps
 
 
 @dataclass
@@ -44,20 +44,17 @@ def perform(packed: bytes, caller: Caller) -> Reply:
             reply.error = f"{type(error).__name__}: {error}"
             for frame, line in list(traceback.walk_tb(error.__traceback__))[1:]:
                 reply.frames.append((frame.f_code.co_filename, line, frame.f_code.co_name))
-            reply.content = dumps_error(error, known.__getitem__, refer=_index_in(known)) or b""
+            with suppress(TypeError):
+                reply.content = _dump(error, known)
         reply.printed = printed.getvalue()
     return reply
 
 
-def _index_in(known: list[Any]) -> Callable[[Any], int | None]:
-    """The caller's classes and object go back by index, since copies would replace them there."""
-    numbers = {id(item): number for number, item in enumerate(known)}
-    return lambda item: numbers.get(id(item))
-
-
 def _dump(content: Any, known: list[Any]) -> bytes:
+    """Pickle the caller's classes and object by index, since copies would replace them there."""
+    numbers = {id(item): number for number, item in enumerate(known)}
     try:
-        return dumps(content, refer=_index_in(known))
+        return dumps(content, refer=lambda item: numbers.get(id(item)))
     except CANNOT_PICKLE as error:
         raise TypeError(
             f"Its result cannot be sent back from the worker: {error}. "
