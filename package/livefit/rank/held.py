@@ -38,12 +38,11 @@ class HeldRate:
         self.rate, self.scale = rate, 1
 
     def factor_within_step(self) -> float:
-        """A scheduler's rate is scaled only within the step, as it builds on the last one."""
-        return self.scale if self.rate is None else 1
+        """Return the factor that the optimizer's rate has yet to get.
 
-    def factor_to_come(self) -> float:
-        """Lightning calls a step's hooks from within the optimizer, or before it."""
-        return 1 if self._unscaled else self.factor_within_step()
+        A scheduler's rate is scaled only within the step, as it builds on the last one.
+        """
+        return self.scale if self.rate is None and not self._unscaled else 1
 
     def note_first_rates(self, trainer: Trainer) -> None:
         """Note the rates before a checkpoint replaces them, in case that does not hold them."""
@@ -72,7 +71,7 @@ class HeldRate:
             self._hooks.pop().remove()
 
     def _scale_down(self, optimizer: Any, *call: Any) -> None:
-        if (factor := self.factor_within_step()) != 1 and not self._unscaled:
+        if (factor := self.factor_within_step()) != 1:
             groups = [each for each in optimizer.param_groups if each.get("lr") is not None]
             self._unscaled = [(group, group["lr"]) for group in groups]
             for group in groups:

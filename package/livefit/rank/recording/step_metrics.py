@@ -89,7 +89,7 @@ class StepMetrics(Callback):
         """The user's hooks may have set the rate since the batch began, as for a warm-up."""
         rate = optimizer.param_groups[0].get("lr")
         if isinstance(rate, float) and optimizer in trainer.optimizers[: len(self._rates)]:
-            factor = self._rate.factor_to_come() if self._rate else 1
+            factor = self._rate.factor_within_step() if self._rate else 1
             self._rates[trainer.optimizers.index(optimizer)] = rate * factor
 
     def on_train_batch_end(
