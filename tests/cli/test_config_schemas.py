@@ -11,7 +11,7 @@ import livefit as lf
 from livefit import norms
 from livefit.cli.config import data, model, trainer
 from livefit.cli.config.checking import arguments_of
-from livefit.datasets.periodic.fields import find_norm
+from livefit.datasets.periodic.norming import find_norm
 from livefit.run.options import TUNING
 
 OTHER_SECTIONS = {"loss_fn", "optimizer", "encoder", "decoder"}

@@ -56,7 +56,7 @@ _PARTS = {
     "Subset": "livefit.datasets.base",
     "UNetConfig": "livefit.models.networks.config",
     "UNetNetwork": "livefit.models.networks.unet",
-    "WindowReader": "livefit.datasets.periodic.fields",
+    "WindowReader": "livefit.datasets.periodic.windows",
     "make_from_config": "livefit.cli.config.experiment",
 }
 

@@ -194,7 +194,7 @@ def _fields(checker: Checker, given: Values) -> tuple[Values, Data | None]:
         found = checked_fields(values)
         users_norms = {*found.norms} - {None, *_BUILT_IN_NORMS}
         for norm in users_norms:
-            from livefit.datasets.periodic.fields import find_norm  # slow: it imports torch
+            from livefit.datasets.periodic.norming import find_norm  # slow: it imports torch
 
             find_norm(norm)
         channels = sum(found.channels[: found.inputs]), sum(found.channels[found.inputs :])

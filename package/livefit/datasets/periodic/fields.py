@@ -1,15 +1,8 @@
 """Tiles of periodic fields, for learning one set of fields from another."""
 
-import inspect
 import math
-import pkgutil
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from difflib import get_close_matches
-from functools import lru_cache, partial
-from importlib.util import find_spec
-from itertools import product
-from threading import Lock
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -17,31 +10,20 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from livefit import norms
-from livefit.arrays.lazy import LazyArray
-from livefit.arrays.opening import open_array
 from livefit.datasets.augmentation import Orientation
 from livefit.datasets.base import IndexedDataset
+from livefit.datasets.periodic.norming import Norm, apply_norm, find_norm
 from livefit.datasets.periodic.options import Pattern, checked_fields, whole
+from livefit.datasets.periodic.windows import Window, WindowReader
 from livefit.errors import DataError, OptionError
 from livefit.files import PathLike
 
-Norm = Callable[..., Any]
 Norms = Sequence[Norm | str | None] | Norm | str | None
 
 _KEPT_AS_GIVEN = (
     *("in_norms", "tgt_norms", "in_vectors", "tgt_vectors"),
     *("augment", "crop", "pad", "scale_factor", "rank", "world_size"),
 )
-
-_BUILT_IN = [f"livefit.norms.{name}" for name in norms.__all__]
-# torch's functions have no `undo`, so these names stand for livefit's versions.
-_TORCH = {f"torch.{name}": name for name in ("log", "log1p", "exp", "expm1", "asinh")}
-_MAP2MAP = {"cosmology.dis": "displacement", "cosmology.vel": "velocity"}
-Window = tuple[tuple[int, int], ...]
-"""(start, stop) along each axis of space, which may reach beyond the field."""
-
-_OPEN_FILES = 64  # each holds a descriptor
 
 
 class FieldDataset(IndexedDataset[tuple[Tensor, Tensor]]):
@@ -252,107 +234,3 @@ def _rank_and_size(rank: Any, world_size: Any) -> tuple[int | None, int | None]:
             "leave both to the run."
         )
     return int(rank), int(world_size)
-
-
-def find_norm(norm: Norm | str | None) -> Norm | None:
-    found = _resolve_norm(norm) if isinstance(norm, str) else norm
-    if found is not None and not callable(found):
-        raise OptionError(f"A norm is a function, its dotted name or None, but got {norm!r:.60}.")
-    return found
-
-
-def apply_norm(norm: Norm | None, field: Tensor, *, undo: bool = False) -> Tensor:
-    """Apply or undo a norm. The norm may change `field` in place."""
-    if norm is None:
-        return field
-    name = getattr(norm, "__name__", norm)
-    if undo and not _can_undo(norm):
-        raise OptionError(
-            f"The norm {name} cannot be undone. Give it an argument undo=False, or use one of "
-            "livefit.norms."
-        )
-    result = norm(field, undo=True) if undo else norm(field)
-    normed = field if result is None else torch.as_tensor(result, dtype=field.dtype)
-    if normed.shape != field.shape:
-        raise DataError(
-            f"The norm {name} turned a field of shape {tuple(field.shape)} into "
-            f"{tuple(normed.shape)}. Make it return the same shape, or work in place."
-        )
-    return normed
-
-
-def _resolve_norm(name: str) -> Any:
-    if name in _TORCH:
-        return getattr(norms, _TORCH[name])
-    if name in _MAP2MAP and getattr(find_spec("cosmology"), "origin", None) is None:
-        return getattr(norms, _MAP2MAP[name])
-    try:
-        return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        close = get_close_matches(f"livefit.norms.{name.rpartition('.')[2]}", _BUILT_IN, 1, 0.9)
-        advice = f"Did you mean {close[0]}?" if close else f"Built in are {', '.join(_BUILT_IN)}."
-        raise OptionError(f"The norm {name!r} cannot be found ({error}). {advice}") from error
-
-
-def _can_undo(norm: Norm) -> bool:
-    try:
-        return "undo" in inspect.signature(norm).parameters
-    except ValueError:  # a function written in C has no signature
-        return False
-
-
-class WindowReader:
-    """A reader that caches the most recent windows, up to `limit` bytes in each process."""
-
-    def __init__(self, limit: int) -> None:
-        self.limit, self.held = limit, 0
-        self._windows: OrderedDict[tuple[str, Window], NDArray[np.float32]] = OrderedDict()
-        self._open = lru_cache(_OPEN_FILES)(open_array)
-        self._lock = Lock()
-
-    def read(self, file: str, window: Window, scale: int = 1) -> NDArray[np.float32]:
-        """Read a window, upsampled `scale` times, as a new array of shape (C, *space)."""
-        if scale == 1:
-            return self._cached(file, window)
-        # The outermost fine cells lie between the window's edge and the next coarse cell.
-        coarse = self._cached(file, tuple((start - 1, stop + 1) for start, stop in window))
-        mode = ("linear", "bilinear", "trilinear")[len(window) - 1]
-        fine = torch.nn.functional.interpolate(torch.from_numpy(coarse)[None], None, scale, mode)
-        inside: Any = (0, slice(None), *[slice(scale, -scale)] * len(window))
-        return fine.numpy()[inside].copy()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return WindowReader, (self.limit,)
-
-    def _cached(self, file: str, window: Window) -> NDArray[np.float32]:
-        key = file, window
-        with self._lock:
-            if key in self._windows:
-                self._windows.move_to_end(key)
-                return self._windows[key].copy()
-        values = _read_periodic(self._open(file), window)
-        with self._lock:
-            if values.nbytes <= self.limit and key not in self._windows:
-                self._windows[key] = values.copy()
-                self.held += values.nbytes
-                while self.held > self.limit:
-                    self.held -= self._windows.popitem(last=False)[1].nbytes
-        return values
-
-
-def _read_periodic(array: LazyArray, window: Window) -> NDArray[np.float32]:
-    values = np.empty((array.shape[0], *(stop - start for start, stop in window)), np.float32)
-    axes = [_pieces(*side, size) for side, size in zip(window, array.shape[1:], strict=True)]
-    for pieces in product(*axes):
-        source, place = zip(*pieces, strict=True)
-        values[:, *place] = array.read((slice(0, len(values)), *source))
-    return values
-
-
-def _pieces(start: int, stop: int, size: int) -> list[tuple[slice, slice]]:
-    """Cut a range where it wraps around. Return each piece's slice of the field and the window."""
-    pieces = []
-    for origin in range(start - start % size, stop, size):
-        first, last = max(start, origin), min(stop, origin + size)
-        pieces.append((slice(first - origin, last - origin), slice(first - start, last - start)))
-    return pieces
