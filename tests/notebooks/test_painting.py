@@ -192,7 +192,7 @@ def test_an_images_name_is_whole_and_the_run_ahead_can_be_stopped(cluster, tmp_p
         noise = np.random.default_rng(0).integers(0, 255, (HEIGHT, WIDTH), "u1")
         Image.fromarray(noise).save(f"images/{name}{suffix}.png")
     trainer = lf.LightningTrainer(Regressor(), max_epochs=-1, callbacks=[Paced()], name="ahead")
-    ahead = trainer.start(points(8))
+    ahead = trainer.start(points(4))
     until(lambda: ahead.step)
     painted = "painter.labels[0, :9] = 0\npainter.labels[0, 9:] = 1"
     cell = f"import livefit as lf\npainter = lf.annotate('images', 'a.zarr')\n{painted}\npainter"

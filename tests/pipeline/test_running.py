@@ -169,7 +169,7 @@ def test_an_interrupt_stops_the_trainings_with_their_weights(pipeline):
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
     for trainer in first, second:
-        pipeline.add(trainer.fit, train_data=points(8))
+        pipeline.add(trainer.fit, train_data=points(4))
     with pytest.raises(KeyboardInterrupt):
         pipeline.add(interrupt).run()
     assert first.run.state == second.run.state == "stopped"

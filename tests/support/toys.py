@@ -33,6 +33,8 @@ class Jittered:
 
 
 class Regressor(LightningModule):
+    """For an endless run give it `points(4)`: on more, batches of one diverge after 400 steps."""
+
     def __init__(self, dropout=0.0, schedule=None, note=Path("no plain value")):
         super().__init__()
         self.save_hyperparameters()

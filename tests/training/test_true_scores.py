@@ -116,6 +116,7 @@ ACTIONS = (
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)  # its twelve sequences take 190 s on slow cores
 @pytest.mark.filterwarnings("ignore:What was changed", "ignore:prune")
 @settings(
     max_examples=8,

@@ -207,9 +207,9 @@ async def first_poll(dashboard):
 
 def test_running_the_cell_again_shows_the_live_run_and_a_queued_one_can_stop_it(cluster):
     trainer = lf.LightningTrainer(Regressor(), max_epochs=-1, callbacks=[Paced()], name="first")
-    first = trainer.dashboard(points(8), autostart=True).run
+    first = trainer.dashboard(points(4), autostart=True).run
     until(lambda: first.step)
-    again = trainer.dashboard(points(8))
+    again = trainer.dashboard(points(4))
     assert (again.run, enabled(again)) == (first, {*LIVE, "new"})
     assert notices_of(again).startswith("This run is from before this cell last ran.")
     edited = lf.LightningTrainer(
@@ -219,7 +219,7 @@ def test_running_the_cell_again_shows_the_live_run_and_a_queued_one_can_stop_it(
     with pytest.warns(
         UserWarning, match=r"earlier, with dropout 0.0 \(now 0.5\)\. This cell waits"
     ):
-        awaited(first_poll(outdated := edited.dashboard(points(8))))
+        awaited(first_poll(outdated := edited.dashboard(points(4))))
     assert "with dropout 0.0" in outdated._still().summary
     click(again, "new")
     assert (again.run, notices_of(again)[:16]) == (None, "first is running")
