@@ -129,8 +129,10 @@ def test_two_kernels_get_one_cluster_over_a_stale_record_and_the_command_line_en
     assert connection.getresponse().status == 200
     connection.close()
 
-    trainer = lf.LightningTrainer(Regressor(), max_epochs=-1, cluster=handle, callbacks=[Paced()])
-    run, pid = trainer.start(points(4)), host(handle).pid
+    trainer = lf.LightningTrainer(
+        Regressor(), batch_size=4, max_epochs=-1, cluster=handle, callbacks=[Paced()]
+    )
+    run, pid = trainer.start(points(1600)), host(handle).pid
     until(lambda: run.step)
     assert f"{run.path}: running" in livefit("cluster", "status")
     assert f"Ended the cluster with pid {pid}" in livefit("cluster", "stop")

@@ -33,7 +33,7 @@ class Jittered:
 
 
 class Regressor(LightningModule):
-    """For an endless run give it `points(4)`: on more, batches of one diverge after 400 steps."""
+    """In batches of one, on more than four points, it diverges after about 400 steps."""
 
     def __init__(self, dropout=0.0, schedule=None, note=Path("no plain value")):
         super().__init__()
