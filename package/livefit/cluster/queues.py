@@ -26,6 +26,7 @@ class QueueEntry:
         # Include the time, since a new run can reuse the folder of a deleted one.
         self._key = (str(attempt.path), attempt.request.time) if attempt else ("", id(self))
         self.sweep = attempt.request.sweep if attempt else ""
+        self._beside = attempt.request.ranks[0].beside if attempt else None
         self.needs: int | None = None
         """If the run may move to other workers, the number of its ranks."""
         with _lock:
@@ -33,6 +34,7 @@ class QueueEntry:
 
     def join(self) -> None:
         with _lock:
+            self._key = next((key for key in self._queue if key[1] == self._beside), self._key)
             if self not in (ranks := self._queue.setdefault(self._key, [])):
                 ranks.append(self)
 

@@ -50,9 +50,7 @@ def evaluate(session: Session) -> Ending:
     loading: Replaced = nullcontext()
     if weights.exists():
         arguments["ckpt_path"] = weights
-        content = read_checkpoint(weights, lambda: job.definitions)
-        loading = _loading(trainer, content)
-        put_into(job.model, attributes_in(content))
+        loading = stored_weights(session, trainer)
     trainer.strategy.connect(job.model)  # for a call without a model, which loads the best one
     arguments.setdefault("model", job.model)
 
@@ -79,7 +77,10 @@ def evaluate(session: Session) -> Ending:
     return Ending(State.FINISHED)
 
 
-def _loading(trainer: Trainer, content: Checkpoint) -> Replaced:
+def stored_weights(session: Session, trainer: Trainer) -> Replaced:
+    """Within it, the trainer can load the checkpoint of a stored run that is to be evaluated."""
+    content = read_checkpoint(session.directory.job / WEIGHTS, lambda: session.job.definitions)
+    put_into(session.job.model, attributes_in(content))
     content.pop("loops", None)
     if "position" in content.get("livefit", {}):
         count_from(trainer, ResumeState(**content["livefit"]).position)

@@ -9,6 +9,9 @@ from livefit.pickling.picklers import Definitions
 from livefit.rank.surroundings import TrainerState
 from livefit.runs.plan import Plan
 
+SCORED_DATA = "livefit_scored"
+"""The option that asks for each sample's score in place of a fit. None is the run's own data."""
+
 
 class Manner(NamedTuple):
     """All that a rank does differently for `LightningTrainer` and for `Trainer`."""

@@ -16,7 +16,7 @@ from livefit.rank.evaluating import evaluate, search_rate
 from livefit.rank.fitting import Fit
 from livefit.rank.group import Group
 from livefit.rank.hand_back import write_error
-from livefit.rank.job import Job
+from livefit.rank.job import SCORED_DATA, Job
 from livefit.rank.recorder import Recorder
 from livefit.rank.rewinding import Carried, Rewound
 from livefit.rank.session import Ending, Session
@@ -91,6 +91,10 @@ def work_on_a_copy(session: Session) -> Ending:
         if is_awaited and isinstance(error, Exception):
             write_error(session.attempt.path, error)
 
+    if SCORED_DATA in job.options:
+        from livefit.rank.scoring import score_samples  # which loads pandas
+
+        return score_samples(session)
     with on_failure(hand_back):
         return {"fit": _fit, "find_lr": search_rate}.get(job.method, evaluate)(session)
 

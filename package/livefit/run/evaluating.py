@@ -18,6 +18,7 @@ from livefit.files import link_or_copy
 from livefit.launch.job_file import OTHER_CALL, ChangedOptions, check_job, load_job_model
 from livefit.lightning_packages import package_of
 from livefit.rank.hand_back import read_result
+from livefit.rank.job import SCORED_DATA
 from livefit.rank.session import TESTED_DATA, WEIGHTS
 from livefit.rank.setup.trainer import DDP_OPTIONS
 from livefit.records import read_record
@@ -25,7 +26,9 @@ from livefit.run.choosing import Chosen
 from livefit.run.data_checks import as_scored, check_dataset, mappings_of
 from livefit.run.starting import Plan, new_directory
 from livefit.run.weights import has_outdated_files, later_code
+from livefit.runs.attempt_records import Request
 from livefit.runs.directory import RunDirectory
+from livefit.runs.settings import Settings
 from livefit.runs.state import State
 from livefit.runs.status import read_status
 from livefit.runs.test_results import TestedData, TestResult
@@ -69,7 +72,7 @@ def evaluated(run: RunHandle, *, output: bool = False) -> Iterator[Evaluation]:
 def start_evaluation(
     run: RunDirectory, method: str, data: Any, weights: Path, cluster: Cluster | None
 ) -> RunDirectory:
-    """Start `test` or `predict` with a stored run's job and one of its checkpoints."""
+    """Start "test", "predict" or "score" with a stored run's job and one of its checkpoints."""
     manifest = run.manifest
     if data is not None:
         check_dataset(data, "data")
@@ -80,15 +83,24 @@ def start_evaluation(
             f"{manifest.package}. Import them from the same package."
         )
     check_job(run.job)
-    if method == "test" and all_answers(data, "axes"):
+    if method != "predict" and all_answers(data, "axes"):
         with suppress(ImportError, AttributeError):  # only the ranks can import the model
             data = as_scored(load_job_model(run.job), data)
     arguments = {"verbose": False} if method == "test" else {}
     call = {"method": method, "val_data": data, "arguments": arguments, "shared": None}
     has_ended = read_status(run).state.has_ended  # or its loggers are still in use
-    changes = ChangedOptions({OTHER_CALL: call} | ({} if has_ended else {"logger": False}))
+    options: dict[str, Any] = {OTHER_CALL: call} | ({} if has_ended else {"logger": False})
     settings = replace(manifest.settings, tensorboard=False, max_restarts=0)
-    plan = Plan.make(cluster.backend if cluster else backend_for(manifest.cluster), settings, None)
+    backend = cluster.backend if cluster else backend_for(manifest.cluster)
+    if method == "score":
+        had_group = any(len(each.request.ranks) > 1 for each in run.attempts())
+        options = {SCORED_DATA: data, "logger": False, "use_distributed_sampler": False}
+        options |= {DDP_OPTIONS: {}} if had_group else {}
+        plan = Plan.make(backend, _on_one_rank(settings), None)
+        plan = plan if has_ended else _beside(run.attempts()[-1].request, plan)
+    else:
+        plan = Plan.make(backend, settings, None)
+    changes = ChangedOptions(options)
     with new_directory(run.path.parent, name := f"{manifest.name}-{method}") as directory:
         for file in set(run.job.iterdir()) - set(later_code(run, weights)):
             link_or_copy(file, directory.job / file.name)
@@ -135,10 +147,22 @@ def described(data: TestedData, name: str | None, run: RunDirectory, weights: Pa
     return data
 
 
+def _beside(live: Request, plan: Plan) -> Plan:
+    """If no device is idle, share one with the live run, whose end may be days away."""
+    host = live.ranks[0]
+    if not plan.ranks[0].runs or host.address not in {e.address for e in plan.cluster.placements()}:
+        return plan
+    return replace(plan, gpu=live.gpu, ranks=[host.changed(beside=live.time)])
+
+
+def _on_one_rank(settings: Settings) -> Settings:
+    first = settings.devices[:1] if isinstance(settings.devices, list) else 1
+    return replace(settings, devices=first, num_nodes=1)
+
+
 def _repeat_on_one_rank(directory: RunDirectory) -> None:
     manifest = directory.manifest
-    first = devices[:1] if isinstance(devices := manifest.settings.devices, list) else 1
-    settings = replace(manifest.settings, devices=first, num_nodes=1)
+    settings = _on_one_rank(manifest.settings)
     # The user's code may count on a process group.
     ChangedOptions({DDP_OPTIONS: {}, "use_distributed_sampler": False}).save(directory.job)
     directory.log(0).write_bytes(b"")

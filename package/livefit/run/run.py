@@ -215,6 +215,28 @@ class Run:
         table = pd.DataFrame(rows, columns=["step", "layer", *QUANTITIES])
         return table.astype(dict.fromkeys(QUANTITIES, float))
 
+    def media(self) -> Any:
+        """Return a DataFrame with the `name`, `step`, `kind` and `path` of each logged item.
+
+        These are the images, figures, texts, histograms and tables. Numbers are in `history()`.
+        """
+        import pandas as pd
+
+        items = self._steering.up_to_date(wait=False).media.items()
+        return pd.DataFrame(items, columns=["name", "step", "kind", "path"])
+
+    def report(self, path: PathLike) -> Path:
+        """Write one HTML file that shows the run without a server, and return its absolute path.
+
+        Example:
+            >>> run.report("run.html").name
+            'run.html'
+        """
+        from livefit.widgets.dashboard import Dashboard
+
+        self._steering.up_to_date()
+        return Dashboard(self.name, run=self).report(path)
+
     def logs(self, tail: int | None = 50, rank: int = 0) -> str:
         """Return the last `tail` lines that a rank has printed, or with None all that are kept."""
         if self._directory.manifest.is_watched:
@@ -469,6 +491,24 @@ class Run:
         started = start_evaluation(run, "predict", data, choose(run, which).file, cluster)
         with evaluated(Run(started)) as done:
             return done.result
+
+    def score_samples(
+        self, data: Any = None, which: Which = "best", *, cluster: "Cluster | None" = None
+    ) -> Any:
+        """Return a DataFrame of what `validation_step` logs for each sample, by its number.
+
+        A notebook shows it as the worst samples, and so does the dashboard. Its `against(other)`
+        tells which got better or worse. The work is done on the cluster, also while the run trains.
+
+        Args:
+            data: What `test` takes. By default it is the run's validation data.
+
+        Example:
+            >>> worst = run.score_samples().nlargest(3, "val_loss")
+        """
+        from livefit.run.samples import score_samples
+
+        return score_samples(self, choose(self._steering.up_to_date(), which), data, cluster)
 
     def prune(self, keep: Which | Iterable[Which] = "best") -> int:
         """Delete an ended run's checkpoints, except one or a list, and return the bytes freed.

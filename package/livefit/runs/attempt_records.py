@@ -44,6 +44,8 @@ class Placement(Record):
     """Why the worker's GPUs do not work."""
     runs: int = 0
     """How many runs were training or queued there when it was chosen."""
+    beside: float | None = None
+    """The time of a live run's request, if this rank shares that run's place in the queue."""
 
 
 class Request(Record):

@@ -12,6 +12,7 @@ from livefit.runs.recorded.layer_log import LayerLog, Sample
 from livefit.runs.recorded.logs import last_lines
 from livefit.watching.watched_run import WatchedRun
 from livefit.widgets.card import Part
+from livefit.widgets.samples import SamplesPane
 
 _LINES, _CHARACTERS = 200, 20_000
 _SAMPLES, _PROFILE_ROWS = 48, 15
@@ -25,7 +26,7 @@ class _Pane(NamedTuple):
 
 class Panes:
     def __init__(self, part: Part) -> None:
-        self._part = part
+        self._part, self._samples = part, SamplesPane(part)
         self._choose(None)
         part.handlers["pane"] = self._choose
 
@@ -45,6 +46,8 @@ class Panes:
     def _read(self, run: WatchedRun) -> _Pane:
         if self._name == "layers":
             return _layers(run.layers)
+        if self._name == "samples":
+            return _Pane(self._samples.describe(run))
         if self._name == "output":
             log = run.directory.log(self._rank)
             return _Pane({"file": str(log), "text": last_lines(log, _LINES)[-_CHARACTERS:]})

@@ -1,6 +1,7 @@
 """The kernel's side of the live picture of input, target, prediction and error."""
 
 import time
+from base64 import b64encode
 from functools import cache
 from io import BytesIO
 from typing import TypedDict
@@ -90,6 +91,14 @@ class Pictures:
         if self.are_lines:
             return "lines"
         return "classes" if panels["prediction"].scale[0] == CLASSES else "images"
+
+
+def as_images(preview: Preview) -> dict[str, str]:
+    """Return the panels of one sample's preview by their titles, each as a data URL."""
+    panels, are_lines = preview_panels(preview), preview["target"].ndim == 2
+    images = {e: svg(e, panels) if are_lines else png(panels[e]) for e in panels}
+    start = f"data:image/{'svg+xml' if are_lines else 'png'};base64,"
+    return {n.removesuffix(" 1"): start + b64encode(e).decode() for n, e in images.items()}
 
 
 def _describe(name: str, panel: Panel, is_new: bool) -> _Described:

@@ -48,7 +48,9 @@ def liveliness(batch: Any) -> float:
     return float(known.std()) * len(known) / target.numel() if len(known) > 1 else 0
 
 
-def predict_sample(module: LightningModule, batch: Any) -> Predicted:
+def predict_sample(module: LightningModule, batch: Any, output: Any = None) -> Predicted:
+    """If `forward` has already given an `output` for this batch, it is not called again."""
+
     def placed(tensor: Tensor) -> Tensor:  # a copy, since a model may work in place
         dtype: Any = module.dtype if tensor.is_floating_point() else tensor.dtype
         return tensor.to(module.device, dtype, copy=True)
@@ -56,10 +58,10 @@ def predict_sample(module: LightningModule, batch: Any) -> Predicted:
     given, wanted = _pair(batch)
     batch = apply_to_collection(batch, Tensor, placed)
     if made := call_hook(module, "preview", batch):
-        given, wanted, output = (made[name][0] for name in ("input", "target", "prediction"))
-        return Predicted(given, wanted, output, bool(made.get("labels")), made.get("confusion"))
+        given, wanted, shown = (made[name][0] for name in ("input", "target", "prediction"))
+        return Predicted(given, wanted, shown, bool(made.get("labels")), made.get("confusion"))
     try:
-        output = module(_pair(batch)[0])
+        output = module(_pair(batch)[0]) if output is None else output
     except (TypeError, KeyError, IndexError):  # its forward takes more than the input
         output = module(batch) if isinstance(batch, Mapping) else module(*batch[:-1])
         wanted = wanted if isinstance(batch, Mapping) else batch[-1]

@@ -59,7 +59,7 @@ class PreviewWriter(Callback):
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         loader: Any = trainer.val_dataloaders or trainer.train_dataloader
         loader = loader[0] if isinstance(loader, list | tuple) else loader
-        self._time_is_last = _time_is_last(source_of(loader).samples)
+        self._time_is_last = time_is_last(source_of(loader).samples)
         if isinstance(loader, Loader):
             with self._giving_up_on_errors(), own_randomness(module.device, "preview"):
                 self._batches, self._are_final = _choose(loader.samples), True
@@ -185,7 +185,7 @@ def _copied(value: Any) -> Any:
     return copy(value) if isinstance(value, list | dict | set | deque) else value
 
 
-def _time_is_last(dataset: Any) -> bool:
+def time_is_last(dataset: Any) -> bool:
     while dataset is not None and not hasattr(dataset, "time_axis"):
         dataset = getattr(dataset, "source", getattr(dataset, "dataset", None))
     return getattr(dataset, "time_axis", None) == -1

@@ -1,19 +1,17 @@
-// The confusion matrix of the last validation: where each true class went.
+// A confusion matrix: where each true class went.
 
-import { box, element, span, swatch, whenChanged } from "../shared/dom.js";
+import { box, button, element, span, swatch, whenChanged } from "../shared/dom.js";
 import { grouped } from "../shared/numbers.js";
 
-function confusionRow([name, colour], counts, classes, place) {
+function confusionRow([name, colour], counts, classes, place, onCell) {
   const total = counts.reduce((sum, count) => sum + count, 0);
   const cells = counts.map((count, n) => {
     const share = total ? count / total : 0;
     const title = `${grouped(count)} of ${grouped(total)} ${name} predicted as ${classes[n][0]}`;
-    const cell = element(
-      "td",
-      "",
-      { title },
-      share >= 0.005 ? String(Math.round(100 * share)) : "",
-    );
+    const content = onCell
+      ? count > 0 && button("", grouped(count), title, () => onCell(place, n))
+      : share >= 0.005 && String(Math.round(100 * share));
+    const cell = element("td", "", { title }, content);
     cell.style.background = `rgb(${n === place ? "22 163 74" : "239 68 68"} / ${0.7 * share ** 0.6})`;
     return cell;
   });
@@ -22,19 +20,22 @@ function confusionRow([name, colour], counts, classes, place) {
 }
 
 export class Confusion {
-  constructor() {
+  /** With `onCell`, the cells are buttons that show counts, and it gets their row and column. */
+  constructor(onCell) {
     this.table = element("table");
     const heading = element("b", "", {}, "Confusion");
     const help = span(
       "muted",
-      "% of each true class (row) by predicted class, in the last validation",
+      onCell
+        ? "Samples of each true class (row) by predicted class. A cell opens them."
+        : "% of each true class (row) by predicted class, in the last validation",
     );
     this.node = box("confusion", box("chart-heading", heading, help), this.table);
     this.draw = whenChanged(({ classes, counts }) => {
       const tops = classes.map(([name, colour]) =>
         element("th", "", { scope: "col", title: name, ariaLabel: name }, swatch(colour)),
       );
-      const rows = classes.map((each, n) => confusionRow(each, counts[n], classes, n));
+      const rows = classes.map((each, n) => confusionRow(each, counts[n], classes, n, onCell));
       this.table.replaceChildren(element("tr", "", {}, element("td"), ...tops), ...rows);
     });
   }

@@ -1,4 +1,4 @@
-// The panes below a run's curves: its output, its settings, its layers and its profile.
+// The panes below a run's curves: its output, its settings, its layers, its samples and its profile.
 
 import {
   box,
@@ -12,6 +12,7 @@ import {
 } from "../shared/dom.js";
 import { readable } from "../shared/numbers.js";
 import { LayersPane } from "./layers.js";
+import { SamplesPane } from "./samples.js";
 import { SettingsPane } from "./settings.js";
 
 class OutputPane {
@@ -75,6 +76,7 @@ export class Panes {
       output: new OutputPane(() => this.ask()),
       settings: new SettingsPane(controls),
       layers: new LayersPane(),
+      samples: new SamplesPane(),
       profile: new ProfilePane(controls),
     };
     this.open = null;
@@ -105,7 +107,7 @@ export class Panes {
       const isReady = name === this.open && part.latest.pane?.name === name;
       tab.setAttribute("aria-pressed", name === this.open);
       this.panes[name].node.hidden = !isReady;
-      if (isReady) this.panes[name].show(part.latest.pane, part.state);
+      if (isReady) this.panes[name].show(part.latest.pane, part.state, part);
     }
   }
 }
