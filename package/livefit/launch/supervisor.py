@@ -4,7 +4,7 @@ import signal
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 
 from distributed import secede
@@ -16,10 +16,11 @@ from livefit.cluster.queues import QueueEntry
 from livefit.cluster.usage import Meter
 from livefit.cluster.worker_info import LOOK_SECONDS
 from livefit.launch.failures import SIGNAL_ADVICE
+from livefit.launch.notifying import notifying
 from livefit.launch.output import Output
 from livefit.runs.attempt import Attempt
 from livefit.runs.attempt_records import RankClaim
-from livefit.runs.directory import RunDirectory
+from livefit.runs.directory import NOTIFY, RunDirectory
 from livefit.runs.processes import identify, identify_thread
 from livefit.runs.state import State
 from livefit.runs.status import find_loss
@@ -48,7 +49,10 @@ def supervise(
         if rank == 0:  # join before claiming, since the claim lets the caller start another run
             supervisor.entry.join()
         if attempt.claim(rank, claim):
-            with relaying(folders, number, rank):
+            news = nullcontext() if rank else notifying(attempt, variables)
+            if not (rank or folder) and (supervisor.directory.path / NOTIFY).exists():
+                supervisor.beats.append("notify")  # which keeps the replica for that call
+            with news, relaying(folders, number, rank):
                 supervisor.run(variables)
     finally:
         supervisor.entry.leave()
@@ -63,6 +67,7 @@ class _Supervisor:
         self.gpu: str = self.request.ranks[rank].gpu if self.request.gpu else ""
         self.entry = QueueEntry(self.attempt, self.gpu)
         self.entry.needs = len(self.request.ranks) if move else None
+        self.beats = [f"rank-{rank}"]
         self._move, self._looked_around = move, time.monotonic()
         self._behind: QueueEntry | None = None
         self._commands_read: int = self.request.first_command
@@ -130,7 +135,8 @@ class _Supervisor:
         attempt = self.attempt
         if attempt.is_gone:
             return True
-        attempt.beat(f"rank-{self.rank}")
+        for name in self.beats:
+            attempt.beat(name)
         for command in self.directory.commands.since(self._commands_read):
             self._commands_read += 1
             if command.name == "stop":

@@ -14,6 +14,7 @@ from livefit.files import link_or_copy
 from livefit.hooks import call_hook
 from livefit.launch.attempts import open_attempt
 from livefit.launch.job_file import ChangedOptions, check_job, read_runs_checkpoint
+from livefit.launch.notifying import pickled_notify, save_notify
 from livefit.run.limits import outlasted_cosine, reached_limits, unreachable_limit
 from livefit.run.new_code import NewCode, overruled_by
 from livefit.run.options import (
@@ -28,7 +29,7 @@ from livefit.runs.changes import RATE, pending_values, rate_changes, value_chang
 from livefit.runs.checkpoints import Checkpoints
 from livefit.runs.commands import checked_rate
 from livefit.runs.data_files import changed_data_files
-from livefit.runs.directory import FORMAT_VERSION, RunDirectory
+from livefit.runs.directory import FORMAT_VERSION, NOTIFY, RunDirectory
 from livefit.runs.facts import PRUNED, checked_tags
 from livefit.runs.manifest import Parent
 from livefit.runs.recorded.events import EventWriter
@@ -51,6 +52,10 @@ class _Changes:
         self, directory: RunDirectory, saved: Saved | None, changes: dict[str, Any]
     ) -> None:
         manifest, changes = directory.manifest, dict(changes)
+        stored = directory.path / NOTIFY
+        self._notify = stored.read_bytes() if stored.exists() else b""
+        if "notify" in changes:
+            self._notify = pickled_notify(changes.pop("notify"))
         model, is_wanted = changes.pop("model", None), bool(changes.pop("new_code", False))
         strict, self._values = changes.pop("strict", True), checked_values(changes.pop("set", {}))
         if model is None:
@@ -107,6 +112,8 @@ class _Changes:
         options = directory.manifest.options | self._summary
         caller = directory.manifest.caller.with_path_of(Caller.here())
         directory.facts.remark(PRUNED, "")
+        directory.facts.remark("notify", "")
+        save_notify(directory.path, self._notify)
         if "logger" in self._summary:
             directory.facts.update(loggers=[])
         directory.amend(
@@ -188,6 +195,7 @@ def fork(parent: RunDirectory, saved: Saved, changes: dict[str, Any]) -> RunDire
             if sample.step <= step:
                 append_sample(child.layers, *sample)
         _copy_history(history, child, step)
+        parent.media.share_with(child.media, step)
         origin = Parent(path=str(parent.path), step=step)
         earlier = [change for _, change in rates if change[0] < step]
         values = [each for _, each in value_changes(manifest, history.control_events)]

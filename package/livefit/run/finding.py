@@ -3,18 +3,23 @@
 import time
 import warnings
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from livefit.errors import FormatError, LivefitError, MissingFileError
 from livefit.files import PathLike, absolute, disk_use
 from livefit.plots.numbers import score
+from livefit.run.foreign import ForeignRun
 from livefit.run.run import Run
 from livefit.runs.best import Best
 from livefit.runs.directory import MANIFEST, SWEEP_MANIFEST, RunDirectory
 from livefit.runs.facts import Tags, checked_tags
+from livefit.runs.foreign.directory import ForeignDirectory, foreign_folders
+from livefit.runs.state import State
 from livefit.runs.status import check_files, unreadable
 from livefit.runs.sweep_directory import SweepDirectory
+from livefit.watching.scoreboard import distinct_labels
 from livefit.watching.wording import disk_text, duration, one_line, test_facts
 from livefit.widgets import tables
 
@@ -28,6 +33,8 @@ _MOST_SHOWN = 200
 def open_run(path: PathLike) -> Run:
     """Open a run, live or ended, by its folder or its name in runs/. Nothing is unpickled.
 
+    A folder that `CSVLogger` or TensorBoard wrote opens as a read-only run.
+
     Example:
         >>> lf.open_run(run.path).state
         'finished'
@@ -37,7 +44,7 @@ def open_run(path: PathLike) -> Run:
 
 
 def list_runs(root: PathLike = "runs", *, tags: Iterable[str] = (), notes: str = "") -> "RunList":
-    """List the runs in a folder, oldest first.
+    """List the runs in a folder, oldest first, with other tools' logs in it or below it.
 
     A run that cannot be read gives a warning. It is no item of the list, but the table shows it,
     and the list's `unreadable` maps its folder to the reason.
@@ -62,19 +69,28 @@ def list_runs(root: PathLike = "runs", *, tags: Iterable[str] = (), notes: str =
 def find_runs(root: PathLike, known: Mapping[Path, Run] = {}) -> "RunList":
     """`list_runs` without the warnings. Runs that are `known` are not checked for damage again."""
     created, reasons = {}, {}
-    for manifest in sorted(absolute(root).glob(f"[!.]*/{MANIFEST}")):
+    own = sorted(file.parent for file in absolute(root).glob(f"[!.]*/{MANIFEST}"))
+    for folder in (*own, *foreign_folders(absolute(root))):
         try:
-            run = known.get(manifest.parent) or _open(manifest.parent)
+            run = known.get(folder) or _open(folder)
             created[run] = run._directory.manifest.created
         except FormatError as error:
-            reasons[manifest.parent] = str(error)
-        except MissingFileError:  # deleted meanwhile
+            reasons[folder] = str(error)
+        except FileNotFoundError:  # deleted meanwhile
             continue
     sweeps = sorted(file.parent for file in absolute(root).glob(f"[!.]*/{SWEEP_MANIFEST}"))
     return RunList(sorted(created, key=created.__getitem__), reasons, sweeps)
 
 
 def _open(folder: Path) -> Run:
+    logs = list(islice(foreign_folders(folder), 2))
+    if folder in logs or (len(logs) == 1 and not any(folder.glob(f"*/{MANIFEST}"))):
+        return ForeignRun(ForeignDirectory(logs[0]))
+    if logs:
+        raise MissingFileError(
+            f"{folder} holds several runs, such as {logs[0].relative_to(folder)}. Open one of "
+            "them, or all with list_runs() or compare()."
+        )
     try:
         directory = RunDirectory.open(folder)
     except PermissionError as error:
@@ -116,11 +132,11 @@ class RunList(list[Run]):
         return earlier * bool(first) + tables.table(["", *HEADINGS], rows) if rows else None
 
     def rows(self) -> list[list[str]]:
-        rows = []
+        rows, labels = [], distinct_labels([run.path for run in self])
         for run in self:
             try:
-                rows.append(describe(run))
-            except LivefitError as error:  # damaged or deleted since it was listed
+                rows.append([labels[run.path], *describe(run)[1:]])
+            except (LivefitError, OSError) as error:  # damaged or deleted since it was listed
                 rows.append(_unreadable(run.path, str(error)))
         rows += [_unreadable(*each) for each in self.unreadable.items()]
         return rows + list(map(_sweep, self.sweeps))
@@ -142,18 +158,20 @@ def _unreadable(folder: Path, reason: str) -> list[str]:
 def describe(run: Run) -> list[str]:
     """One text for each of `HEADINGS`."""
     status, manifest = run.status, run._directory.manifest
-    parent = manifest.parent
+    parent, is_known = manifest.parent, status.state != State.READ_ONLY
     origin = f"forked from {Path(parent.path).name} at {parent.step:,}" if parent else ""
+    origin = origin if is_known else f"written by {manifest.front}"
     return [
         run.path.name,
         status.state,
-        f"{status.epoch + 1}" + (f" of {status.epochs}" if status.epochs else ""),
+        f"{status.epoch + 1}" * (is_known or status.epoch > 0)
+        + (f" of {status.epochs}" if status.epochs else ""),
         f"{status.step:,}",
         _best(run._directory.checkpoints.best()),
         ", ".join(
             f"{each.label} {each.value}" for each in test_facts(run._directory.tests.current())
         ),
-        duration(status.seconds),
+        duration(status.seconds) * is_known,
         time.strftime("%Y-%m-%d %H:%M", time.localtime(manifest.created)),
         disk_text(disk_use(run.path)),
         ", ".join(run.tags),

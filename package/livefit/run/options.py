@@ -47,7 +47,7 @@ def check_options(settings: Settings, trainer_options: dict[str, object]) -> Non
         elif name not in known:
             meant = OTHER_WORDS.get(name, name)
             close = get_close_matches(
-                meant, known | {"cluster", "root", "name", "tags", "notes"}, n=1
+                meant, known | {"cluster", "root", "name", "tags", "notes", "notify"}, n=1
             )
             advice = f"Did you mean {close[0]}?" if close else "See lightning.Trainer's options."
             problems.append(f"There is no option {name}. {advice}")

@@ -18,15 +18,21 @@ from livefit.runs.checkpoints import Checkpoints
 from livefit.runs.commands import Commands, Replies
 from livefit.runs.facts import FactsFile, Tags
 from livefit.runs.manifest import Manifest
+from livefit.runs.recorded.history import History
+from livefit.runs.recorded.media import Media
 from livefit.runs.recorded.previews import Previews
 from livefit.runs.test_results import TestResults
 
 FORMAT_VERSION = 3
 MANIFEST, SWEEP_MANIFEST, INBOX = "run.json", "sweep.json", "inbox"
+NOTIFY = "notify.pkl"
 _FOLDERS = ("job", "commands", "replies", "checkpoints", "previews", "rewinds", "logs", "attempts")
 
 
 class RunDirectory:
+    last_attempt: int | None = None
+    """If it is set, the run reads as it was when that attempt ended."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.job = path / "job"
@@ -39,6 +45,7 @@ class RunDirectory:
         self.commands = Commands(path / "commands")
         self.checkpoints = Checkpoints(path / "checkpoints")
         self.facts = FactsFile(path / "facts.json")
+        self.media = Media(path / "media")
         self.previews = Previews(path / "previews")
         self.tests = TestResults(path, self.checkpoints)
         self.replies = Replies(path / "replies")
@@ -149,7 +156,11 @@ class RunDirectory:
         return Attempt(self.path / "attempts" / f"{number:04d}")
 
     def attempts(self) -> list[Attempt]:
-        return attempts_in(self.path)
+        return attempts_in(self.path)[: self.last_attempt]
+
+    def new_history(self) -> History:
+        """Return a history that has read nothing yet."""
+        return History(self.events)
 
 
 def reserve_folder(root: Path, name: str) -> Path:

@@ -10,7 +10,7 @@ from livefit.records import Record
 from livefit.runs.plan import Plan
 from livefit.runs.settings import Settings
 
-Front = Literal["LightningTrainer", "Trainer", "Watch"]
+Front = Literal["LightningTrainer", "Trainer", "Watch", "CSVLogger", "TensorBoard"]
 WATCHED_ONLY = (
     "A plain Lightning trainer made this run, so livefit has neither its job nor its checkpoints. "
     "Use that trainer's own checkpoints, or train with livefit.Trainer."
@@ -92,8 +92,13 @@ class Manifest(Record):
 
     @property
     def is_watched(self) -> bool:
-        """Whether a plain Lightning trainer made it, so that it has no job and no checkpoints."""
-        return self.front == "Watch"
+        """Whether another trainer made it, so that it has no job and no checkpoints."""
+        return self.front == "Watch" or self.is_foreign
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether it stands for another tool's logs, and is stored nowhere."""
+        return self.front in ("CSVLogger", "TensorBoard")
 
     @property
     def fails_on_nan(self) -> bool:

@@ -16,10 +16,12 @@ class State(StrEnum):
     FINISHED = "finished"
     FAILED = "failed"
     LOST = "lost"
+    READ_ONLY = "read-only"
+    """Another tool's logs. They do not say how training stands, so there is no end to wait for."""
 
     @property
     def has_ended(self) -> bool:
-        return self in (State.STOPPED, State.FINISHED, State.FAILED, State.LOST)
+        return self not in (State.QUEUED, State.STARTING, State.RUNNING, State.PAUSED)
 
     def __repr__(self) -> str:
         return repr(self.value)

@@ -22,6 +22,7 @@ from livefit.runs.test_results import TestResult
 
 _UNCLAIMED_SECONDS, _SLOW_WORKER_SECONDS = 120, 3600
 _UNANSWERED_SECONDS = 5
+NOTIFY_SECONDS = 60
 
 
 def read_status(directory: RunDirectory) -> Status:
@@ -115,6 +116,10 @@ def _derive(directory: RunDirectory) -> Status:
         status = replace(status, cause=_run_ahead(claims))
     if outcome is None or any(supervised):
         return _with_stalls(status, claims)
+    # A replica is deleted once it has ended, and `notify` must have been called in it by then.
+    silence = None if directory.last_attempt else attempt.silence("notify")
+    if silence is not None and silence < NOTIFY_SECONDS + SILENT_SECONDS:
+        return replace(status, cause="Training has ended, and notify is being called.")
     restarter_silence = attempt.silence("keeper")
     restarts = restarter_silence is not None and restarter_silence < SILENT_SECONDS
     if outcome.state == State.LOST and restarts and not _has_moved(attempt, claims[0]):

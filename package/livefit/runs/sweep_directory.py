@@ -42,6 +42,9 @@ class Budget(NamedTuple):
 
 
 class SweepDirectory:
+    last_attempt: int | None = None
+    """If it is set, the sweep has the status with which that attempt ended."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.recipe = path / "recipe"
@@ -108,7 +111,7 @@ class SweepDirectory:
         return Attempt(self.path / "attempts" / f"{number:04d}")
 
     def attempts(self) -> list[Attempt]:
-        return attempts_in(self.path)
+        return attempts_in(self.path)[: self.last_attempt]
 
     def status(self) -> Status:
         """An attempt at a sweep is the life of one driver, which stands in the place of rank 0."""

@@ -22,6 +22,7 @@ from livefit.cluster.children import Child
 from livefit.cluster.worker_info import check_versions, describe_workers
 from livefit.errors import ClusterError, FormatError
 from livefit.launch.attempts import Handover, await_claims, hand_over, open_attempt
+from livefit.launch.notifying import notifying
 from livefit.launch.output import Output
 from livefit.launch.preflight import problem_with_job
 from livefit.runs.attempt import Attempt
@@ -91,7 +92,7 @@ def keep(path: str, number: int, handover: Handover) -> None:
     if not attempt.claim(0, claim):
         return
     try:
-        with attempt.beating("rank-0"):
+        with notifying(attempt, handover.variables), attempt.beating("rank-0"):
             _Keeper(directory, attempt, handover).run()
     except Exception as error:  # a cluster that closes raises all kinds, and the sweep is whole
         cause = f"The worker could not keep its driver running ({error}). {GOES_ON}"

@@ -18,6 +18,7 @@ from livefit.cluster.cluster import Cluster
 from livefit.errors import OptionError, on_failure
 from livefit.files import PathLike, absolute
 from livefit.imports import refuse_start_by_import
+from livefit.launch.notifying import Notify, pickled_notify, save_notify
 from livefit.run.starting import naming_a_full_disk
 from livefit.runs.directory import reserve_folder
 from livefit.runs.manifest import ClusterChoice
@@ -45,6 +46,7 @@ def sweep(
     cluster: Cluster | None = None,
     root: PathLike = "runs",
     name: str | None = None,
+    notify: Notify = None,
 ) -> Sweep:
     """Search for good settings with Optuna, on the cluster. Each trial is an ordinary run.
 
@@ -66,6 +68,7 @@ def sweep(
         cluster: Where to train. None is the last `Cluster.local()`, or a new local cluster.
         root: The folder in which the sweep's folder is made.
         name: The sweep's name. By default it is "sweep" and the time.
+        notify: A function that is given the sweep each time that it ends, however it ends.
 
     Returns:
         The `Sweep`, at once. It goes on even if this process ends.
@@ -88,7 +91,7 @@ def sweep(
         make, None, sampler or CurveSampler(seed), _pruner(pruner), seed, _until(pruner)
     )
     count = None if trials is None else checked_count("trials", trials)
-    return _start(recipe, count, max_time, parallel, per_gpu, cluster, root, name)
+    return _start(recipe, count, max_time, parallel, per_gpu, cluster, root, name, notify)
 
 
 def grid(
@@ -101,6 +104,7 @@ def grid(
     cluster: Cluster | None = None,
     root: PathLike = "runs",
     name: str | None = None,
+    notify: Notify = None,
     **values: Iterable[Any],
 ) -> Sweep:
     """Train every combination of some values, on the cluster. Each trial is an ordinary run.
@@ -115,6 +119,7 @@ def grid(
         cluster: As in `sweep`.
         root: As in `sweep`.
         name: The grid's name. By default it is "grid" and the time.
+        notify: As in `sweep`.
         **values: A list of any objects for each argument of `make`. A `seed` also goes to
             `seed_everything` before the call, so it decides the first weights too.
 
@@ -138,7 +143,7 @@ def grid(
     _check_call(make, f"the grid's values by keyword, as in make({', '.join(lists)})", **lists)
     count = checked_count("trials", math.prod(map(len, lists.values())))
     recipe = Recipe(make, lists, None, _pruner(pruner), 0, _until(pruner))
-    return _start(recipe, count, max_time, parallel, per_gpu, cluster, root, name)
+    return _start(recipe, count, max_time, parallel, per_gpu, cluster, root, name, notify)
 
 
 def _start(
@@ -150,6 +155,7 @@ def _start(
     cluster: Cluster | None,
     root: PathLike,
     name: str | None,
+    notify: Notify,
 ) -> Sweep:
     refuse_start_by_import()
     if not isinstance(cluster, Cluster | None):
@@ -173,6 +179,7 @@ def _start(
         directory = SweepDirectory(reserve_folder(absolute(root), title))
         with on_failure(lambda _: shutil.rmtree(directory.path, ignore_errors=True)):
             directory.make_folders()
+            save_notify(directory.path, pickled_notify(notify))
             named = [*filter(None, [cluster]), *save_recipe(recipe, directory)]
             backend = named[0].backend if named else default_backend()
             if any(each.backend.choice != backend.choice for each in named):

@@ -133,6 +133,17 @@ class Sweep:
         """
         return self._importances(self._standing())
 
+    def report(self, path: PathLike) -> Path:
+        """Write one HTML file that shows the sweep without a server, and return its absolute path.
+
+        Example:
+            >>> search.report("search.html").name
+            'search.html'
+        """
+        from livefit.widgets.sweep_view import SweepView
+
+        return SweepView(self).report(path)
+
     def wait(self, timeout: float | None = None) -> Self:
         """Wait for the sweep to end, and return it. A failed or lost one raises its cause.
 

@@ -19,6 +19,7 @@ from livefit.files import PathLike, absolute
 from livefit.hooks import call_hook
 from livefit.imports import refuse_start_by_import
 from livefit.launch.job_file import UnsendableError, note_unsent, save_job
+from livefit.launch.notifying import Notify, pickled_notify, save_notify
 from livefit.lightning_packages import common_package
 from livefit.models.model_file import describe_model
 from livefit.models.stored_loss import MissingLoss
@@ -57,20 +58,21 @@ class TrainerCore:
     _front: ClassVar[Front]
 
     def _set_up(
-        self, cluster: Cluster | None, root: PathLike, name: str | None, tags: Tags
+        self, cluster: Cluster | None, root: PathLike, name: str | None, tags: Tags, notify: Notify
     ) -> None:
         if not isinstance(cluster, Cluster | None):
             raise OptionError(
                 f"cluster must be a livefit Cluster, but is a {type(cluster).__name__}. "
                 "Pass Cluster.local() or Cluster.connect(...), or leave it out."
             )
+        pickled_notify(notify)  # a start pickles it anew, with the globals as they are then
         self.cluster = cluster
         self.run: Run | None = None
         """The run that was started last."""
         self._launched: Run | None = None
         """The same, also if it only evaluates."""
         self._root: Path = absolute(root)
-        self._name, self._tags = name, tags
+        self._name, self._tags, self._notify = name, tags, notify
 
     def _start_fit(
         self,
@@ -214,6 +216,8 @@ class TrainerCore:
         self, directory: RunDirectory, job: Job, settings: Settings, name: str, **details: Any
     ) -> None:
         """Write a run that a sweep will start."""
+        if self._notify:
+            raise OptionError("A trial's trainer takes no notify. Give it to sweep() or grid().")
         check_loss(job)
         for logger in listed(job.options.get("logger")):
             close_wandb(logger)
@@ -231,6 +235,8 @@ class TrainerCore:
         **details: Any,
     ) -> None:
         package = package_of_job(job)
+        if job.method == "fit":
+            save_notify(directory.path, pickled_notify(self._notify))
         trains_here = bool(directory.attempts())  # and then it can do without a copy of its job
         try:
             with as_given(listed(job.options["callbacks"])), naming_a_full_disk(directory.root):

@@ -16,6 +16,7 @@ from livefit.cluster.cluster import Cluster
 from livefit.errors import OptionError, RunError
 from livefit.files import PathLike
 from livefit.imports import refuse_start_by_import, trial_folder
+from livefit.launch.notifying import Notify
 from livefit.lightning_packages import class_in, common_package, is_a
 from livefit.loading.identity import identify_data
 from livefit.loading.seeding import RandomState
@@ -100,6 +101,8 @@ class Trainer(ClusterCalls):
             default it is 6, and 2 in a sweep.
         tags: Words to find the runs by, in `list_runs`.
         notes: Any text to keep with the runs.
+        notify: A function that is given the run each time that it ends, however it ends. It is
+            called in a process of its own, also if yours has gone.
         **options: The arguments of `lightning.Trainer`.
 
     Example:
@@ -130,6 +133,7 @@ class Trainer(ClusterCalls):
         keep_checkpoints: int | None = None,
         tags: Iterable[str] = (),
         notes: str = "",
+        notify: Notify = None,
         **options: Any,
     ) -> None:
         options = plain(options)
@@ -163,7 +167,7 @@ class Trainer(ClusterCalls):
             shuffle=False,
         )
         _check(settings, options | {"plugins": travelling}, compile)
-        self._set_up(cluster, root, name, checked_tags(tags, notes))
+        self._set_up(cluster, root, name, checked_tags(tags, notes), notify)
         self._settings, self._data = settings, {}
         self._become_lightnings(options, hardware)
         if self._is_here and self._accelerator_given != "auto":

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from livefit.errors import RunError, on_failure
+from livefit.launch.notifying import notifying
 from livefit.models.modes import eval_layers, set_eval_layers
 from livefit.rank.compat.replaced_methods import replacing
 from livefit.rank.compat.torch_internals import keeping_calls
@@ -61,6 +62,7 @@ def fit_in_caller(
             raise RunError(f"The folder {directory.path} was renamed or deleted.") from error
 
     with ExitStack() as shown, interrupts.handled(), ExitStack() as undo:
+        undo.enter_context(notifying(attempt))
         log = undo.enter_context(copying_output(directory.log(0)))
         undo.enter_context(alive(attempt, each_second))
         undo.enter_context(on_failure(conclude))

@@ -17,6 +17,7 @@ from livefit.datasets.wrappers import with_whole_traces
 from livefit.errors import OptionError
 from livefit.files import PathLike
 from livefit.hooks import call_hook
+from livefit.launch.notifying import Notify
 from livefit.lightning_packages import overrides
 from livefit.models.compat import has_bfloat16
 from livefit.rank.clock import Clock
@@ -88,6 +89,8 @@ class LightningTrainer(TrainerCore):
             default it is 6, and 2 in a sweep.
         tags: Words to find the runs by, in `list_runs`.
         notes: Any text to keep with the runs.
+        notify: A function that is given the run each time that it ends, however it ends. It is
+            called in a process of its own, also if yours has gone.
         **trainer_options: `compile`, `data_on_device`, and options of `lightning.Trainer`.
 
     Example:
@@ -128,10 +131,11 @@ class LightningTrainer(TrainerCore):
         keep_checkpoints: int | None = None,
         tags: Iterable[str] = (),
         notes: str = "",
+        notify: Notify = None,
         **trainer_options: Any,
     ) -> None:
         check_model(model)
-        self._set_up(cluster, root, name, checked_tags(tags, notes))
+        self._set_up(cluster, root, name, checked_tags(tags, notes), notify)
         self.model = model
         self._loaded: tuple[Run, int] | None = None
         trainer_options = plain(trainer_options)  # Lightning refuses NumPy's numbers

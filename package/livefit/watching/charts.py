@@ -112,10 +112,10 @@ def chart_csv(lines: Sequence[tuple[str, WatchedRun | MeanRun, str]]) -> bytes:
     writer.writerow(["run", "metric", "step", "epoch", "time", "value"])
     for label, run, name in lines:
         series, epochs = run.series[name], run.series.get("epoch", Series())
-        start = _as_text(label), _as_text(name)
+        start, times = (_as_text(label), _as_text(name)), run.times
         for step, value in zip(series.steps, series.values, strict=True):
-            epoch, when = epochs.at(step), datetime.fromtimestamp(run.times.at(step) or 0, UTC)
-            stamp = when.isoformat(timespec="milliseconds")
+            epoch, when = epochs.at(step), times.at(step)
+            stamp = when and datetime.fromtimestamp(when, UTC).isoformat(timespec="milliseconds")
             writer.writerow([*start, step, "" if epoch is None else f"{epoch:.10g}", stamp, value])
     return text.getvalue().encode("utf-8-sig", "replace")  # the mark tells Excel the encoding
 

@@ -46,6 +46,10 @@ def group_runs(runs: Sequence[WatchedRun], over: Collection[str]) -> dict[str, l
     sweeps = distinct_labels(list({run.run.path.parent for run in runs}))
     identities = {run: _identity(run, sweeps[run.run.path.parent]) for run in runs}
     _check_names(list(identities.values()), over)
+    names = distinct_labels([run.run.path for run in runs])
+    for run in runs:
+        if run.logs and not _texts(identities[run], over, averaged=True):
+            identities[run].settings["run"] = names[run.run.path]  # nothing says what it repeats
     groups: dict[_Values, _Group] = {}
     for run in sorted(runs, key=_has_trained, reverse=True):
         own = _texts(identities[run], over, averaged=False)
@@ -84,7 +88,8 @@ def _identity(run: WatchedRun, folder: str) -> _Identity:
 
 def _has_trained(run: WatchedRun) -> bool:
     """A fork has its parent's history before that."""
-    return bool(run.series) and any(start >= run.manifest.created for start in run.starts)
+    has_started = run.logs or any(start >= run.manifest.created for start in run.starts)
+    return bool(run.series and has_started)
 
 
 def _code_digest(job: Path) -> str:

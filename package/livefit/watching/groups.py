@@ -70,8 +70,8 @@ def average_board(board: Scoreboard, groups: dict[str, list[WatchedRun]]) -> Sco
     rows: dict[Path, dict[str, object]] = {}
     for label, members in groups.items():
         own = [board.rows[run.run.path] for run in members]
-        finished = [row for row in own if row["state"] == State.FINISHED]
-        state = next((row["state"] for row in own if row not in finished), State.FINISHED.value)
+        finished = [row for row in own if row["state"] in (State.FINISHED, State.READ_ONLY)]
+        state = next((row for row in own if row not in finished), own[0])["state"]
         reason = next(filter(None, (row.get("reason") for row in own)), None)
         means = _mean_scores(finished, list(board.scores))
         rows[members[0].run.path] = {"run": label, "state": state, **means, "reason": reason}

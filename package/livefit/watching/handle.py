@@ -17,6 +17,7 @@ _QUICK_SECONDS, _SLOW_SECONDS = 0.04, 0.3
 
 class RunHandle(Protocol):
     path: Path
+    _directory: RunDirectory
 
     def __init__(self, directory: RunDirectory) -> None: ...
     @property

@@ -21,7 +21,7 @@ def scoreboard(runs: Sequence[WatchedRun], unreadable: Mapping[Path, str]) -> Sc
     labels = distinct_labels([*(run.run.path for run in runs), *unreadable])
     settings = [settings_of(run) for run in runs]
     names = dict.fromkeys(name for each in settings for name in each)
-    differing = [name for name in names if len({repr(each.get(name)) for each in settings}) > 1]
+    differing = [name for name in names if len(_values_of(name, runs, settings)) > 1]
     scores, cells = _score_columns(runs)
     rows = {}
     for run, own, scored in zip(runs, settings, cells, strict=True):
@@ -35,6 +35,15 @@ def scoreboard(runs: Sequence[WatchedRun], unreadable: Mapping[Path, str]) -> Sc
         rows[path] = {"run": labels[path], "state": "unreadable", "reason": reason}
     blank = dict.fromkeys(name for row in rows.values() for name in row)
     return Scoreboard({path: blank | row for path, row in rows.items()}, scores)
+
+
+def _values_of(name: str, runs: Sequence[WatchedRun], settings: list[dict[str, Any]]) -> set[str]:
+    """A setting that another tool did not log is unknown, and so is one that only it logs."""
+    pairs = list(zip(runs, settings, strict=True))
+    is_ours = any(name in each for run, each in pairs if not run.logs)
+    return {
+        repr(each.get(name)) for run, each in pairs if name in each or (is_ours and not run.logs)
+    }
 
 
 def distinct_labels(paths: Sequence[Path]) -> dict[Path, str]:
@@ -105,6 +114,8 @@ def first_rate(run: WatchedRun) -> float | None:
 def settings_of(run: WatchedRun) -> dict[str, object]:
     """Return a run's settings, with the learning rate at the step whose scores are shown."""
     manifest, changes = run.manifest, run.rate_changes
+    if run.logs:
+        return dict(manifest.hyperparameters)
     model, parent = manifest.model, manifest.parent
     until = run.best.step if run.best else run.status.step
     held = next((rate for step, rate in reversed(changes) if step < until), None)

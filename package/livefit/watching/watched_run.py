@@ -13,8 +13,8 @@ from livefit.errors import LivefitError
 from livefit.runs.changes import RATE_SCALE, describe_values, rate_changes, value_changes
 from livefit.runs.commands import Command
 from livefit.runs.directory import MANIFEST, RunDirectory
+from livefit.runs.foreign.history import ForeignHistory
 from livefit.runs.manifest import Manifest, RateChange
-from livefit.runs.recorded.history import History
 from livefit.runs.recorded.layer_log import LayerLog
 from livefit.runs.recorded.logs import read_end
 from livefit.runs.recorded.series import Series
@@ -37,8 +37,10 @@ Knot = tuple[int, float]
 
 class WatchedRun:
     def __init__(self, run: RunHandle) -> None:
-        self.run, self.directory = run, RunDirectory(run.path)
-        self.history = History(self.directory.events)
+        self.run, self.directory = run, run._directory
+        self.history = self.directory.new_history()
+        self.logs = self.history if isinstance(self.history, ForeignHistory) else None
+        """The history again, if another tool wrote it."""
         self.layers = LayerLog(self.directory.layers)
         self.series: dict[str, Series] = {}
         self.version = 0
@@ -52,7 +54,8 @@ class WatchedRun:
 
     def refresh(self, *, whole: bool = False) -> None:
         self.attempts = self.directory.attempts()
-        self.status = self.run.status  # read first, so that an ended run's history is complete
+        # It is read first, so that an ended run's history is complete.
+        self.status = (self.logs or self.run).status
         self.manifest, self.facts = self.directory.manifest, self.directory.facts.read()
         self.tags = self.directory.tags.tags
         if self.manifest.parent and not self.status.step:  # a fork that has yet to train
@@ -64,7 +67,11 @@ class WatchedRun:
             starts = [each.time for each in self.history.control_events if each.kind == "started"]
             if starts != self.starts:
                 self.starts, self.rewinds = starts, read_rewinds(self.directory)
+        if self.logs:
+            self.status = self.logs.status
+            self.manifest = self.manifest.changed(hyperparameters=self.logs.settings)
         self.best, self.tested = self.directory.checkpoints.best(), self.directory.tests.current()
+        self.media = self.directory.media.by_name()
 
     @property
     def times(self) -> Series:

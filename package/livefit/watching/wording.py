@@ -1,5 +1,6 @@
 """A run's progress in words, for the dashboard and the terminal alike."""
 
+import time
 from typing import NamedTuple
 
 from livefit.files import DiskUse
@@ -36,6 +37,8 @@ def progress_text(status: Status) -> str:
         return "waiting for a free worker"
     if status.state == State.STARTING:
         return "loading the model and the data"
+    if status.state == State.READ_ONLY:
+        return f"step {status.step:,}"
     epoch = f"epoch {status.epoch + 1}" + (f" of {status.epochs}" if status.epochs else "")
     parts = [epoch, f"step {status.step:,}"]
     if status.state.has_ended:
@@ -46,6 +49,10 @@ def progress_text(status: Status) -> str:
 
 
 def progress_facts(run: WatchedRun | None) -> list[Fact]:
+    if run and run.logs:
+        written = time.strftime("%H:%M %Y-%m-%d", time.localtime(run.logs.written)).split()
+        epoch = [Fact("epoch", f"{run.status.epoch + 1:,}")] * ("epoch" in run.series)
+        return [*epoch, Fact("step", f"{run.status.step:,}"), Fact("last written", *written)]
     is_loading = run and run.status.state in _WAITING and not run.status.seconds
     if run is None or not run.status.step or is_loading:
         return [Fact("epoch"), Fact("step"), Fact("time left"), Fact("samples/s")]
@@ -61,6 +68,10 @@ def progress_facts(run: WatchedRun | None) -> list[Fact]:
 
 def score_facts(run: WatchedRun | None) -> list[Fact]:
     """Return the training loss, the best checkpoint's score, and a second score of it."""
+    if run and run.logs:
+        losses = [name for name in metrics.losses(run.series) if not metrics.is_validation(name)]
+        shown = [*sorted(losses, key=len)[:1], *metrics.scores(run.series)[:2]]
+        return [Fact(f"last {name}", score(run.series[name].values[-1])) for name in shown]
     loss = run.latest("train_loss") if run else None
     facts = [Fact("training loss", "–" if loss is None else short(loss))]
     names = metrics.scores(run.series) if run else []

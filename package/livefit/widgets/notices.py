@@ -39,7 +39,7 @@ def notices(
         found += [Notice(kind="note", text=f"{each.evidence} {each.remedy}") for each in hints]
         found += _of_edits(run, clicks.edits)
         found += _offers([each for each in clicks.offered if each != run.run])
-        found += [Notice(kind="remark", text=each) for each in run.run.remarks]
+        found += [Notice(kind="remark", text=each) for each in (run.logs or run.run).remarks]
     for notice in found:
         notice["text"] = wording.for_buttons(notice["text"])
     return [each for each in found if each["text"]]
@@ -61,6 +61,9 @@ def footer(run: WatchedRun | None, clicks: ClickHandler) -> Notice:
 
 def _of_status(run: WatchedRun) -> Iterator[Notice]:
     status = run.status
+    if run.logs:
+        said = f"{run.manifest.front} wrote these logs. They do not say whether training goes on."
+        yield Notice(kind="remark", text=said)
     if status.state in (State.FAILED, State.LOST):
         yield _failure(status.cause, {"Traceback": status.traceback, **run.log_tails()})
         yield Notice(kind="note", text=wording.going_back(run))

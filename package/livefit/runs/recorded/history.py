@@ -41,10 +41,13 @@ class History:
     def refresh(self, seconds: float = math.inf) -> bool:
         """Read new events for about `seconds` at most, and return whether there were any."""
         deadline, has_news, self.is_behind = time.monotonic() + seconds, False, False
-        while not self.is_behind and (digest := self._reader.read_next()):
+        while not self.is_behind and (digest := self._read_next()):
             self._digest.extend(digest)
             has_news, self.is_behind = True, time.monotonic() > deadline
         return has_news
+
+    def _read_next(self) -> Digest | None:
+        return self._reader.read_next()
 
     def frame(self) -> Any:
         import pandas as pd

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from typing import Literal
 
 _VALIDATION = r"val|valid|validation|dev"
-_PHASE = re.compile(rf"^(train|training|{_VALIDATION})[_/.]|[_/.](train|{_VALIDATION})$", re.I)
+_PHASE = re.compile(
+    rf"^(train|training|{_VALIDATION})[_/.]|^eval/|[_/.](train|{_VALIDATION})$", re.I
+)
 _LOADER = re.compile(r"/dataloader_idx_\d+$")
 _RISING = {"acc", "accuracy", "f1", "iou", "miou", "dice", "r2", "auc", "auroc", "psnr", "ssim"}
 _RISING |= {"precision", "recall"}
@@ -25,7 +27,8 @@ _TITLES = {
 
 def family(name: str) -> str:
     """Return the name without its phase, so that `train_loss` and `val_loss` both give `loss`."""
-    return _PHASE.sub("", re.sub(r"_(step|epoch)$", "", without_loader(name)), count=1)
+    plain = _PHASE.sub("", re.sub(r"_(step|epoch)$", "", without_loader(name)), count=1)
+    return "loss" if plain == "Loss" else plain  # as PyTorch's own examples spell it
 
 
 def without_loader(name: str) -> str:
@@ -39,7 +42,7 @@ def is_bookkeeping(name: str) -> bool:
 
 
 def is_validation(name: str) -> bool:
-    pattern = rf"^({_VALIDATION})[_/.]|[_/.]({_VALIDATION})(_epoch|_step)?$"
+    pattern = rf"^({_VALIDATION})[_/.]|^eval/|[_/.]({_VALIDATION})(_epoch|_step)?$"
     return bool(re.search(pattern, without_loader(name).lower()))
 
 

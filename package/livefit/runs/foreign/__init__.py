@@ -1,0 +1,1 @@
+"""Reading the folders that CSVLogger and TensorBoard write, as if they were runs."""
