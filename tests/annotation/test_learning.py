@@ -4,8 +4,7 @@ import torch
 from torch import nn
 
 import livefit as lf
-from livefit.annotation.judge import Judge, SharedGpu
-from livefit.annotation.overlay import Overlay
+from livefit.annotation.overlay import Judge, Overlay, SharedGpu
 from livefit.annotation.patches import PaintedPatches
 from livefit.annotation.slices import Slice, Slices
 from support.painted import agreement, state_of, stroke, tiny, two_layers

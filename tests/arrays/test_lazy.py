@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, basic_indices
 
 import livefit as lf
-from livefit.arrays.slabs import slabs
+from livefit.arrays.indexing import slabs
 
 VALUES = np.arange(4 * 5 * 6).reshape(4, 5, 6)
 

@@ -7,20 +7,19 @@ from typing import Any
 from torch import nn
 
 from livefit.annotation.follower import Follower
-from livefit.annotation.judge import Judge
 from livefit.annotation.learner import Learner
-from livefit.annotation.overlay import Place, suggest
+from livefit.annotation.overlay import Judge, Place, suggest
 from livefit.annotation.slices import Slices
 from livefit.annotation.view import PaintingView
 from livefit.arrays.images.files import in_order_of
 from livefit.arrays.lazy import LazyArray
-from livefit.arrays.numbers import is_whole
+from livefit.arrays.numbers import require, whole
 from livefit.arrays.opening import open_array
-from livefit.arrays.writing.images import destination_for
+from livefit.arrays.writing.destination import destination_for
 from livefit.errors import OptionError, RunError
 from livefit.files import PathLike
 from livefit.hooks import call_hook
-from livefit.labels.placing import check_same_grid
+from livefit.labels.layers import check_same_grid
 from livefit.labels.volume import Labels
 from livefit.prediction.streaming import write_classes
 from livefit.progress_bar import progress_bar
@@ -78,8 +77,8 @@ class Annotator(LiveWidget):
         self, array: Any, labels: Any, model: Any, idle_seconds: float, options: dict[str, Any]
     ) -> None:
         super().__init__()
-        if not (isinstance(idle_seconds, int | float) and idle_seconds > 0):
-            raise OptionError(f"idle_seconds must be above 0, but is {idle_seconds!r}.")
+        is_positive = isinstance(idle_seconds, int | float) and idle_seconds > 0
+        require(is_positive, "idle_seconds", idle_seconds, "above 0")
         array = Slices(open_array(array)).array  # which refuses it before any labels are made
         self.labels = labels = _opened(labels, array, model)
         self._slices = slices = Slices(in_order_of(labels, array))
@@ -126,12 +125,10 @@ class Annotator(LiveWidget):
         Example:
             >>> places = trained_annotator.suggest(3)
         """
-        if not is_whole(count):
-            raise OptionError(f"count must be a whole number above 0, but is {count!r}.")
         order = slice(None, None, 1 if self._slices.time == 1 else -1)
         return [
             (place.section.position, *[place.rows, place.columns][order])[-self.labels.ndim :]
-            for place in self._suggest(count)
+            for place in self._suggest(whole("count", count))
         ]
 
     def predict(self, out: PathLike, *, overwrite: bool = False) -> LazyArray:

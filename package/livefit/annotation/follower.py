@@ -6,9 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from livefit.annotation.judge import Judge
 from livefit.annotation.learner import Learner
-from livefit.annotation.overlay import Overlay, Score, held_out_score
+from livefit.annotation.overlay import Judge, Overlay, Score, held_out_score
 from livefit.annotation.slices import Slice, Slices
 from livefit.labels.volume import Labels
 from livefit.widgets import kernel

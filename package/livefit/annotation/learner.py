@@ -14,8 +14,8 @@ from safetensors.torch import load
 from torch import nn
 
 from livefit.annotation.feed import PURPOSE, Feed, Purpose
-from livefit.annotation.judge import SharedGpu
 from livefit.annotation.label_map import LabelMap
+from livefit.annotation.overlay import SharedGpu
 from livefit.annotation.patches import PaintedPatches
 from livefit.annotation.publishing import WEIGHTS, WeightPublisher
 from livefit.annotation.slices import Slices

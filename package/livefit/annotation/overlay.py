@@ -1,5 +1,6 @@
 """The model's prediction for a slice, where it is least sure, and its score on held-out labels."""
 
+import threading
 import time
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,19 +9,70 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.ndimage import maximum_filter, uniform_filter
+from torch import nn
 
-from livefit.annotation.judge import Judge
 from livefit.annotation.label_map import covering
 from livefit.annotation.slices import Slice, Slices, traces_of
 from livefit.arrays.classes import UNLABELLED
+from livefit.errors import ClusterError
 from livefit.labels.chunks import Bytes
 from livefit.labels.volume import Labels
+from livefit.prediction.predictor import Values
+from livefit.prediction.spreading import Spreader, beside
+from livefit.prediction.streaming import probabilities_of
+from livefit.run.run import Run
+from livefit.runs.state import State
 
 DOUBT_LEVELS = 15
 _TURN_SECONDS = 0.4
 _SECTIONS = 16  # the most that a suggestion or a score looks at
 _FEWEST_SAMPLES = 200
 _GOLDEN = (5**0.5 - 1) / 2
+
+
+class SharedGpu:
+    """A process on the GPU of a run, for as long as that trains. Any thread may use it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._run: Run | None = None
+        self._spreader: Spreader | None = None
+
+    def follow(self, run: Run | None) -> None:
+        training = run if run and run.state in (State.RUNNING, State.PAUSED) else None
+        if training != self._run:
+            with self._lock:
+                self._close()
+                self._run = training
+                self._spreader = self.another()
+
+    def another(self) -> Spreader | None:
+        """Work that would hold up the overlay for long takes a process of its own."""
+        return beside(self._run._directory) if self._run else None
+
+    def probabilities(self, network: nn.Module, values: Any) -> Values:
+        with self._lock:
+            if self._spreader:
+                try:
+                    return probabilities_of(network, values, self._spreader)
+                except (ClusterError, torch.OutOfMemoryError):  # the run needs that GPU more
+                    self._close()
+        return probabilities_of(network, values, None)
+
+    def _close(self) -> None:
+        if self._spreader:
+            self._spreader.close()
+        self._spreader = None
+
+
+class Judge(NamedTuple):
+    """Calling it gives the probabilities of the classes."""
+
+    network: nn.Module
+    gpu: SharedGpu
+
+    def __call__(self, values: Any) -> Values:
+        return self.gpu.probabilities(self.network, values)
 
 
 @dataclass(eq=False)

@@ -12,7 +12,7 @@ from livefit.arrays.lazy import Box, LazyArray
 from livefit.arrays.sections import Sections
 from livefit.errors import DataError
 from livefit.labels.chunks import Bytes, Points
-from livefit.labels.placing import label_axes
+from livefit.labels.layers import label_axes
 from livefit.plots.slices import positions_with_traces
 
 _MOST_SAMPLES = 2**23

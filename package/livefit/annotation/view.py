@@ -20,7 +20,7 @@ from livefit.annotation.strokes import Stroke, Strokes, as_runs
 from livefit.arrays.classes import UNLABELLED
 from livefit.arrays.writing.segy import segy_behind
 from livefit.errors import LivefitError
-from livefit.labels.placing import label_axes
+from livefit.labels.layers import label_axes
 from livefit.plots.axes import axes_of
 from livefit.plots.classes import overlaid
 from livefit.plots.panels import Panel

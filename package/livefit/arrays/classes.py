@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
-from livefit.arrays.numbers import is_whole
-from livefit.errors import OptionError
+from livefit.arrays.numbers import is_whole, require
 
 UNLABELLED = 255
 MOST_CLASSES = 255
@@ -15,9 +14,6 @@ def class_names(classes: Any) -> list[str]:
         return [str(number) for number in range(classes)]
     is_ordered = isinstance(classes, Iterable) and not isinstance(classes, str | Mapping | Set)
     names = [str(name).strip() for name in classes] if is_ordered else [""]
-    if not all(names) or len(set(names)) < len(names):
-        raise OptionError(
-            "classes is a count, or a list of different names in the order of their numbers, but "
-            f"is {classes!r:.60}."
-        )
+    expected = "a count, or a list of different names in the order of their numbers"
+    require(all(names) and len(set(names)) == len(names), "classes", classes, expected)
     return names

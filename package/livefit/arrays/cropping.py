@@ -1,6 +1,6 @@
 """`crop`: a part of an array, chosen by its own coordinates."""
 
-from functools import partial
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any
 
@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livefit.arrays.lazy import Box, LazyArray
-from livefit.arrays.map_plane import Plane
+from livefit.arrays.numbers import require
 from livefit.arrays.opening import open_array
-from livefit.arrays.source import broadcasting_part
+from livefit.arrays.source import Plane, broadcasting_part
 from livefit.errors import OptionError
 
 
@@ -36,8 +36,8 @@ def crop(array: Any, **ranges: Any) -> LazyArray:
     for name, wanted in ranges.items():
         axis, numbers = _axis_called(whole, name)
         ends = wanted if isinstance(wanted, tuple | list) else (wanted, wanted)
-        if len(ends) != 2 or not all(isinstance(each, Real | None) for each in ends):
-            raise OptionError(f"{name} is a number, or a first and a last one, but is {wanted!r}.")
+        are_ends = len(ends) == 2 and all(isinstance(each, Real | None) for each in ends)
+        require(are_ends, name, wanted, "a number, or a first and a last one")
         low = -np.inf if ends[0] is None else ends[0]
         high = np.inf if ends[1] is None else ends[1]
         slack = 1e-9 * np.abs(numbers).max()
@@ -90,8 +90,8 @@ class Crop(LazyArray):
         parts = (range(own.start, own.stop)[e] for own, e in zip(self.box, box, strict=True))
         return tuple(slice(each.start, each.stop) for each in parts)
 
-    @property
-    def map_plane(self) -> Plane | None:
+    @cached_property
+    def map_plane(self) -> Plane | None:  # type: ignore[override]
         return self.whole.map_plane
 
     @property

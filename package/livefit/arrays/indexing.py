@@ -1,7 +1,7 @@
-"""Boxes, and NumPy's indexing for arrays that can only read those."""
+"""Boxes, walking through an array in them, and NumPy's indexing for arrays that read those."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -108,3 +108,23 @@ def _bounds(item: Any, size: int, axis: int) -> tuple[slice, Any]:
         raise IndexError(f"index {item} is out of bounds for axis {axis} with size {size}")
     positions = item % size
     return slice(int(positions.min()), int(positions.max()) + 1), positions - positions.min()
+
+
+def slabs(shape: tuple[int, ...], values: int, spread_over: int | None = None) -> Iterator[Box]:
+    """Yield boxes of at most `values` samples, in storage order.
+
+    They cover the whole array or, with `spread_over`, about that many samples evenly spread over
+    it.
+    """
+    if not math.prod(shape):
+        return
+    axis = next(n for n in range(len(shape)) if math.prod(shape[n + 1 :]) <= values)
+    step = values // math.prod(shape[axis + 1 :])
+    grid = (*shape[:axis], math.ceil(shape[axis] / step))
+    whole = tuple(slice(0, size) for size in shape[axis + 1 :])
+    total = math.prod(grid)
+    count = min(total, math.ceil(total * (spread_over or math.prod(shape)) / math.prod(shape)))
+    for number in range(count):
+        *outer, cell = map(int, np.unravel_index(number * total // count, grid))
+        side = slice(cell * step, min(shape[axis], (cell + 1) * step))
+        yield (*(slice(at, at + 1) for at in outer), side, *whole)

@@ -104,7 +104,7 @@ def label(array: LazyArray, names: Sequence[Any] | None, attributes: Mapping[str
         edges[changes] = True
         array.gaps = np.logical_xor.accumulate(edges[:-1]).reshape(*array.shape[:-1], 1)
     with suppress(KeyError, TypeError, ValueError):
-        array.stored_plane = np.array(json.loads(attributes[PLANE]), np.float64).reshape(3, 2)
+        array.map_plane = np.array(json.loads(attributes[PLANE]), np.float64).reshape(3, 2)
     with suppress(KeyError, TypeError, ValueError):
         array.classes = list(map(str, json.loads(attributes[CLASSES])))
     with suppress(KeyError, TypeError, ValueError, AttributeError):

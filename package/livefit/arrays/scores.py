@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from livefit.arrays.indexing import slabs
 from livefit.arrays.opening import open_array
-from livefit.arrays.slabs import slabs
 
 _VALUES_AT_ONCE = 2**18
 

@@ -1,4 +1,4 @@
-"""The one small interface behind every array format."""
+"""The one small interface behind every array format, and where a cube lies on the map."""
 
 import math
 from abc import ABC, abstractmethod
@@ -12,8 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livefit.arrays.indexing import Box
-from livefit.arrays.map_plane import Plane
 from livefit.errors import DataError
+
+Plane = NDArray[np.float64]
+"""Three rows of x and y: at inline 0 and crossline 0, the step for each inline, and for each
+crossline."""
 
 
 def broadcasting_part(values: NDArray[Any], box: Box) -> NDArray[Any]:
@@ -54,7 +57,8 @@ class ArraySource(ABC):
     """For images, or their labels, the name of each."""
     has_counted_lines = False
     """Whether its line numbers only count from 1, as livefit writes them where it knows none."""
-    stored_plane: Plane | None = None
+    map_plane: Plane | None = None
+    """For a cube, where its traces lie on the map, if that is known."""
     unlabelled: int | None = None
     """The value of samples that have no label, if the array says so."""
     survey_checksum: int | None = None
@@ -97,11 +101,6 @@ class ArraySource(ABC):
         return None
 
     @property
-    def map_plane(self) -> Plane | None:
-        """For a cube, where its traces lie on the map, if that is known."""
-        return self.stored_plane
-
-    @property
     def trace_numbers(self) -> tuple[str, NDArray[Any]] | None:
         """For traces in file order, the header field that numbers them, and its values."""
         return None
@@ -121,3 +120,24 @@ class ArraySource(ABC):
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+
+def fit_plane(lines: NDArray[Any], points: NDArray[Any]) -> Plane | None:
+    """Both have a row for each trace. Return None unless the points lie on an even grid."""
+    middle = lines.mean(0)
+    terms = np.column_stack([np.ones(len(lines)), lines - middle])
+    plane, _, rank, _ = np.linalg.lstsq(terms, points.astype(np.float64))
+    steps = np.linalg.norm(plane[1:], axis=1)
+    is_flat = abs(np.linalg.det(plane[1:])) <= 0.1 * steps.prod() or steps.min() < 1e-6
+    if rank < 3 or is_flat or np.abs(terms @ plane - points).max() > steps.min() / 2 + 1:
+        return None
+    plane[0] -= middle @ plane[1:]
+    return plane
+
+
+def points_of(plane: Plane, lines: NDArray[Any]) -> NDArray[np.float64]:
+    return plane[0] + lines @ plane[1:]
+
+
+def lines_of(plane: Plane, points: NDArray[Any]) -> NDArray[np.float64]:
+    return (points - plane[0]) @ np.linalg.inv(plane[1:])

@@ -7,7 +7,8 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from torch.utils.data import Dataset
 
-from livefit.datasets.wrappers import load_parts, subset_file_numbers, with_whole_traces
+from livefit.arrays.numbers import require
+from livefit.datasets.wrappers import subset_file_numbers, with_whole_traces
 from livefit.errors import OptionError
 from livefit.hooks import call_hook
 
@@ -84,9 +85,6 @@ class Subset(IndexedDataset[Sample]):
         read = call_hook(self.dataset, "batch_reader")
         return read and (lambda indices: read(self.indices[index] for index in indices))
 
-    def livefit_load(self) -> None:
-        load_parts(self.dataset)
-
     def livefit_file_numbers(self) -> Any:
         return subset_file_numbers(self)
 
@@ -106,8 +104,8 @@ def _checked(indices: Iterable[int] | slice, count: int) -> range | list[int]:
     numbers = np.array(list(indices) if isinstance(indices, Iterable) else None)
     if numbers.dtype == bool and numbers.shape == (count,):
         return numbers.nonzero()[0].tolist()
-    if numbers.ndim != 1 or (numbers.size and numbers.dtype.kind not in "iu"):
-        raise OptionError(f"indices must be a list of whole numbers, but is {indices!r:.80}.")
+    is_list = numbers.ndim == 1 and (not numbers.size or numbers.dtype.kind in "iu")
+    require(is_list, "indices", indices, "a list of whole numbers")
     outside = numbers[(numbers < -count) | (numbers >= count)]
     if outside.size:
         raise OptionError(f"There is no sample {outside[0]}. Choose from 0 to {count - 1}.")

@@ -7,9 +7,9 @@ from typing import Any, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
+from livefit.arrays.indexing import slabs
 from livefit.arrays.lazy import Box
 from livefit.arrays.sections import Sections
-from livefit.arrays.slabs import slabs
 from livefit.datasets.patches import DRAWS, PatchGrid, Region
 from livefit.errors import DataError
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from livefit.arrays.indexing import slabs
 from livefit.arrays.lazy import Box, LazyArray, MemoryArray, StoredArray
 from livefit.arrays.sections import Sections
-from livefit.arrays.slabs import slabs
 from livefit.errors import DataError
 from livefit.seismic.envelopes import Attribute
 

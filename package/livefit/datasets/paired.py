@@ -18,6 +18,7 @@ from livefit.arrays.lazy import Box
 from livefit.arrays.numbers import plain
 from livefit.arrays.opening import open_array
 from livefit.arrays.placing import Placed
+from livefit.datasets import pairing
 from livefit.datasets.augmentation import (
     Orientation,
     Transform,
@@ -31,14 +32,6 @@ from livefit.datasets.held_out import held_out
 from livefit.datasets.label_places import Places, assumed_mark, find_places
 from livefit.datasets.masking import Masking
 from livefit.datasets.on_device import DevicePairs
-from livefit.datasets.pairing import (
-    aligned,
-    check_options,
-    grid_of,
-    open_pairs,
-    paired_sections,
-    time_axis_of,
-)
 from livefit.datasets.patches import WHOLE, Region, checked_patch
 from livefit.files import PathLike
 from livefit.hooks import Axes, Cutting, Facts
@@ -104,16 +97,16 @@ class PairedDataset(IndexedDataset[Pair]):
         self.inputs, self.targets = open_input(inputs), open_array(targets)
         self.patch, self.fill = checked_patch(patch), float(fill)
         self.augment = augment if callable(augment) else bool(augment)
-        placed, self._is_aligned = aligned(self.inputs, self.targets), True
+        placed, self._is_aligned = pairing.aligned(self.inputs, self.targets), True
         ignore = self.targets.unlabelled if ignore is None else ignore
         if ignore is None and isinstance(placed, Placed) and placed.has_holes:
             ignore = math.nan
         self.ignore, self.rare, self.transform, self.pad = plain(ignore), rare, transform, pad
         self.random_positions = self._stays_on_grid = False
-        sections, _ = paired_sections(self.inputs, placed, self.patch)
+        sections, _ = pairing.paired_sections(self.inputs, placed, self.patch)
         self.region: Region = tuple((0, size) for size in (sections.count, *sections.space))
         self._derive()
-        self._given_time_axis = check_options(self, plain(time_axis))
+        self._given_time_axis = pairing.check_options(self, plain(time_axis))
         self._find_places()
         self._masking.count()
 
@@ -133,7 +126,7 @@ class PairedDataset(IndexedDataset[Pair]):
         """
         if isinstance(self._given_time_axis, int):
             return self._given_time_axis
-        return time_axis_of(self.inputs, self.targets, len(self.patch_shape))
+        return pairing.time_axis_of(self.inputs, self.targets, len(self.patch_shape))
 
     def within(self, region: Region) -> Self:
         """Restrict the patches to a (start, stop) for the sections and each spatial axis."""
@@ -328,9 +321,9 @@ class PairedDataset(IndexedDataset[Pair]):
         )
 
     def _derive(self) -> None:
-        targets = aligned(self.inputs, self.targets) if self._is_aligned else self.targets
-        self._inputs, self._targets = paired_sections(self.inputs, targets, self.patch)
-        self._grid, self._takes_traces = grid_of(
+        targets = pairing.aligned(self.inputs, self.targets) if self._is_aligned else self.targets
+        self._inputs, self._targets = pairing.paired_sections(self.inputs, targets, self.patch)
+        self._grid, self._takes_traces = pairing.grid_of(
             self.region, self.patch, self._places, bool(self.rare)
         )
         self._masking = Masking(self._inputs, self._targets, self.fill, self.ignore)
@@ -388,7 +381,7 @@ class ImageDataset(PairedDataset):
         transform: Transform | None = None,
         time_axis: int | None = -2,
     ) -> None:
-        inputs, targets = open_pairs(images, masks, names, mapping)
+        inputs, targets = pairing.open_pairs(images, masks, names, mapping)
         self.names, self.mapping = inputs.names, targets.mapping
         if mapping is None:
             print(describe_mapping(self.mapping), "Pass mapping= to change that.")

@@ -9,6 +9,7 @@ from livefit.arrays.channels import sections_of
 from livefit.arrays.images.files import ImageFiles, images_in, in_order_of, open_images
 from livefit.arrays.images.masks import MaskFiles, open_masks
 from livefit.arrays.lazy import LazyArray
+from livefit.arrays.numbers import require
 from livefit.arrays.placing import placed_on
 from livefit.arrays.sections import Sections
 from livefit.datasets.label_places import LabelledGrid, Places
@@ -86,10 +87,8 @@ def check_options(data: Any, time_axis: Any) -> int | str | None:
     check_augment(data.augment, dims)
     if not (data.transform is None or callable(data.transform)):
         raise OptionError("transform is a function from (input, target) to a new pair, or None.")
-    if not isinstance(data.ignore, int | float | None):
-        raise OptionError(
-            f"ignore is the target of unlabelled samples, such as 255, not {data.ignore!r}."
-        )
+    is_number = isinstance(data.ignore, int | float | None)
+    require(is_number, "ignore", data.ignore, "the target of unlabelled samples, such as 255")
     if data.pad and data.patch is None:
         raise OptionError("pad=True pads samples to the size of the patch. Give it a patch.")
     if time_axis not in ("auto", None, *range(-dims, 0)):

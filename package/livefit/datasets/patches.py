@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livefit.arrays.lazy import Box
-from livefit.errors import OptionError
+from livefit.arrays.numbers import require
 
 Region = tuple[tuple[int, int], ...]
 """(start, stop) over the sections, then over each axis of space."""
@@ -106,9 +106,7 @@ def checked_patch(patch: Sequence[int | None] | None) -> tuple[int, ...] | None:
         return None
     sizes = tuple(patch) if isinstance(patch, Sequence) or np.ndim(patch) == 1 else ()
     are_positive = all(n is None or (isinstance(n, int | np.integer) and n > 0) for n in sizes)
-    if not 1 <= len(sizes) <= 3 or not are_positive:
-        raise OptionError(
-            f"patch must be one, two or three positive whole numbers, but is {patch!r}. "
-            "For 32 traces of 256 samples, pass patch=(32, 256), and for whole traces (32, None)."
-        )
+    advice = "For 32 traces of 256 samples, pass patch=(32, 256), and for whole traces (32, None)."
+    expected = "one, two or three positive whole numbers"
+    require(1 <= len(sizes) <= 3 and are_positive, "patch", patch, expected, advice)
     return tuple(WHOLE if n is None else int(n) for n in sizes)

@@ -14,7 +14,7 @@ from typing import Any
 
 import cloudpickle
 
-from livefit.arrays.numbers import plain
+from livefit.arrays.numbers import check_choice, plain, require
 from livefit.datasets.base import IndexedDataset
 from livefit.errors import DataError, MissingFileError, OptionError
 from livefit.files import PathLike
@@ -52,7 +52,11 @@ class AsyncDataset(IndexedDataset[Any]):
         verbose: bool = False,
         **load_kwargs: Any,
     ) -> None:
-        _check(load_fn, mode, num_workers)
+        require(callable(load_fn), "load_fn", load_fn, "a function, such as np.load")
+        check_choice("mode", mode, "append", "extend")
+        is_count = isinstance(num_workers, Integral) and num_workers >= 0
+        expected = "0 or more, or None for every core"
+        require(is_count or num_workers is None, "num_workers", num_workers, expected)
         entries, load = _entries(data_path), partial(load_fn, **load_kwargs)
         self.data: list[Any] = []
         with ExitStack() as stack:
@@ -83,21 +87,9 @@ class AsyncDataset(IndexedDataset[Any]):
         return f"<{type(self).__name__}: {len(self):,} samples in memory>"
 
 
-def _check(load_fn: Any, mode: Any, num_workers: Any) -> None:
-    if not callable(load_fn):
-        raise OptionError(f"load_fn must be a function, such as np.load, but is {load_fn!r:.60}.")
-    if mode not in ("append", "extend"):
-        raise OptionError(f"mode must be 'append' or 'extend', but is {mode!r}.")
-    if num_workers is not None and (not isinstance(num_workers, Integral) or num_workers < 0):
-        raise OptionError(
-            f"num_workers must be 0 or more, or None for every core, but is {num_workers!r}."
-        )
-
-
 def _entries(data_path: Any) -> list[Any]:
     if not isinstance(data_path, str | os.PathLike):
-        if not isinstance(data_path, Iterable):
-            raise OptionError(f"data_path must be a folder or a list, but is {data_path!r:.60}.")
+        require(isinstance(data_path, Iterable), "data_path", data_path, "a folder or a list")
         entries = list(data_path)
         if not entries:
             raise DataError("data_path is an empty list. Check the search that it comes from.")

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence, Sized
 from functools import partial
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch.utils.data import ConcatDataset
 
 from livefit.arrays.lazy import LazyArray
-from livefit.arrays.numbers import plain
+from livefit.arrays.numbers import is_whole, plain, require, whole
 from livefit.datasets.base import IndexedDataset, Subset
 from livefit.datasets.cuts import Parts, TooFew, axis_to_cut, check_gap, cut_fold, cut_items
 from livefit.datasets.label_places import anchors_in
@@ -64,7 +64,15 @@ def split(
     _check(dataset, val, 0 if gap is None else gap, shuffle, seed)
     options = {"gap": plain(gap), "seed": int(seed) if shuffle else None}
     if folds is not None or fold is not None:
-        count, chosen = _checked_folds(folds, fold, val)
+        count, chosen = plain(folds), plain(fold)
+        if not is_whole(count, 2):
+            raise OptionError(f"folds is the number of blocks, 2 or more, but is {folds!r}.")
+        if not (is_whole(chosen, 0) and chosen < count):
+            raise OptionError(
+                f"fold says which block to validate on, from 0 to {count - 1}, but is {fold!r}."
+            )
+        if val != _VAL:
+            raise OptionError("folds decides how much is held out. Leave val out.")
         cuts: list[Cut] = [partial(cut_fold, folds=count, fold=n, **options) for n in range(count)]
         return _split_fold(dataset, cuts, chosen, shuffle)
     cut = partial(cut_items, val=val, **options)
@@ -125,8 +133,12 @@ def _split_one(dataset: Any, cut: Cut, on_grid: bool) -> tuple[Any, Any]:
     is_ours = isinstance(dataset, IndexedDataset)
     if is_ours and hasattr(type(dataset), "_split"):  # it knows where its samples overlap
         training, validation = dataset._split(cut)
+    elif isinstance(dataset, PairedDataset) and on_grid:
+        training, validation = _on_grid(dataset, cut)
     elif isinstance(dataset, PairedDataset):
-        training, validation = (_on_grid if on_grid else _between_traces)(dataset, cut)
+        blocks, (validation,) = _blocks(dataset, cut)
+        parts = [block.positioned(random=True) for block in blocks]
+        training = parts[0] if len(parts) == 1 else _join(parts)
     else:
         part = dataset.get_subset if is_ours else partial(Subset, dataset)
         training, validation = map(part, cut(len(dataset), "samples"))
@@ -140,32 +152,11 @@ def _check(dataset: Any, val: Any, gap: Any, shuffle: bool, seed: Any) -> None:
             f"split needs a dataset with a length and indexing, but got a {type(dataset).__name__}."
             " For arrays and files, pass PairedDataset(inputs, targets)."
         )
-    if not isinstance(val, Real) or not 0 < float(val) < 1:
-        raise OptionError(f"val is the fraction to hold out, such as 0.1, but is {val!r}.")
-    for name, value in (("gap", gap), ("seed", seed)):
-        if not isinstance(value, Integral) or value < 0:
-            raise OptionError(f"{name} must be a whole number, 0 or more, but is {value!r}.")
-    check_gap(gap, shuffle)
-    if seed and not shuffle:
+    is_fraction = isinstance(val, Real) and 0 < float(val) < 1
+    require(is_fraction, "val", val, "the fraction to hold out, such as 0.1")
+    check_gap(whole("gap", gap, 0), shuffle)
+    if whole("seed", seed, 0) and not shuffle:
         raise OptionError("seed decides a random split. Add shuffle=True, or leave seed out.")
-
-
-def _checked_folds(folds: Any, fold: Any, val: float) -> tuple[int, int]:
-    if not isinstance(folds, Integral) or folds < 2:
-        raise OptionError(f"folds is the number of blocks, 2 or more, but is {folds!r}.")
-    if not isinstance(fold, Integral) or not 0 <= int(fold) < int(folds):
-        raise OptionError(
-            f"fold says which block to validate on, from 0 to {int(folds) - 1}, but is {fold!r}."
-        )
-    if val != _VAL:
-        raise OptionError("folds decides how much is held out. Leave val out.")
-    return int(folds), int(fold)
-
-
-def _between_traces(dataset: PairedDataset, cut: Cut) -> list[Any]:
-    training, (validation,) = _blocks(dataset, cut)
-    parts = [block.positioned(random=True) for block in training]
-    return [parts[0] if len(parts) == 1 else _join(parts), validation]
 
 
 def _blocks(dataset: PairedDataset, cut: Cut) -> list[list[PairedDataset]]:

@@ -7,16 +7,11 @@ from numpy.typing import NDArray
 from torch.utils.data import ConcatDataset, DataLoader, Subset
 
 from livefit.hooks import call_hook
+from livefit.tasks.surveys import all_answers
 
 
 def load_parts(data: Any) -> None:
-    if isinstance(data, DataLoader | Subset):
-        load_parts(data.dataset)
-    elif isinstance(data, ConcatDataset):
-        for part in data.datasets:
-            load_parts(part)
-    else:
-        call_hook(data, "load")
+    all_answers(data.dataset if isinstance(data, DataLoader) else data, "load")
 
 
 def with_whole_traces(data: Any) -> Any:

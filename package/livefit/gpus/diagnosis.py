@@ -5,9 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from livefit.gpus.absence import silent_nvml
 from livefit.gpus.builds import pip_install
-from livefit.gpus.causes import busy, explain, left_out, shadowed
+from livefit.gpus.causes import busy, explain, left_out, shadowed, silent_nvml
 from livefit.gpus.facts import FRESH, KERNEL, Facts, Finding, gigabytes
 from livefit.gpus.masks import empty_mig, masked
 

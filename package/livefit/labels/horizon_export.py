@@ -9,10 +9,14 @@ from numpy.typing import NDArray
 
 from livefit.arrays.classes import MOST_CLASSES, UNLABELLED
 from livefit.arrays.lazy import LazyArray
-from livefit.arrays.map_plane import points_of
 from livefit.arrays.opening import open_array
-from livefit.arrays.writing.destination import check_replaceable, explaining_failures
-from livefit.errors import DataError, ExistingFileError
+from livefit.arrays.source import points_of
+from livefit.arrays.writing.destination import (
+    check_overwrite,
+    check_replaceable,
+    explaining_failures,
+)
+from livefit.errors import DataError
 from livefit.files import PathLike, absolute, appearing_whole
 from livefit.labels.horizons import grid_numbers
 from livefit.labels.layers import as_labels
@@ -51,8 +55,7 @@ def save_horizons(
             f"but these have the shapes {cube.shape} and {survey.shape}."
         )
     check_replaceable(file, filter(None, (cube.path, survey.path)))
-    if file.exists() and not overwrite:
-        raise ExistingFileError(f"{file} exists. Choose another name, or pass overwrite=True.")
+    check_overwrite(file, overwrite)
     tops = _tops_in(cube)
     whole = appearing_whole(file, exclusive=not overwrite)
     with explaining_failures(file), whole as draft, draft.open("w", encoding="utf-8") as text:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from livefit.arrays.numbers import require
 from livefit.errors import DataError, MissingFileError, OptionError
 from livefit.files import PathLike, absolute
 
@@ -48,10 +49,10 @@ class Horizon(NamedTuple):
 def read_horizons(
     files: PathLike | Sequence[PathLike], columns: Sequence[int] | None
 ) -> list[Horizon]:
-    if columns is not None and not (
-        np.shape(columns) == (3,) and np.isin(columns, range(99)).all() and len({*columns}) == 3
-    ):
-        raise OptionError(f"columns is three different places, as in (0, 1, 4), not {columns!r}.")
+    if columns is not None:
+        are_places = np.shape(columns) == (3,) and np.isin(columns, range(99)).all()
+        expected = "three different places, as in (0, 1, 4)"
+        require(are_places and len({*columns}) == 3, "columns", columns, expected)
     paths = [files] if isinstance(files, str | os.PathLike) else list(files)
     if not paths:
         raise OptionError("There is no horizon file to read. Check the list of files.")

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from livefit.arrays.classes import UNLABELLED
 from livefit.arrays.lazy import Box, LazyArray
-from livefit.arrays.map_plane import fit_plane, lines_of
+from livefit.arrays.numbers import check_choice
 from livefit.arrays.placing import positions_in
-from livefit.errors import DataError, OptionError
+from livefit.arrays.source import fit_plane, lines_of
+from livefit.errors import DataError
 from livefit.labels.chunks import Bytes
 from livefit.labels.horizon_files import Horizon
 
@@ -38,8 +39,7 @@ class Layering:
     def __init__(self, horizons: list[Horizon], survey: LazyArray, unit: str) -> None:
         if survey.ndim != 3 or "row" in survey.axes:
             raise DataError(f"Horizons need a cube, but the labels have shape {survey.shape}.")
-        if unit not in _MS_IN:
-            raise OptionError(f'unit is "ms" or "s", and not {unit!r}.')
+        check_choice("unit", unit, *_MS_IN)
         *self._lines, self._times = grid_numbers(survey)
         self._plane = survey.map_plane
         for each in horizons if survey.interval_ms else ():

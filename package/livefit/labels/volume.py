@@ -26,8 +26,14 @@ from livefit.files import PathLike, absolute
 from livefit.labels.folder import ACCEPTED, FORMAT_VERSION, PAINTED, Description, LabelFolder
 from livefit.labels.horizon_files import read_horizons
 from livefit.labels.horizons import Layering
-from livefit.labels.layers import LabelArray, Layer, as_labels
-from livefit.labels.placing import check_same_grid, label_axes, placed_in_labels
+from livefit.labels.layers import (
+    LabelArray,
+    Layer,
+    as_labels,
+    check_same_grid,
+    label_axes,
+    placed_in_labels,
+)
 
 _CUBE_CHUNK, _FLAT_CHUNK = 64, 256
 
@@ -68,7 +74,7 @@ class Labels(Layer):
         if survey is not None:
             check_same_grid(self, survey)
             self._check_same_survey(in_order_of(self, survey))
-            self.stored_plane = survey.map_plane if self.map_plane is None else self.map_plane
+            self.map_plane = survey.map_plane if self.map_plane is None else self.map_plane
         self._take_classes(names)
 
     @property

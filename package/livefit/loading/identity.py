@@ -27,7 +27,8 @@ def identify_data(loaders: Any) -> TestedData:
         # A dataset that cannot be read here goes by its attributes, as a stream does.
         with suppress(Exception), own_randomness(torch.device("cpu"), "identity"):
             if not isinstance(dataset, IterableDataset):
-                chosen = _indices(loader, dataset)
+                subset = getattr(getattr(loader, "sampler", None), "indices", None)
+                chosen = range(len(dataset)) if subset is None else sorted(map(int, subset))
                 places = np.linspace(0, len(chosen) - 1, _LOOKED_AT, dtype=int)
                 samples = [dataset[chosen[place]] for place in dict.fromkeys(places)]
                 size = f"{len(chosen):,} samples"
@@ -36,11 +37,6 @@ def identify_data(loaders: Any) -> TestedData:
             digest.update(part)
     name = f"{' + '.join(sizes)} #{digest.hexdigest()[:4]}"
     return TestedData(digest=digest.hexdigest(), name=name)
-
-
-def _indices(loader: Any, dataset: Any) -> Any:
-    subset = getattr(getattr(loader, "sampler", None), "indices", None)
-    return range(len(dataset)) if subset is None else sorted(map(int, subset))
 
 
 def _bytes_in(item: Any, depth: int = 6) -> Iterator[bytes | memoryview]:

@@ -106,7 +106,9 @@ def _in_memory(item: Any) -> Any:
     if arrays and isinstance(item, arrays.Array):
         # Compute in this thread: a forked loader worker has no thread pool, and a rank no client.
         item = item.compute(scheduler="synchronous")
-    if _is_cupy(item):
+    if hasattr(item, "get") and (
+        hasattr(item, "__cuda_array_interface__") or type(item).__module__.startswith("cupy")
+    ):
         item = item.get()
     elif isinstance(item, LazyArray) or hasattr(item, "coords"):  # the latter is xarray's
         item = np.asarray(item) if hasattr(item, "shape") else item
@@ -115,8 +117,3 @@ def _in_memory(item: Any) -> Any:
         if is_reversed or not item.dtype.isnative or not item.flags.writeable:
             return np.array(item, item.dtype.newbyteorder("="), order="C")
     return item
-
-
-def _is_cupy(item: Any) -> bool:
-    is_on_gpu = hasattr(item, "__cuda_array_interface__")
-    return hasattr(item, "get") and (is_on_gpu or type(item).__module__.startswith("cupy"))

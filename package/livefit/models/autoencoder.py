@@ -8,13 +8,15 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
-from livefit.arrays.numbers import is_whole, plain
+from livefit.arrays.numbers import is_whole, plain, require
 from livefit.errors import DataError, OptionError
 from livefit.models.networks.autoencoder import default_pair
 from livefit.models.optimizers import OptimizerChoice, checked_optimizer, make_optimizer, scheduled
 from livefit.models.rebuilding import recipe_from_arguments, recipe_from_networks
 from livefit.models.stored_loss import take_stored_loss
 from livefit.models.values.targets import Loss, is_one_hot
+
+_ADVICE = "For a SequenceDataset, pass n_channels=dataset.vocabulary_size and side=dataset.side."
 
 
 class Autoencoder(LightningModule):
@@ -62,9 +64,11 @@ class Autoencoder(LightningModule):
         super().__init__()
         self._sizes: dict[str, int] = {}
         if encoder is None and decoder is None:
-            self._sizes = _checked_sizes(
-                n_channels=n_channels, side=side, latent_size=latent_size, width=width
-            )
+            sizes = plain({"n_channels": n_channels, "side": side})
+            sizes |= plain({"latent_size": latent_size, "width": width})
+            for name, size in sizes.items():
+                require(is_whole(size), name, size, "a positive whole number", _ADVICE)
+            self._sizes = sizes
             encoder, decoder = default_pair(**self._sizes)
         if not isinstance(encoder, nn.Module) or not isinstance(decoder, nn.Module):
             raise OptionError(
@@ -208,17 +212,3 @@ def _inputs_and_target(batch: Any) -> tuple[Tensor, Tensor]:
         )
     has_target = others and getattr(others[0], "shape", None) == inputs.shape
     return inputs, others[0] if has_target else inputs
-
-
-def _checked_sizes(**sizes: Any) -> dict[str, int]:
-    problems = [
-        f"{name} must be a positive whole number, but is {value!r}."
-        for name, value in sizes.items()
-        if not is_whole(value)
-    ]
-    if problems:
-        raise OptionError(
-            f"Autoencoder: {' '.join(problems)} For a SequenceDataset, pass "
-            "n_channels=dataset.vocabulary_size and side=dataset.side."
-        )
-    return {name: int(value) for name, value in sizes.items()}

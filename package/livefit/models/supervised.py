@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, get_args
 
 from lightning.pytorch import LightningModule
@@ -10,15 +9,14 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from livefit.arrays.numbers import plain
-from livefit.errors import DataError, OptionError
+from livefit.arrays.numbers import check_choice, plain
+from livefit.errors import DataError
 from livefit.hooks import Source
-from livefit.models.batches import is_usual, looked_at
+from livefit.models.batches import is_usual, looked_at, skip_empty_step
 from livefit.models.classes.classification import Classification
 from livefit.models.classes.inputs import TimeAxis, about_times
 from livefit.models.optimizers import OptimizerChoice, checked_optimizer, make_optimizer, scheduled
 from livefit.models.scaling import Scaling
-from livefit.models.skipping import skip_empty_step
 from livefit.models.stored_loss import take_stored_loss
 from livefit.models.task import Finding, Notes, Outputs
 from livefit.models.upgrade import upgrade_model
@@ -95,8 +93,7 @@ class Supervised(LightningModule):
         lovasz: float | None = None,
     ) -> None:
         super().__init__()
-        if target_kind not in (None, *get_args(TargetKind)):
-            raise OptionError(f"target_kind must be 'labels' or 'values', but is {target_kind!r}.")
+        check_choice("target_kind", target_kind, None, *get_args(TargetKind))
         self.network = network
         self.loss_fn = loss_fn
         self.learning_rate = plain(learning_rate)
@@ -159,14 +156,10 @@ class Supervised(LightningModule):
         self._log_scores("test")
 
     def _score(self, batch: Any, stage: str) -> Outputs:
-        with self._scoring():
-            outputs, weight = self._task.score(*self._pair(batch))
+        outputs, weight = self._task.score(*self._pair(batch))
         # A batch with no labels has no weight, but still logs, since all ranks must.
         self.log(f"{stage}_loss", outputs["loss"], batch_size=weight, sync_dist=True)  # type: ignore[arg-type]
         return outputs
-
-    def _scoring(self) -> AbstractContextManager[object]:
-        return nullcontext()
 
     def _log_scores(self, stage: str) -> None:
         scores = {f"{stage}_{name}": score for name, score in self._task.scores().items()}

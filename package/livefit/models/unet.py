@@ -1,7 +1,6 @@
 """A U-Net for regression, which takes and gives raw amplitudes, or for segmentation."""
 
 from collections.abc import Sequence, Set
-from contextlib import AbstractContextManager
 from dataclasses import asdict
 from typing import Any, Self
 
@@ -16,7 +15,7 @@ from livefit.models.networks.config import DEPTH, GROWTH, RATE, SCALING, WIDTH, 
 from livefit.models.optimizers import OptimizerChoice
 from livefit.models.rebuilding import has_built_layers, recipe_from_arguments
 from livefit.models.supervised import Supervised
-from livefit.models.task import sample_pairs
+from livefit.models.task import Outputs, sample_pairs
 from livefit.models.unet_tasks import UNetRegression, UNetSegmentation, check_shape
 from livefit.models.values.targets import Loss, is_classifier, is_distance, is_torchs
 from livefit.runs.plan import Budget, Plan
@@ -123,7 +122,7 @@ class UNet(Supervised):
             **(asdict(options) if options else {}),
         )
         self.config = config
-        task(self).add_layers({name for name, each in usual.items() if isinstance(each, Unset)})
+        self._task.add_layers({name for name, each in usual.items() if isinstance(each, Unset)})
         if position:
             self._has_position, self.time = True, TimeAxis()
             self._warps = bool(options and warp)
@@ -180,13 +179,15 @@ class UNet(Supervised):
     def livefit_recipe(self) -> tuple[Any, ...] | None:
         return recipe_from_arguments(self) if type(self) is UNet else None
 
-    def _scoring(self) -> AbstractContextManager[object]:
+    def _score(self, batch: Any, stage: str) -> Outputs:
         """Score in full precision, as `predict` will run it."""
-        return torch.autocast(self.device.type, enabled=False)
+        with torch.autocast(self.device.type, enabled=False):
+            return super()._score(batch, stage)
 
     @property
     def _task(self) -> UNetRegression | UNetSegmentation:
-        return UNetSegmentation(self) if hasattr(self, "task") else UNetRegression(self)
+        task = UNetSegmentation if hasattr(self, "task") else UNetRegression
+        return task(self, self.config.scaling)
 
     @property
     def _is_as_built(self) -> bool:

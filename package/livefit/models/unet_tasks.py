@@ -23,8 +23,7 @@ from livefit.models.networks.unet import UNetNetwork, cropped_to
 from livefit.models.rebuilding import is_untouched
 from livefit.models.scaling import Scaling
 from livefit.models.task import Notes, Pairs, readable
-from livefit.models.values.kinds import find_kind
-from livefit.models.values.regression import Regression
+from livefit.models.values.regression import Regression, find_kind
 from livefit.runs.plan import Budget, Plan
 
 _CONTEXT = {1: 1024, 2: 128, 3: 32}
@@ -59,10 +58,6 @@ class UNetRegression(Regression):
         model.input_scaling = Scaling(config.n_channels, config.dims)
         model.target_scaling = Scaling(config.out_channels, config.dims)
 
-    @property
-    def scaling(self) -> str | None:
-        return self.model.config.scaling
-
     def forward(self, inputs: Tensor) -> Tensor:
         return self.run(self.model.network, inputs)
 
@@ -83,7 +78,7 @@ class UNetRegression(Regression):
         model._found = find_kind(model, pairs, refuses=False)
         if not self.has_labels:
             check_shape(model.config, "targets", (1, *targets[0].shape), "out_channels")
-        centre = True if model.config.scaling == "standard" else None
+        centre = True if self.scaling == "standard" else None
         model.input_scaling.fit([_without_masked(*pair) for pair in pairs], centre=centre)
         if not model._is_distance:  # another loss may need the target's sign, as a logarithm does
             centre = bool(centre)
@@ -163,10 +158,6 @@ class UNetSegmentation(Classification):
     @property
     def options(self) -> dict[str, object]:
         return asdict(self._task.options)
-
-    @property
-    def scaling(self) -> str | None:
-        return self.model.config.scaling
 
     def forward(self, inputs: Tensor) -> Tensor:
         network, window = self.model.network, self.model.sight.window_for(inputs)

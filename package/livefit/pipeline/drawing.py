@@ -22,8 +22,8 @@ Route = list[Any]
 """A source, a lane in each row that the arrow passes, and the step that it feeds."""
 
 
-def draw(title: str, steps: list[Step], outcomes: dict[Step, str]) -> Figure:
-    rows, routes = _rows_and_routes(steps)
+def draw(title: str, outcomes: dict[Step, str]) -> Figure:
+    rows, routes = _rows_and_routes(list(outcomes))
     widths = {node: _width(node) for row in rows for node in row}
     places = _positions(rows, routes, widths)
     reach = max((abs(x) + widths[node] / 2 for node, (x, _) in places.items()), default=0)
@@ -35,7 +35,7 @@ def draw(title: str, steps: list[Step], outcomes: dict[Step, str]) -> Figure:
     text: dict[str, Any] = {"ha": "center", "va": "center", "parse_math": False}
     axes.text(0, top - _MARGIN, str(title), size=12, weight="bold", color=_INK, **text)
 
-    for step in steps:
+    for step in outcomes:
         (x, y), width = places[step], widths[step]
         face, edge = _COLOURS[outcomes[step]]
         corner, style = (x - width / 2, y - _BOX / 2), "round,pad=0,rounding_size=0.08"

@@ -6,22 +6,14 @@ from typing import Any, Self
 
 from distributed import NannyPlugin, SchedulerPlugin, WorkerPlugin
 
+from livefit.arrays.numbers import require
 from livefit.cluster.cluster import Cluster
 from livefit.errors import OptionError, RunError
 from livefit.files import PathLike, absolute
 from livefit.pipeline.executor import DaskPipelineExecutor
 from livefit.pipeline.plugins import HOOKS, VerbosePrinter
 from livefit.pipeline.running import PipelineRun
-from livefit.pipeline.steps import (
-    Added,
-    Key,
-    Step,
-    callable_of,
-    check_inputs,
-    key_of,
-    name_of,
-    ordered_steps,
-)
+from livefit.pipeline.steps import Added, callable_of, check_inputs, key_of, name_of, ordered_steps
 from livefit.widgets.kernel import in_notebook
 
 
@@ -49,11 +41,9 @@ class Pipeline:
         verbose: bool = False,
         callbacks: Iterable[Any] | None = None,
     ) -> None:
-        if not isinstance(executor, DaskPipelineExecutor | Cluster | None):
-            raise OptionError(
-                f"executor must be a DaskPipelineExecutor or a Cluster, but is {executor!r:.60}. "
-                "For a Dask client, cluster or address, pass Cluster.connect(it)."
-            )
+        is_ours = isinstance(executor, DaskPipelineExecutor | Cluster | None)
+        advice = "For a Dask client, cluster or address, pass Cluster.connect(it)."
+        require(is_ours, "executor", executor, "a DaskPipelineExecutor or a Cluster", advice)
         self.name = name
         self._executor = (
             DaskPipelineExecutor(executor) if isinstance(executor, Cluster) else executor
@@ -137,8 +127,10 @@ class Pipeline:
         """
         from livefit.pipeline.drawing import draw
 
-        steps = ordered_steps(self._added)
-        figure = draw(self.name, list(steps.values()), self._outcomes(steps))
+        steps, last = ordered_steps(self._added), self._last
+        ended = {} if last is None else {"finished": last.results, "failed": last.errors}
+        by_key = {key_of(step.call): word for word, group in ended.items() for step in group}
+        figure = draw(self.name, {step: by_key.get(key, "waiting") for key, step in steps.items()})
         if filename is not None:
             path = absolute(filename)
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -161,9 +153,3 @@ class Pipeline:
         except OptionError as error:
             lines = [f"  {error}"]
         return "\n".join([f"Pipeline {self.name!r}", *lines])
-
-    def _outcomes(self, steps: dict[Key, Step]) -> dict[Step, str]:
-        last = self._last
-        ended = {} if last is None else {"finished": last.results, "failed": last.errors}
-        by_key = {key_of(step.call): word for word, group in ended.items() for step in group}
-        return {step: by_key.get(key, "waiting") for key, step in steps.items()}

@@ -11,6 +11,7 @@ from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator
 from numpy.typing import NDArray
 
 from livefit.arrays.lazy import LazyArray
+from livefit.arrays.numbers import check_choice
 from livefit.arrays.opening import open_array
 from livefit.arrays.placing import placed_on, rearranged
 from livefit.arrays.scores import r_squared
@@ -57,8 +58,7 @@ def plot_prediction(
         >>> figure = lf.plot_prediction(original, np.abs(original), lf.envelope(original))
     """
     arrays = open_alike(original, prediction, target, upright=time_axis == -1)
-    if time_axis not in (-1, -2):
-        raise OptionError(f"time_axis must be -1 or -2, but is {time_axis!r}.")
+    check_choice("time_axis", time_axis, -1, -2)
     source = arrays["Original"]
     if section is None and source.ndim > 2:
         section = positions_with_traces(source, 0)[0]

@@ -9,6 +9,7 @@ from torch import nn
 
 from livefit.arrays.channels import sections_of
 from livefit.arrays.lazy import LazyArray
+from livefit.arrays.numbers import check_choice
 from livefit.arrays.sections import Sections
 from livefit.arrays.tiling import (
     WHOLE_UP_TO,
@@ -23,8 +24,7 @@ from livefit.arrays.tiling import (
 )
 from livefit.errors import OptionError
 from livefit.hooks import Geometry, call_hook
-from livefit.prediction.predictor import Predictor
-from livefit.tasks.decoding import OUTPUTS, Decoding
+from livefit.prediction.predictor import OUTPUTS, Decoding, Predictor
 
 # Samples in one call of the model. The default U-Net takes about 600 bytes for each.
 _CPU_VALUES, _GPU_VALUES = 2**18, 2**20
@@ -37,16 +37,11 @@ _CONVOLUTIONS = {nn.Conv1d: 1, nn.Conv2d: 2, nn.Conv3d: 3}
 class Wishes(NamedTuple):
     output: str | None = None
     mirror: bool = False
-    fills_gaps: bool = False
+    fill_gaps: bool | str = False
 
 
 def plan(
-    network: nn.Module,
-    source: LazyArray,
-    tile: Sequence[int] | int | None,
-    *,
-    gpu: bool,
-    wishes: Wishes | None = None,
+    network: nn.Module, source: LazyArray, tile: Any, wishes: Wishes, *, gpu: bool
 ) -> tuple[Predictor, Sections]:
     geometry = call_hook(network, "geometry") or _from_convolutions(network, source, tile)
     dims, channels = geometry.dims, geometry.channels
@@ -56,7 +51,7 @@ def plan(
     sections = sections_of(source, dims + takes_traces)
     space, values = sections.space[-dims:], _GPU_VALUES if gpu else _CPU_VALUES
     time_axis = call_hook(network, "time_axis", default=-2 if "row" in source.axes else -1)
-    decoding = _decoding(network, wishes or Wishes(), dims, time_axis)
+    decoding = _decoding(network, wishes, dims, time_axis)
     is_blended = bool(sizes) or (math.prod(space) > WHOLE_UP_TO and not geometry.context)
     if geometry.spans_traces and (geometry.halo or is_blended):
         across = round((values / space[time_axis]) ** (1 / max(1, dims - 1)))
@@ -77,8 +72,7 @@ def plan(
 
 def _decoding(network: nn.Module, wishes: Wishes, dims: int, time_axis: int | None) -> Decoding:
     output = wishes.output or ("classes" if call_hook(network, "classes") else "raw")
-    if output not in OUTPUTS:
-        raise OptionError(f"output must be one of {', '.join(OUTPUTS)}, but is {output!r}.")
+    check_choice("output", output, *OUTPUTS)
     if output != "raw" and call_hook(network, "gives_values"):
         raise OptionError(
             f"This model was given no classes, so it has no {output}. Leave output out."
@@ -86,7 +80,7 @@ def _decoding(network: nn.Module, wishes: Wishes, dims: int, time_axis: int | No
     mirrored = tuple(axis for axis in range(-dims, 0) if axis != time_axis and wishes.mirror)
     if wishes.mirror and not mirrored:
         raise OptionError("mirror averages over mirrored space, and this model sees only time.")
-    return Decoding(output, mirrored, wishes.fills_gaps)
+    return Decoding(output, mirrored, bool(wishes.fill_gaps))
 
 
 def _from_convolutions(network: nn.Module, source: LazyArray, tile: Any) -> Geometry:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import sys
 import threading
 import warnings
@@ -10,6 +11,7 @@ from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -17,13 +19,13 @@ import psutil
 from torch import nn
 
 from livefit.arrays.channels import Channels, open_input
+from livefit.arrays.indexing import slabs
 from livefit.arrays.lazy import Box, LazyArray
+from livefit.arrays.numbers import check_choice
 from livefit.arrays.opening import open_array
 from livefit.arrays.sections import Sections
 from livefit.arrays.summary import size_text
-from livefit.arrays.tiling import Piece
-from livefit.arrays.writing.destination import Destination
-from livefit.arrays.writing.images import ImageDestination, destination_for
+from livefit.arrays.writing.destination import Destination, destination_for
 from livefit.arrays.writing.result import Result
 from livefit.errors import DataError, OptionError
 from livefit.files import PathLike, absolute
@@ -31,13 +33,13 @@ from livefit.hooks import call_hook
 from livefit.models.compat import has_hooks
 from livefit.models.model_file import load_model
 from livefit.models.modes import evaluating
-from livefit.prediction.class_files import write_each_class
 from livefit.prediction.planning import Wishes, plan
 from livefit.prediction.predictor import Cores, Predictor, Values, read_window
 from livefit.progress_bar import progress_bar
 from livefit.rank.setup.crowding import yielding_to_other_processes
 
 _WORTH_A_PROCESS = 2**18  # values; a CPU is done with fewer before a GPU has started
+_SLAB_VALUES = 2**20
 
 
 def predict(
@@ -96,57 +98,43 @@ def predict(
         destination = destination_for(out, source, overwrite, _files(model, array, source))
     for doubt in call_hook(network, "doubts", source, default=()):
         warnings.warn(doubt, stacklevel=2)
-    if fill_gaps not in (False, True, "everywhere"):
-        raise OptionError(f'fill_gaps is True, False or "everywhere", but is {fill_gaps!r}.')
-    wishes = Wishes(output, mirror, bool(fill_gaps))
+    check_choice("fill_gaps", fill_gaps, True, False, "everywhere")
+    wishes, watch = Wishes(output, mirror, fill_gaps), _with_bar if progress else None
     with (
         _spreading(network, source, cluster) as spreader,
-        _predicting(network, source, tile, wishes, spreader) as (predictor, sections, cores),
-        closing(_with_bar(cores, len(predictor.tiling), progress)) as shown,
+        _predicting(network, source, wishes, spreader, tile, watch) as result,
     ):
-        keeps = fill_gaps not in (False, "everywhere") and predictor.decoding.output == "raw"
-        given = _with_recorded(shown, sections) if keeps else shown
-        result = _in_layout(given, sections, predictor)
-        if predictor.decoding.output in ("classes", "probabilities"):
-            result = replace(result, classes=call_hook(network, "classes"))
-        if destination and destination.is_segy and predictor.decoding.output == "probabilities":
-            return write_each_class(result, destination.path, overwrite)
+        if destination and destination.is_segy and output == "probabilities":
+            return _write_each_class(result, destination.path, overwrite)
         return destination.write(result) if destination else _gathered(result)
 
 
 def probabilities_of(network: nn.Module, values: Any, spreader: Any) -> Values:
     """Predict an array in memory, with no bar and no warning. Without a `spreader`, do it here."""
-    source, wishes = open_array(values), Wishes("probabilities")
-    with _predicting(network, source, None, wishes, spreader) as (predictor, sections, cores):
-        return _gathered(_in_layout(cores, sections, predictor))
+    with _predicting(network, open_array(values), Wishes("probabilities"), spreader) as result:
+        return _gathered(result)
 
 
 def write_classes(
     network: nn.Module,
     source: LazyArray,
-    destination: Destination | ImageDestination,
+    destination: Destination,
     names: list[str],
     report: Callable[[float], None],
     spreader: Any,
 ) -> LazyArray:
     """`report` gets the share that is done, and may raise to end it."""
 
-    def reported() -> Cores:
+    def reported(cores: Cores, count: int) -> Cores:
         for number, core in enumerate(cores, 1):
-            report(number / len(predictor.tiling))
+            report(number / count)
             yield core
 
     with (
         closing(spreader) if spreader else _spreading(network, source, None) as chosen,
-        _predicting(network, source, None, Wishes("classes"), chosen) as (
-            predictor,
-            sections,
-            cores,
-        ),
+        _predicting(network, source, Wishes("classes"), chosen, None, reported) as result,
     ):
-        return destination.write(
-            replace(_in_layout(reported(), sections, predictor), classes=names)
-        )
+        return destination.write(replace(result, classes=names))
 
 
 @contextmanager
@@ -166,12 +154,25 @@ def _spreading(network: nn.Module, source: LazyArray, cluster: Any) -> Iterator[
 
 @contextmanager
 def _predicting(
-    network: nn.Module, source: LazyArray, tile: Any, wishes: Wishes, spreader: Any
-) -> Iterator[tuple[Predictor, Sections, Cores]]:
+    network: nn.Module,
+    source: LazyArray,
+    wishes: Wishes,
+    spreader: Any,
+    tile: Any = None,
+    watch: Callable[[Cores, int], Cores] | None = None,
+) -> Iterator[Result]:
+    """`watch` gets the pieces with their count, and passes them on."""
     gpu = bool(spreader.places[0].gpu) if spreader else _is_on_gpu(network)
-    predictor, sections = plan(network, source, tile, gpu=gpu, wishes=wishes)
-    with closing((spreader.cores if spreader else _predict_locally)(predictor, sections)) as cores:
-        yield predictor, sections, cores
+    predictor, sections = plan(network, source, tile, wishes, gpu=gpu)
+    output, cores = predictor.decoding.output, spreader.cores if spreader else _predict_locally
+    with (
+        closing(cores(predictor, sections)) as made,
+        closing(watch(made, len(predictor.tiling)) if watch else made) as shown,
+    ):
+        keeps = wishes.fill_gaps not in (False, "everywhere") and output == "raw"
+        names = call_hook(network, "classes") if output in ("classes", "probabilities") else None
+        given = _with_recorded(shown, sections) if keeps else shown
+        yield replace(_in_layout(given, sections, predictor), classes=names)
 
 
 def _is_on_gpu(network: nn.Module) -> bool:
@@ -210,9 +211,9 @@ def _predict_locally(predictor: Predictor, sections: Sections) -> Cores:
             yield piece, core
 
 
-def _with_bar(cores: Cores, count: int, progress: bool) -> Cores:
+def _with_bar(cores: Cores, count: int) -> Cores:
     # A bar shown from another thread would appear under whichever cell is running.
-    if not progress or count == 1 or threading.current_thread() is not threading.main_thread():
+    if count == 1 or threading.current_thread() is not threading.main_thread():
         yield from cores
         return
     with progress_bar(total=count, desc="Predicting", unit="tile", miniters=1) as bar:
@@ -233,9 +234,7 @@ def _with_recorded(cores: Cores, sections: Sections) -> Cores:
         yield piece, np.where(is_missing, core, recorded)
 
 
-def _in_layout(
-    cores: Iterator[tuple[Piece, Values]], sections: Sections, predictor: Predictor
-) -> Result:
+def _in_layout(cores: Cores, sections: Sections, predictor: Predictor) -> Result:
     """Arrange results like the input, dropping the channel and section axes that it lacks.
 
     A result of several channels keeps both.
@@ -272,3 +271,30 @@ def _gathered(result: Result) -> Values:
             'free. Stream it to a file, with out="prediction.npy".'
         )
     return result.fill(np.empty(result.shape, result.dtype))
+
+
+def _write_each_class(result: Result, path: Path, overwrite: bool) -> list[LazyArray]:
+    """SEG-Y takes a file for each class, such as `p-0-shale.sgy`. The model runs only once."""
+    source, count = result.source, result.shape[1]
+    names = [
+        re.sub(r"[^\w-]+", "_", name)[:40] for name in result.classes or map(str, range(count))
+    ]
+    stems = [f"{path.stem}-{n}" + f"-{name}" * (name != str(n)) for n, name in enumerate(names)]
+    files = [Destination(path.with_stem(stem), source, overwrite) for stem in stems]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".", dir=path.parent) as folder:
+        whole = Destination(Path(folder, "all.npy"), source, False).write(result)
+        shape = result.shape[:1] + result.shape[2:]
+        lead = len(shape) - min(len(shape), source.ndim)  # the axis of sections that it lacks
+        gaps = None if result.gaps is None else result.gaps[:, 0][(0,) * lead]
+
+        def of_class(number: int) -> Result:
+            boxes = slabs(shape, _SLAB_VALUES)
+            parts = (
+                (box, whole.read_once((box[0], slice(number, number + 1), *box[1:]))[:, 0])
+                for box in boxes
+            )
+            blocks = ((box[lead:], part[(0,) * lead]) for box, part in parts)
+            return replace(result, shape=shape[lead:], blocks=blocks, classes=None, gaps=gaps)
+
+        return [file.write(of_class(number)) for number, file in enumerate(files)]

@@ -6,18 +6,17 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from livefit.arrays.indexing import out_of, sizes_of, within
+from livefit.arrays.indexing import out_of, sizes_of, slabs, within
 from livefit.arrays.lazy import Box, LazyArray
-from livefit.arrays.map_plane import Plane
-from livefit.arrays.numbers import is_whole
+from livefit.arrays.numbers import is_whole, require
 from livefit.arrays.opening import open_array
-from livefit.arrays.slabs import slabs
+from livefit.arrays.source import Plane
 from livefit.errors import OptionError
 
 _NAMES = ("envelope", "phase", "frequency", "rms")
@@ -65,10 +64,8 @@ def attribute(array: Any, name: str, axis: int = -1, *, window: int = 11) -> Laz
         >>> lf.attribute(original, "phase")[0].shape
         (16, 32)
     """
-    if name not in _NAMES:
-        raise OptionError(f"The attributes are {', '.join(_NAMES)}, and not {name!r}.")
-    if not (is_whole(window) and window % 2):
-        raise OptionError(f"window is an odd number of samples, but is {window!r}.")
+    require(name in _NAMES, "name", name, f"one of {', '.join(_NAMES)}")
+    require(is_whole(window) and window % 2, "window", window, "an odd number of samples")
     source = open_array(array)
     if not isinstance(axis, int | np.integer) or not -source.ndim <= axis < source.ndim:
         raise OptionError(
@@ -88,8 +85,8 @@ class Attribute(LazyArray):
         self.interval_ms, self.has_counted_lines = source.interval_ms, source.has_counted_lines
         self._store = TraceStore(self.shape, self.dtype, axis)
 
-    @property
-    def map_plane(self) -> Plane | None:
+    @cached_property
+    def map_plane(self) -> Plane | None:  # type: ignore[override]
         return self.source.map_plane
 
     def lines_of_traces(self) -> NDArray[Any] | None:

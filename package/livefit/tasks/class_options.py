@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from livefit.arrays.classes import MOST_CLASSES, class_names
-from livefit.arrays.numbers import is_whole, plain
+from livefit.arrays.numbers import is_whole, plain, require
 from livefit.errors import OptionError
 
 Classes = int | Sequence[str] | None
@@ -35,17 +35,12 @@ def class_options(
             )
         return None
     names = class_names(classes)
-    if not 2 <= len(names) <= 100 * MOST_CLASSES:
-        raise OptionError(
-            f"classes counts 2 or more, with the background, but is {classes!r:.60}. For salt "
-            'and the rest, pass classes=["sediment", "salt"].'
-        )
-    if not (ignore is None or is_whole(ignore, least=-(2**31))):
-        raise OptionError(
-            f"ignore is the label of unlabelled samples, such as 255, not {ignore!r}."
-        )
-    if not (dice is None or _is_weight(dice)):
-        raise OptionError(f"dice is the weight of the Dice loss, 0 or more, but is {dice!r}.")
+    is_count = 2 <= len(names) <= 100 * MOST_CLASSES
+    advice = 'For salt and the rest, pass classes=["sediment", "salt"].'
+    require(is_count, "classes", classes, "2 or more, with the background", advice)
+    is_label = ignore is None or is_whole(ignore, least=-(2**31))
+    require(is_label, "ignore", ignore, "the label of unlabelled samples, such as 255")
+    require(dice is None or _is_weight(dice), "dice", dice, "the Dice loss's weight, 0 or more")
     if not (lovasz is None or _is_weight(lovasz)) or (lovasz and len(names) > 2):
         raise OptionError(
             f"lovasz is the weight of a loss for two classes, 0 or more, but is {lovasz!r} with "
@@ -54,11 +49,8 @@ def class_options(
     weights = weights.tolist() if hasattr(weights, "tolist") else weights
     is_listed = isinstance(weights, list | tuple) and len(weights) == len(names)
     are_weights = is_listed and all(map(_is_weight, weights)) and any(weights)
-    if not (are_weights or weights in (None, "balanced")):
-        raise OptionError(
-            f"class_weights is 'balanced', or a number for each of the {len(names)} classes, but "
-            f"is {weights!r:.60}."
-        )
+    expected = f"'balanced', or a number for each of the {len(names)} classes"
+    require(are_weights or weights in (None, "balanced"), "class_weights", weights, expected)
     return ClassOptions(names, ignore, list(weights) if is_listed else weights, dice, lovasz)
 
 

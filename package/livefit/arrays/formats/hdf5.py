@@ -36,7 +36,8 @@ class Hdf5Array(StoredArray):
         self.shape, self.dtype = self._dataset.shape or (), self._dataset.dtype.newbyteorder("=")
         self._is_native = self._dataset.dtype.isnative
         self._mapped = _mapped(self._dataset, path)
-        names = [_axis_name(axis) for axis in self._dataset.dims] if self.shape else []
+        axes = self._dataset.dims if self.shape else []
+        names = [e.label or (e[0].name.rpartition("/")[2] if len(e) else "") for e in axes]
         label(self, names, self._dataset.attrs)
         self._pieces = f"chunks of {self._dataset.chunks}" if self._dataset.chunks else "one piece"
         if self._mapped is not None:  # h5py blocks writers while the file is open
@@ -121,10 +122,6 @@ def _mapped(dataset: Any, path: Path) -> MappedArray | None:
     if not (is_here and is_whole and fits_in_file):
         return None
     return MappedArray(path, {}, Header(dataset.shape, stored, offset, "C"))
-
-
-def _axis_name(axis: Any) -> str:
-    return axis.label or (axis[0].name.rpartition("/")[2] if len(axis) else "")
 
 
 def _open(path: Path) -> Any:

@@ -54,17 +54,38 @@ class FileMap:
 
 
 class MappedArray(StoredArray):
-    """A `.npy` file, an uncompressed member of an `.npz` file, or raw binary."""
+    """A `.npy` file, a member of an `.npz` file, or raw binary."""
 
-    def __init__(self, path: Path, options: dict[str, Any], header: Header) -> None:
+    def __init__(
+        self, path: Path, options: dict[str, Any], header: Header, *, is_compressed: bool = False
+    ) -> None:
         super().__init__(path, options)
-        shape, dtype, offset, order = header
-        self.shape, self.dtype = shape, dtype.newbyteorder("=")
-        with path.open("rb") as file:
-            self._map = FileMap(file)
-        self._values = self._map.view(shape, dtype, offset, order=order)
+        self._header, self._is_compressed = header, is_compressed
+        self.shape, self.dtype = header.shape, header.dtype.newbyteorder("=")
+        if not is_compressed:
+            with path.open("rb") as file:
+                self._map = FileMap(file)
+
+    @cached_property
+    def _map(self) -> FileMap:
+        """A compressed member has no random access, so the first read unpacks it."""
+        with zipfile.ZipFile(self.path) as archive, tempfile.TemporaryFile() as unpacked:
+            try:
+                with archive.open(f"{self.options['key']}.npy") as member:
+                    shutil.copyfileobj(member, unpacked)
+            except (zipfile.BadZipFile, zlib.error) as error:
+                raise DataError(f"{self.path} is damaged ({error}). Copy it again.") from error
+            unpacked.flush()
+            return FileMap(unpacked)
+
+    @cached_property
+    def _values(self) -> NDArray[Any]:
+        shape, dtype, offset, order = self._header
+        return self._map.view(shape, dtype, offset, order=order)
 
     def details(self) -> dict[str, str]:
+        if self._is_compressed:
+            return {"Stored as": ".npz, compressed"}
         kind = ".npz" if "key" in self.options else ".npy"
         kind = "raw binary" if "shape" in self.options else kind
         order = "C" if self._values.flags.c_contiguous else "Fortran"
@@ -130,47 +151,12 @@ def open_npz(path: Path, key: str | None = None) -> LazyArray:
         with archive.open(member) as file:
             header = _read_header(file, f"{key} in {path}", member.file_size)
     if member.compress_type != zipfile.ZIP_STORED:
-        return _CompressedArray(path, key, header)
+        return MappedArray(path, {"key": key}, header, is_compressed=True)
     with path.open("rb") as file:
         file.seek(member.header_offset)
         lengths = _ZIP_ENTRY.unpack(file.read(_ZIP_ENTRY.size))
         start = file.tell() + sum(lengths)
     return MappedArray(path, {"key": key}, header._replace(offset=start + header.offset))
-
-
-class _CompressedArray(StoredArray):
-    """A compressed `.npz` member.
-
-    It has no random access, so the first read unpacks it into a temporary file.
-    """
-
-    def __init__(self, path: Path, key: str, header: Header) -> None:
-        super().__init__(path, {"key": key})
-        self._header = header
-        self.shape, self.dtype = header.shape, header.dtype.newbyteorder("=")
-
-    def details(self) -> dict[str, str]:
-        return {"Stored as": ".npz, compressed"}
-
-    def read(self, box: Box) -> NDArray[Any]:
-        shape, dtype, offset, order = self._header
-        return self._map.view(shape, dtype, offset, order=order)[box]
-
-    def read_once(self, box: Box) -> NDArray[Any]:
-        values = self.read(box).copy()
-        self._map.release()
-        return values
-
-    @cached_property
-    def _map(self) -> FileMap:
-        with zipfile.ZipFile(self.path) as archive, tempfile.TemporaryFile() as unpacked:
-            try:
-                with archive.open(f"{self.options['key']}.npy") as member:
-                    shutil.copyfileobj(member, unpacked)
-            except (zipfile.BadZipFile, zlib.error) as error:
-                raise DataError(f"{self.path} is damaged ({error}). Copy it again.") from error
-            unpacked.flush()
-            return FileMap(unpacked)
 
 
 def _parse_header(file: IO[bytes], name: str) -> Header:

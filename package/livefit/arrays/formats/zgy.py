@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from livefit.arrays.lazy import Box, StoredArray
-from livefit.arrays.map_plane import fit_plane
-from livefit.arrays.source import reading
+from livefit.arrays.source import fit_plane, reading
 from livefit.errors import OptionError
 
 MAGIC = b"VBS\0"
@@ -34,7 +33,7 @@ class ZgyArray(StoredArray):
         self.coordinates = dict(zip(self.axes, [*lines, numbers[2] * (factor or 1)], strict=True))
         self.interval_ms = (reader.zinc * factor or None) if factor else None
         self._stored = f"ZGY, {reader.datatype.name}" + f", in {unit}" * bool(unit and not factor)
-        self.stored_plane = fit_plane(np.array(reader.annotcorners), np.array(reader.corners))
+        self.map_plane = fit_plane(np.array(reader.annotcorners), np.array(reader.corners))
 
     def read(self, box: Box) -> NDArray[Any]:
         if self._pid != os.getpid():  # a fork would share the position in the file

@@ -98,7 +98,8 @@ class Tiff:
             values = ~values
         if values.dtype == bool:
             values = values * np.uint8(255)
-        if self.has_alpha and self.count == 1 and (values[-1] == _opaque(values.dtype)).all():
+        opaque = np.iinfo(values.dtype).max if values.dtype.kind in "iu" else 1
+        if any(first.extrasamples[-1:]) and self.count == 1 and (values[-1] == opaque).all():
             values = values[:-1]  # an alpha band that hides nothing
         swaps, down, across = _ORIENTATIONS.get(first.tags.valueof("Orientation"), (0, 1, 1))
         return _tidied((values.swapaxes(1, 2) if swaps else values)[:, ::down, ::across])
@@ -111,10 +112,6 @@ class Tiff:
         dtype, size = series.dtype.newbyteorder(self._file.byteorder), self._first.size
         offsets = (self._first.dataoffsets[0] + page * self._first.nbytes for page in pages)
         return np.stack([np.fromfile(self._path, dtype, size, offset=each) for each in offsets])
-
-    @property
-    def has_alpha(self) -> bool:
-        return any(self._first.extrasamples[-1:])
 
     @property
     def palette(self) -> bytes | None:
@@ -144,10 +141,6 @@ def _read_picture(file: Path, start: bytes, indices: bool | None) -> NDArray[Any
 def _tidied(values: NDArray[Any]) -> NDArray[Any]:
     is_grey = all(np.array_equal(band, values[0]) for band in values[1:])
     return np.ascontiguousarray(values[:1] if is_grey else values, values.dtype.newbyteorder("="))
-
-
-def _opaque(dtype: np.dtype[Any]) -> float:
-    return 1 if dtype.kind == "f" else np.iinfo(dtype).max
 
 
 def _check_size(file: Path, rows: int, columns: int, bands: int) -> None:

@@ -9,34 +9,16 @@ from numpy.typing import NDArray
 
 from livefit.arrays.classes import UNLABELLED
 from livefit.arrays.lazy import Box, LazyArray, StoredArray, owned
-from livefit.arrays.map_plane import Plane, fit_plane
+from livefit.arrays.numbers import check_choice, require
+from livefit.arrays.segy import headers
 from livefit.arrays.segy import traces as ibm
 from livefit.arrays.segy.geometry import GUESSED_BYTES, MISSING, STANDARD_BYTES, find_geometry
-from livefit.arrays.segy.headers import (
-    CLASSES_OFFSET,
-    FILE_HEADER,
-    HOLDS_CLASSES,
-    IBM_FLOAT,
-    IN_DEPTH,
-    TRACE_HEADER,
-    WRITTEN_BY,
-)
+from livefit.arrays.segy.headers import DELAY_BYTE, KIND_BYTE, TIME_SCALAR_BYTE, WEIGHT_BYTE
 from livefit.arrays.segy.layout import bytes_to_scan, check_one_size, intervals_differ, read_layout
-from livefit.arrays.segy.traces import (
-    DEAD_KINDS,
-    DELAY_BYTE,
-    KIND_BYTE,
-    TIME_SCALAR_BYTE,
-    WEIGHT_BYTE,
-    Fields,
-    SegyTraces,
-    factors,
-    shifts_of,
-    weights_of,
-)
-from livefit.errors import OptionError
+from livefit.arrays.segy.traces import Fields, SegyTraces, factors, shifts_of, weights_of
+from livefit.arrays.source import Plane, fit_plane
 
-_CDP_BYTE, _SAMPLES_BYTE, _MAP_SCALAR_BYTE = 21, 115, 71
+_CDP_BYTE, _MAP_SCALAR_BYTE = 21, 71
 _POINT_BYTES = ((181, 185), (73, 77))  # of the CDP, and of the source
 _TRACES_FOR_THE_MAP = 1000
 
@@ -51,14 +33,12 @@ def open_segy(
     domain: str | None = None,
     as_stored: bool | None = None,
 ) -> LazyArray:
-    if domain not in (None, "time", "depth"):
-        raise OptionError(f"domain must be 'time' or 'depth', but is {domain!r}.")
-    if layout not in (None, "cube", "traces"):
-        raise OptionError(f"layout must be 'cube' or 'traces', but is {layout!r}.")
+    check_choice("domain", domain, None, "time", "depth")
+    check_choice("layout", layout, None, "cube", "traces")
     lines = {"inline_byte": inline_byte, "crossline_byte": crossline_byte}
     for name, byte in lines.items():
-        if byte is not None and byte not in range(1, TRACE_HEADER):
-            raise OptionError(f"{name} counts from 1 to 239 in a trace header, but is {byte!r}.")
+        is_inside = byte in (None, *range(1, headers.TRACE_HEADER))
+        require(is_inside, name, byte, "a byte of the trace header, from 1 to 239")
     given = {**lines, "layout": layout, "sample_format": sample_format, "byte_order": byte_order}
     given |= {"domain": domain, "as_stored": as_stored}
     return SegyArray(path, {name: value for name, value in given.items() if value is not None})
@@ -77,7 +57,7 @@ class SegyArray(StoredArray):
         self.layout = layout
         self.traces = SegyTraces(path, layout)
         self._samples = self.traces.samples
-        self._is_ibm = layout.header.format_code == IBM_FLOAT
+        self._is_ibm = layout.header.format_code == headers.IBM_FLOAT
         self.dtype = np.dtype(np.float32) if self._is_ibm else self._samples.dtype.newbyteorder("=")
 
         pair = options.get("inline_byte"), options.get("crossline_byte")
@@ -103,7 +83,7 @@ class SegyArray(StoredArray):
             self.gaps = np.zeros((*self.grid.shape, 1), bool)
         latest = 0 if self.shifts is None else int(self.shifts.max())
         self.shape = (*self.grid.shape, layout.samples + latest)
-        says_depth = (fields[KIND_BYTE][is_live] == IN_DEPTH).all()
+        says_depth = (fields[KIND_BYTE][is_live] == headers.IN_DEPTH).all()
         domain = options.get("domain", "depth" if says_depth else "time")
         self.axes = ("inline", "crossline", domain) if self.ndim == 3 else ("trace", domain)
         self.interval_ms = (step or None) if domain == "time" else None
@@ -160,7 +140,7 @@ class SegyArray(StoredArray):
         return lines if self.ndim == 2 and lines.any() and not self.has_counted_lines else None
 
     @cached_property
-    def map_plane(self) -> Plane | None:
+    def map_plane(self) -> Plane | None:  # type: ignore[override]
         if self.ndim != 3:
             return None
         places = np.argwhere(self.grid != MISSING)
@@ -209,7 +189,7 @@ class SegyArray(StoredArray):
         """The headers of dead traces and of padding say nothing."""
         is_live = np.zeros(self.layout.traces, bool)
         is_live[self.grid if self.gaps is None else self.grid[~self.gaps[..., 0]]] = True
-        is_filled_in = is_live & (fields[_SAMPLES_BYTE] != 0)
+        is_filled_in = is_live & (fields[headers.SAMPLES_BYTE] != 0)
         return next((each for each in (is_filled_in, is_live) if each.any()), ~is_live)
 
     def _heed_trace_fields(self, fields: Fields, is_live: NDArray[np.bool_], step: float) -> float:
@@ -227,16 +207,17 @@ class SegyArray(StoredArray):
         return first
 
     def _take_our_marks(self) -> None:
-        start = self.traces.map.view((FILE_HEADER,), np.dtype("u1"), 0).tobytes()
-        if start[CLASSES_OFFSET:].startswith(HOLDS_CLASSES) and self.layout.format.option == "ieee":
+        start = self.traces.map.view((headers.FILE_HEADER,), np.dtype("u1"), 0).tobytes()
+        is_marked = start[headers.CLASSES_OFFSET :].startswith(headers.HOLDS_CLASSES)
+        if is_marked and self.layout.format.option == "ieee":
             self.unlabelled = UNLABELLED
-        if WRITTEN_BY in start[:80].decode("cp500"):
+        if headers.WRITTEN_BY in start[:80].decode("cp500"):
             lines = [self.coordinates[e] for e in self.axes[:-1] if e in self.coordinates]
             lines = lines or [self.traces.field(STANDARD_BYTES[1])]
             self.has_counted_lines = all((e[0], e[-1]) == (1, len(e)) for e in lines)
 
     def _find_gaps(self, kinds: NDArray[Any]) -> NDArray[np.bool_] | None:
-        dead = np.isin(kinds, DEAD_KINDS)
+        dead = np.isin(kinds, headers.DEAD_KINDS)
         gaps = self.grid == MISSING
         if not dead.all():  # if every trace is flagged, the flag means something else
             gaps |= dead[self.grid]

@@ -10,12 +10,15 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from livefit.arrays.numbers import check_choice
 from livefit.errors import DataError, OptionError
 
 FILE_HEADER, TEXT_RECORD, TRACE_HEADER = 3600, 3200, 240
 FORMAT_OFFSET = 3224
 IBM_FLOAT, IEEE_FLOAT = 1, 5
 UNSTATED = -1
+KIND_BYTE, DELAY_BYTE, SAMPLES_BYTE, WEIGHT_BYTE, TIME_SCALAR_BYTE = 29, 109, 115, 169, 215
+LIVE, DEAD, DEAD_KINDS = 1, 2, (2, 3)  # 3 is "dummy"
 IN_DEPTH = 25
 """The kind of a trace whose samples lie along depth."""
 WRITTEN_BY = "WRITTEN BY LIVEFIT"
@@ -158,8 +161,7 @@ def _interval(raw: bytes, offset: int, order: ByteOrder) -> float:
 
 
 def _byte_order(path: Path, raw: bytes, given: Any) -> ByteOrder:
-    if given not in (None, "big", "little"):
-        raise OptionError(f"byte_order must be 'big' or 'little', but is {given!r}.")
+    check_choice("byte_order", given, None, "big", "little")
     word = raw[3296:3300]
     if word in (b"\2\1\4\3", b"\3\4\1\2"):
         raise DataError(

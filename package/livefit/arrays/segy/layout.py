@@ -18,6 +18,7 @@ from livefit.arrays.segy.headers import (
     ENCODINGS,
     FILE_HEADER,
     FORMATS,
+    SAMPLES_BYTE,
     TEXT_RECORD,
     TRACE_HEADER,
     UNSTATED,
@@ -37,7 +38,7 @@ _END_TEXT = re.compile(r"\(\( *SEG *: *END *TEXT *\)\)", re.IGNORECASE)
 Fields = Mapping[int, NDArray[Any]]
 """Every trace's value, by the byte at which it stands."""
 
-_SAMPLES_BYTE, _INTERVAL_BYTE = 115, 117
+_INTERVAL_BYTE = 117
 # In revision 2's extension: its count of samples, its count of headers, and its name.
 _SIZE_BYTES = tuple(TRACE_HEADER + byte for byte in (137, 157, 233))
 _EXTENDED_INTERVAL_BYTE = TRACE_HEADER + 145
@@ -197,7 +198,7 @@ def _texts(file: IO[bytes], start: int, length: int) -> list[str]:
 def bytes_to_scan(layout: SegyLayout) -> set[int]:
     """Return the header bytes that `check_one_size` and `intervals_differ` need."""
     extended = (*_SIZE_BYTES, _EXTENDED_INTERVAL_BYTE) if layout.has_extension else ()
-    return {_SAMPLES_BYTE, *[_INTERVAL_BYTE] * layout.header.is_revision_2, *extended}
+    return {SAMPLES_BYTE, *[_INTERVAL_BYTE] * layout.header.is_revision_2, *extended}
 
 
 def check_one_size(path: Path, layout: SegyLayout, fields: Fields) -> None:
@@ -206,7 +207,7 @@ def check_one_size(path: Path, layout: SegyLayout, fields: Fields) -> None:
     Varying lengths in the headers may be junk, so they are believed only if following them from
     trace to trace reaches the end exactly.
     """
-    sizes = [fields[byte] for byte in (_SAMPLES_BYTE, *_SIZE_BYTES) if byte in fields]
+    sizes = [fields[byte] for byte in (SAMPLES_BYTE, *_SIZE_BYTES) if byte in fields]
     if all((each == each[0]).all() for each in sizes):
         return
     is_padded = np.isin(sizes[0] % 2**16, (0, layout.samples)).all()  # with blank headers
@@ -239,7 +240,7 @@ def intervals_differ(layout: SegyLayout, fields: Fields) -> bool:
 
 def _own_size(trace: bytes, layout: SegyLayout) -> tuple[int, int]:
     """Return the numbers of extra headers and samples that a trace's own headers state."""
-    samples = number(trace, _SAMPLES_BYTE - 1, 2, layout.byte_order)
+    samples = number(trace, SAMPLES_BYTE - 1, 2, layout.byte_order)
     if samples in (0, min(layout.samples, 2**16 - 1), layout.samples % 2**16):
         samples = layout.samples  # the true count may overflow this 16-bit field
     if extension := parse_extension(trace, layout.header):

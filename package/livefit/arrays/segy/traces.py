@@ -9,15 +9,13 @@ from numpy import absolute, bitwise_and, multiply  # attribute lookups would add
 from numpy.typing import NDArray
 
 from livefit.arrays.formats.mapped import FileMap
-from livefit.arrays.segy.headers import TRACE_HEADER
+from livefit.arrays.segy.headers import DELAY_BYTE, TIME_SCALAR_BYTE, TRACE_HEADER, WEIGHT_BYTE
 from livefit.arrays.segy.layout import Fields, SegyLayout
 from livefit.errors import DataError
 
 _SCANNED_AT_ONCE = 2**24
 _EXTENSION_FIELDS = {TRACE_HEADER + 145: "f8", TRACE_HEADER + 157: "i2"}
 
-KIND_BYTE, DELAY_BYTE, WEIGHT_BYTE, TIME_SCALAR_BYTE = 29, 109, 169, 215
-LIVE, DEAD, DEAD_KINDS = 1, 2, (2, 3)  # 3 is "dummy"
 _SCALARS = (10, 100, 1000, 10_000)
 _MOST_WEIGHT, _MOST_GROWTH = 64, 16
 _AS_STORED = "If those bytes hold something else, pass as_stored=True."

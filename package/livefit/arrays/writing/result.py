@@ -8,17 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from livefit.arrays import lazy
 from livefit.arrays.classes import UNLABELLED
-from livefit.arrays.lazy import (
-    CLASSES,
-    COORDINATES,
-    GAPS,
-    INTERVAL,
-    NO_LABEL,
-    PLANE,
-    Box,
-    LazyArray,
-)
+from livefit.arrays.lazy import Box, LazyArray
 
 
 @dataclass(frozen=True)
@@ -68,12 +60,13 @@ class Result:
             for n, e in source.coordinates.items()
             if n in self.axes and e.dtype.kind in "iuf"
         }
-        listed: dict[str, object] = {CLASSES: self.classes, COORDINATES: numbers}
+        listed: dict[str, object] = {lazy.CLASSES: self.classes, lazy.COORDINATES: numbers}
         if self.gaps is not None:
-            listed[GAPS] = np.flatnonzero(np.diff(self.gaps.ravel(), prepend=False)).tolist()
+            listed[lazy.GAPS] = np.flatnonzero(np.diff(self.gaps.ravel(), prepend=False)).tolist()
         if (plane := source.map_plane) is not None:
-            listed[PLANE] = plane.tolist()
-        plain = {INTERVAL: self.interval_ms, NO_LABEL: UNLABELLED * self.has_class_numbers}
+            listed[lazy.PLANE] = plane.tolist()
+        mark = UNLABELLED * self.has_class_numbers
+        plain = {lazy.INTERVAL: self.interval_ms, lazy.NO_LABEL: mark}
         return {name: each for name, each in plain.items() if each} | {
             name: json.dumps(each) for name, each in listed.items() if each
         }

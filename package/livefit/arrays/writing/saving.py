@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from livefit.arrays.images.files import in_order_of
+from livefit.arrays.indexing import slabs
 from livefit.arrays.lazy import LazyArray
 from livefit.arrays.opening import open_array
 from livefit.arrays.placing import span_text
-from livefit.arrays.slabs import slabs
 from livefit.arrays.summary import checksum_of
-from livefit.arrays.writing.images import destination_for
+from livefit.arrays.writing.destination import destination_for
 from livefit.arrays.writing.result import Result
 from livefit.errors import DataError, LivefitError, OptionError
 from livefit.files import PathLike, absolute
@@ -56,7 +56,7 @@ def save(
         if not is_valid or model.interval_ms not in (None, interval_ms):
             known = f", and its own is {model.interval_ms:g}" if model.interval_ms else ""
             raise OptionError(f"interval_ms is {interval_ms!r}. It must be above 0{known}.")
-    sizes = [_without_channels(each.shape) for each in (model, values)]
+    sizes = [(e.shape[0] if e.ndim > 2 else 1, *e.shape[-2:]) for e in (model, values)]
     fits = sizes[0] == sizes[1] if "row" in model.axes else model.shape == values.shape
     if not (fits and values.size):
         raise DataError(
@@ -102,7 +102,3 @@ def _warn_if_moved(values: LazyArray, model: LazyArray) -> None:
                 f"The array has {name} {span_text(own)}, and gets {span_text(given)} from like.",
                 stacklevel=3,
             )
-
-
-def _without_channels(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return shape[0] if shape[2:] else 1, *shape[-2:]

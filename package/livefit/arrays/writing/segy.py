@@ -10,31 +10,12 @@ from numpy.typing import NDArray
 from livefit.arrays.classes import UNLABELLED
 from livefit.arrays.cropping import Crop
 from livefit.arrays.lazy import Box
-from livefit.arrays.map_plane import points_of
+from livefit.arrays.segy import headers as standard
 from livefit.arrays.segy.file import SegyArray
 from livefit.arrays.segy.geometry import MISSING, STANDARD_BYTES
-from livefit.arrays.segy.headers import (
-    CLASSES_OFFSET,
-    FILE_HEADER,
-    FORMAT_OFFSET,
-    HOLDS_CLASSES,
-    IEEE_FLOAT,
-    IN_DEPTH,
-    TEXT_RECORD,
-    TRACE_HEADER,
-    WRITTEN_BY,
-    field_in,
-)
-from livefit.arrays.segy.traces import (
-    DEAD,
-    DEAD_KINDS,
-    DELAY_BYTE,
-    KIND_BYTE,
-    LIVE,
-    TIME_SCALAR_BYTE,
-    WEIGHT_BYTE,
-    factors,
-)
+from livefit.arrays.segy.headers import FILE_HEADER, KIND_BYTE, TRACE_HEADER, field_in
+from livefit.arrays.segy.traces import factors
+from livefit.arrays.source import points_of
 from livefit.arrays.writing.result import Result
 from livefit.errors import DataError
 
@@ -83,12 +64,12 @@ def write_segy(result: Result, path: Path) -> None:
         else:
             slots = _new_headers(result, file)
         missing = _write_samples(result, slots, file)
-        file.seek(CLASSES_OFFSET)
-        there = file.read(len(HOLDS_CLASSES))
-        if there == HOLDS_CLASSES or not any(there):
+        file.seek(standard.CLASSES_OFFSET)
+        there = file.read(len(standard.HOLDS_CLASSES))
+        if there == standard.HOLDS_CLASSES or not any(there):
             holds_classes = result.has_class_numbers or missing == {UNLABELLED}
-            file.seek(CLASSES_OFFSET)
-            file.write(HOLDS_CLASSES if holds_classes else bytes(len(there)))
+            file.seek(standard.CLASSES_OFFSET)
+            file.write(standard.HOLDS_CLASSES if holds_classes else bytes(len(there)))
 
 
 def _write_samples(result: Result, slots: Slots, file: IO[bytes]) -> set[float]:
@@ -151,11 +132,11 @@ def _new_headers(result: Result, file: IO[bytes]) -> Slots:
         for byte, each in whole.items():
             field_in(headers, byte, ">i4")[:] = each
         put_delay(headers, float(known[-1][0]) if interval and known[-1] is not None else 0, ">i2")
-        short = {KIND_BYTE: IN_DEPTH if is_depth else LIVE, 115: samples, 117: interval}
-        for byte, value in short.items():
+        kind = standard.IN_DEPTH if is_depth else standard.LIVE
+        for byte, value in {KIND_BYTE: kind, 115: samples, 117: interval}.items():
             field_in(headers, byte, ">u2")[:] = value
         if result.gaps is not None:
-            field_in(headers, KIND_BYTE, ">u2")[result.gaps.ravel()[traces]] = DEAD
+            field_in(headers, KIND_BYTE, ">u2")[result.gaps.ravel()[traces]] = standard.DEAD
         file.write(headers.data)
     return Slots(np.arange(count).reshape(lines), FILE_HEADER, TRACE_HEADER, samples, ">f4")
 
@@ -173,14 +154,14 @@ def _interval(result: Result, depths: NDArray[Any] | None) -> int:
 
 
 def _file_header(result: Result, interval: int, *, is_depth: bool) -> NDArray[np.uint8]:
-    text = [f"{WRITTEN_BY}. IEEE FLOATS. INLINE AT BYTE 189, CROSSLINE AT BYTE 193."]
+    text = [f"{standard.WRITTEN_BY}. IEEE FLOATS. INLINE AT BYTE 189, CROSSLINE AT BYTE 193."]
     text += ["THE SAMPLES LIE ALONG DEPTH."] * is_depth
     text += [f"CLASS {n}: {name}" for n, name in enumerate((result.classes or [])[:36])]
     text = [*[*text, *[""] * 38][:38], "SEG Y REV1", "END TEXTUAL HEADER"]
     cards = [f"C{number:2} {line}"[:80].ljust(80) for number, line in enumerate(text, 1)]
     header = np.zeros((1, FILE_HEADER), np.uint8)
-    header[0, :TEXT_RECORD] = list("".join(cards).encode("cp500", "replace"))
-    fields = {3213: 1, 3217: interval, 3221: result.shape[-1], 3225: IEEE_FLOAT, 3227: 1}
+    header[0, : standard.TEXT_RECORD] = list("".join(cards).encode("cp500", "replace"))
+    fields = {3213: 1, 3217: interval, 3221: result.shape[-1], 3225: standard.IEEE_FLOAT, 3227: 1}
     for byte, value in (fields | {3229: _STACKED, 3501: _REVISION_1, 3503: 1}).items():
         field_in(header, byte, ">u2")[:] = value
     return header
@@ -210,7 +191,7 @@ def copy_headers(source: SegyArray, box: Box, file: IO[bytes], *, fills_gaps: bo
         header = np.frombuffer(bytearray(original.read(layout.first_trace)), np.uint8)[None]
         original.seek(layout.end)
         trailer = original.read()
-    field_in(header, FORMAT_OFFSET + 1, layout.dtype("u2"))[:] = IEEE_FLOAT
+    field_in(header, standard.FORMAT_OFFSET + 1, layout.dtype("u2"))[:] = standard.IEEE_FLOAT
     if layout.header.traces:
         field_in(header, _TRACE_COUNT_OFFSET + 1, layout.dtype("u8"))[:] = len(chosen)
     if is_retimed:
@@ -224,9 +205,10 @@ def copy_headers(source: SegyArray, box: Box, file: IO[bytes], *, fills_gaps: bo
         headers = filled.headers(part) if filled else source.traces.headers(part)
         if fills_gaps:
             kinds = field_in(headers, KIND_BYTE, layout.dtype("i2"))
-            kinds[np.isin(kinds, DEAD_KINDS)] = IN_DEPTH if source.axes[-1] == "depth" else LIVE
+            live = standard.IN_DEPTH if source.axes[-1] == "depth" else standard.LIVE
+            kinds[np.isin(kinds, standard.DEAD_KINDS)] = live
         if source.weights is not None:  # the new samples have been weighted
-            field_in(headers, WEIGHT_BYTE, layout.dtype("i2"))[:] = 0
+            field_in(headers, standard.WEIGHT_BYTE, layout.dtype("i2"))[:] = 0
         if is_retimed:
             _retime(headers, source, box[-1])
         file.write(np.pad(headers, ((0, 0), (0, 4 * samples))).data)
@@ -240,8 +222,8 @@ def put_delay(headers: NDArray[np.uint8], first: float, short: str) -> None:
     for scalar in (0, -10, -100, -1000, 10, 100):
         stored = first / float(factors(np.array(scalar)))
         if abs(stored) < 2**15 and abs(stored - round(stored)) < 1e-6:
-            field_in(headers, DELAY_BYTE, short)[:] = round(stored)
-            field_in(headers, TIME_SCALAR_BYTE, short)[:] = scalar
+            field_in(headers, standard.DELAY_BYTE, short)[:] = round(stored)
+            field_in(headers, standard.TIME_SCALAR_BYTE, short)[:] = scalar
             return
     raise DataError(
         f"SEG-Y cannot hold a first sample at {first:g}. Crop the array to begin at a round "

@@ -1,8 +1,7 @@
 """Tiles of periodic fields, for learning one set of fields from another."""
 
-import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,10 +9,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from livefit.arrays.numbers import check_choice, whole
 from livefit.datasets.augmentation import Orientation
 from livefit.datasets.base import IndexedDataset
+from livefit.datasets.patches import PatchGrid
 from livefit.datasets.periodic.norming import Norm, apply_norm, find_norm
-from livefit.datasets.periodic.options import Pattern, checked_fields, whole
+from livefit.datasets.periodic.options import Pattern, checked_fields
 from livefit.datasets.periodic.windows import Window, WindowReader
 from livefit.errors import DataError, OptionError
 from livefit.files import PathLike
@@ -107,8 +108,7 @@ class FieldDataset(IndexedDataset[tuple[Tensor, Tensor]]):
         Returns:
             A new tensor of the same shape.
         """
-        if side not in ("in", "tgt"):
-            raise OptionError(f"side must be 'in' or 'tgt', but is {side!r}.")
+        check_choice("side", side, "in", "tgt")
         channels, norms = getattr(self, f"{side}_chan"), getattr(self, f"{side}_norms")
         fields = torch.as_tensor(fields)
         if fields.ndim == self.ndim + 2:
@@ -147,7 +147,7 @@ class FieldDataset(IndexedDataset[tuple[Tensor, Tensor]]):
         return torch.cat(normed[:inputs]), torch.cat(normed[inputs:])
 
     def __repr__(self) -> str:
-        crop = self._tiling(self._own[0][1])[0]
+        crop = _grid(self._own[0][1], self.crop).shape
         inputs = [(size + 2 * pad) for size, pad in zip(crop, self.pad, strict=True)]
         first, second = (
             " × ".join(map(str, [sum(channels), *(size * self.scale_factor for size in space)]))
@@ -196,26 +196,23 @@ class FieldDataset(IndexedDataset[tuple[Tensor, Tensor]]):
                 f"div_data cannot give each of {ranks} ranks its own files: there are only "
                 f"{', '.join(files[0] for files, _ in simulations)}. Leave div_data out."
             )
-        tiles = [math.prod(self._tiling(size)[1]) for _, size in simulations]
+        tiles = [_grid(size, self.crop).count for _, size in simulations]
         self._all, self._own = simulations, simulations[rank::ranks]
         self._ends = np.cumsum(tiles[rank::ranks])
         # A rank with fewer tiles starts over, so that all take the same number of steps.
         self._length = max(sum(tiles[each::ranks]) for each in range(ranks))
 
-    def _tiling(self, size: tuple[int, ...]) -> tuple[tuple[int, ...], list[int]]:
-        """Return the size of a tile, and the number of tiles along each axis."""
-        crop = tuple(map(min, self.crop or size, size))
-        return crop, [math.ceil(length / step) for length, step in zip(size, crop, strict=True)]
-
     def _locate(self, index: int) -> tuple[int, Window]:
         index %= int(self._ends[-1])
         number = int(np.searchsorted(self._ends, index, side="right"))
-        size = self._own[number][1]
-        crop, counts = self._tiling(size)
-        cells = np.unravel_index(index - (self._ends[number - 1] if number else 0), counts)
-        # The last tile is moved back to end with the field.
-        stops = map(min, ((np.array(cells) + 1) * crop).tolist(), size)
-        return number, tuple((stop - step, stop) for stop, step in zip(stops, crop, strict=True))
+        grid = _grid(self._own[number][1], self.crop)
+        _, box = grid.place(index - int(self._ends[number]), random=False)  # counted from its end
+        return number, tuple((side.start, side.stop) for side in box)
+
+
+@lru_cache
+def _grid(size: tuple[int, ...], crop: tuple[int, ...] | None) -> PatchGrid:
+    return PatchGrid(tuple((0, length) for length in (1, *size)), crop)
 
 
 def _rank_and_size(rank: Any, world_size: Any) -> tuple[int | None, int | None]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from livefit.arrays.numbers import is_whole
+from livefit.arrays.numbers import require, whole
 from livefit.arrays.opening import open_array
 from livefit.errors import DataError, MissingFileError, OptionError
 from livefit.files import PathLike, absolute
@@ -43,7 +43,10 @@ def checked_fields(given: Mapping[str, Any]) -> Fields:
     inputs, norms = len(sides["in"]), []
     for side, own in sides.items():
         norms += one_each(f"{side}_norms", given[f"{side}_norms"], len(own), "fields")
-    scale, cache = whole("scale_factor", given["scale_factor"], 1), cache_bytes(given["cache"])
+    scale, cache = whole("scale_factor", given["scale_factor"]), given["cache"]
+    cache = _CACHE_BYTES * cache if isinstance(cache, bool) else cache
+    is_round = isinstance(cache, float) and cache.is_integer()
+    cache = whole("cache, if not True or False,", int(cache) if is_round else cache, 0)
     files = find_files([*sides["in"], *sides["tgt"]])
     channels, sizes = measure(files, inputs, scale)
     dims, augment, flags = len(sizes[0]), given["augment"], []
@@ -59,17 +62,10 @@ def checked_fields(given: Mapping[str, Any]) -> Fields:
     return Fields(inputs, files, channels, norms, flags, sizes, crop, pad, cache)
 
 
-def whole(name: str, value: Any, least: int) -> int:
-    if not is_whole(value, least):
-        raise OptionError(f"{name} must be a whole number, {least} or more, but is {value!r}.")
-    return int(value)
-
-
 def patterns(name: str, value: Any) -> list[Any]:
     if isinstance(value, str | os.PathLike):
         return [value]
-    if not isinstance(value, Sequence) or not value:
-        raise OptionError(f"{name} must list one glob for each field, but is {value!r:.60}.")
+    require(isinstance(value, Sequence) and value, name, value, "a list of one glob for each field")
     return list(value)
 
 
@@ -106,13 +102,6 @@ def vectors(name: str, value: Any, channels: list[int], dims: int, augment: bool
             )
         flags.append(count == dims if flag is None else bool(flag))
     return flags
-
-
-def cache_bytes(cache: Any) -> int:
-    if isinstance(cache, bool):
-        return _CACHE_BYTES * cache
-    is_round = isinstance(cache, float) and cache.is_integer()
-    return whole("cache, if not True or False,", int(cache) if is_round else cache, 0)
 
 
 def find_files(patterns: Sequence[Pattern]) -> list[list[str]]:

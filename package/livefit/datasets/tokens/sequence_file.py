@@ -10,8 +10,9 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from livefit.arrays.numbers import is_whole
+from livefit.arrays.numbers import is_whole, require
 from livefit.arrays.opening import open_array
+from livefit.arrays.writing.destination import check_overwrite
 from livefit.errors import DataError, ExistingFileError, FormatError, MissingFileError, OptionError
 from livefit.files import absolute, appearing_whole
 
@@ -70,8 +71,7 @@ def check_paths(source: Path, out: Path, overwrite: bool) -> None:
         raise ExistingFileError(f"{out} is a folder. Name a file in it, such as sequences.h5.")
     if out.exists() and out.samefile(source):
         raise ExistingFileError(f"{out} is the text itself. Write to another file.")
-    if out.exists() and not overwrite:
-        raise ExistingFileError(f"{out} exists. Choose another name, or ask to overwrite it.")
+    check_overwrite(out, overwrite)
 
 
 def write_sequences(path: Path, header: Header, sequences: Iterable[list[int]]) -> None:
@@ -127,8 +127,7 @@ def read_offsets(path: Path, side: int) -> NDArray[np.int64]:
 
 
 def check_side(side: Any) -> None:
-    if not is_whole(side) or side & (side - 1):
-        raise OptionError(f"side must be a power of two, such as 8, 16 or 32, but is {side!r}.")
+    require(is_whole(side) and not side & (side - 1), "side", side, "a power of two, such as 16")
 
 
 def side_for(length: int) -> int:

@@ -9,17 +9,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from livefit.arrays.numbers import is_whole, plain
+from livefit.arrays.numbers import plain, require, whole
 from livefit.arrays.opening import open_array
 from livefit.datasets.base import IndexedDataset
 from livefit.datasets.tokens import sequence_file
-from livefit.datasets.tokens.sequence_file import (
-    check_side,
-    look_up,
-    side_for,
-    tokenize,
-)
-from livefit.errors import DataError, OptionError
+from livefit.datasets.tokens.sequence_file import check_side, look_up, side_for, tokenize
+from livefit.errors import DataError
 from livefit.files import PathLike, absolute
 
 
@@ -45,11 +40,7 @@ class HilbertMapper:
     def __post_init__(self) -> None:
         vars(self).update(plain(vars(self)))
         check_side(self.side)
-        if not is_whole(self.vocabulary_size):
-            raise OptionError(
-                "vocabulary_size is the number of different tokens, 1 or more, but is "
-                f"{self.vocabulary_size!r}."
-            )
+        whole("vocabulary_size", self.vocabulary_size)
 
     @property
     def order(self) -> NDArray[np.int64]:
@@ -86,8 +77,7 @@ class HilbertMapper:
             # End where most cells agree, so that one uncertain cell does not cut it short.
             votes = torch.where(peaks > (0 if are_logits else 0.5), 1, -1).cumsum(0).tolist()
             length = max(range(len(votes) + 1), key=lambda end: (end and votes[end - 1], end))
-        elif length not in range(self.side**2 + 1):
-            raise OptionError(f"length must be from 0 to {self.side**2}, but is {length!r}.")
+        require(length in range(self.side**2 + 1), "length", length, f"from 0 to {self.side**2}")
         return tokens[:length].tolist()
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -8,12 +8,12 @@ from torch import Tensor
 
 from livefit.errors import OptionError
 from livefit.hooks import Geometry, Source, call_hook
+from livefit.models.batches import keep_buffers, zero_loss
 from livefit.models.classes.inputs import ClassScaling, TimeAxis, about_amplitudes, find_multiple
 from livefit.models.classes.setup import set_up_classes
 from livefit.models.networks.gaps import Gaps, bridged, find_gaps, may_have_gaps, within_data
 from livefit.models.networks.sight import Sight, extended
 from livefit.models.networks.unet import cropped_to, padded_to
-from livefit.models.skipping import keep_buffers, zero_loss
 from livefit.models.task import Notes, Outputs, Supervised, held_out
 from livefit.models.upgrade import upgrade_weights
 from livefit.tasks.class_options import ClassOptions
@@ -30,8 +30,8 @@ class Classification:
     optimizer: ClassVar[dict[str, object]] = {"kind": "adam"}
     scales_inputs = is_scheduled = True
 
-    def __init__(self, model: Supervised) -> None:
-        self.model, self._task = model, model.task
+    def __init__(self, model: Supervised, scaling: str | None = "auto") -> None:
+        self.model, self.scaling, self._task = model, scaling, model.task
 
     @staticmethod
     def add_to(model: Supervised, options: ClassOptions) -> None:
@@ -52,10 +52,6 @@ class Classification:
     @property
     def monitor(self) -> tuple[str, str]:
         return "val_miou" if self._task.has_space else "val_accuracy", "max"
-
-    @property
-    def scaling(self) -> str | None:
-        return "auto"
 
     def forward(self, inputs: Tensor) -> Tensor:
         model = self.model
@@ -165,12 +161,10 @@ class Classification:
         return self._task.logits(output[:, 0] if is_stacked else output)  # deep supervision
 
     def _outputs(self, logits: Tensor, target: Tensor, is_empty: bool) -> Outputs:
-        if is_empty:
-            loss = zero_loss(logits, self.model.loss_fn)
-            return Outputs(loss=loss, prediction=logits.detach(), target=target, skipped=True)
-        return Outputs(
-            loss=self.model.loss(logits, target), prediction=logits.detach(), target=target
-        )
+        model = self.model
+        loss = zero_loss(logits, model.loss_fn) if is_empty else model.loss(logits, target)
+        outputs = Outputs(loss=loss, prediction=logits.detach(), target=target)
+        return {**outputs, "skipped": True} if is_empty else outputs
 
     def _across_gaps(self, inputs: Tensor, everywhere: bool) -> tuple[Tensor, Tensor | None]:
         """Return the logits, and where they stand for nothing."""

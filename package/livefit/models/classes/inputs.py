@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from livefit.arrays.channels import Channels
+from livefit.arrays.indexing import slabs
 from livefit.arrays.lazy import LazyArray
-from livefit.arrays.slabs import slabs
 from livefit.errors import DataError
 from livefit.models.modes import evaluating
 from livefit.models.networks.sight import local_mean

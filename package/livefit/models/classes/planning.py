@@ -8,8 +8,7 @@ import numpy as np
 
 from livefit.errors import DataError
 from livefit.hooks import Cutting
-from livefit.models.classes import measuring
-from livefit.models.classes.setup import choose_scaling, labelled_samples
+from livefit.models.classes import setup
 from livefit.models.task import sample_pairs
 from livefit.runs.plan import Budget, Plan
 from livefit.tasks.surveys import cuttings_of, joined
@@ -42,8 +41,8 @@ def make_plan(model: Any, train: Any, budget: Budget) -> tuple[Plan, Any] | None
     def recut(**changes: Any) -> Any:
         return joined([each.recut(**changes) for each in cuttings])
 
-    def measured(data: Any) -> list[measuring.Labelled]:
-        return labelled_samples(model, sample_pairs(data))
+    def measured(data: Any) -> list[setup.Labelled]:
+        return setup.labelled_samples(model, sample_pairs(data))
 
     trial = _patch(cuttings, model._has_position, is_thin=False)[0] if is_open else None
     samples = measured(recut(patch=trial) if trial else train)
@@ -53,7 +52,7 @@ def make_plan(model: Any, train: Any, budget: Budget) -> tuple[Plan, Any] | None
         raise DataError(
             f"The inputs have {channels} channels. Give the UNet n_channels={channels}."
         )
-    width = measuring.thickness(samples, classes)
+    width = setup.thickness(samples, classes)
     is_thin = width < _THIN
     structures = f"the thinnest class is {width:.0f} pixels wide"
     structures = structures if is_thin else "no class is thin"
@@ -62,9 +61,9 @@ def make_plan(model: Any, train: Any, budget: Budget) -> tuple[Plan, Any] | None
         patch, why = _patch(cuttings, model._has_position, is_thin=is_thin)
         chosen["patch"] = patch, why or structures
         samples = samples if patch == trial else measured(recut(patch=patch))
-    size = measuring.usual_size(samples)
+    size = setup.usual_size(samples)
     if is_ours and all(each.rare is None for each in cuttings):
-        share = measuring.class_shares(samples, classes).min(initial=1)
+        share = setup.class_shares(samples, classes).min(initial=1)
         is_cut = any(np.greater(each.space, size).any() for each in cuttings)
         is_rare = bool(is_cut and share < 1 / 3)
         chosen["rare"] = is_rare, f"{share:.0%} of patches hold the rarest class"
@@ -79,7 +78,7 @@ def make_plan(model: Any, train: Any, budget: Budget) -> tuple[Plan, Any] | None
         is_varied = is_thin or model._has_position
         chosen["batch_size"] = _batch_size(shapes, len(train), budget, is_varied)
     if model.config.scaling == "auto" and not model.input_scaling.is_settled:
-        chosen["scaling"] = choose_scaling(train, samples)
+        chosen["scaling"] = setup.choose_scaling(train, samples)
     if "depth" in model._left_open:
         chosen["depth"] = _depth(size, is_thin)
     if "width" in model._left_open:

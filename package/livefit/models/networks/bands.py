@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from livefit.models.networks.unet import UNetNetwork
+from livefit.models.networks.unet import UNetNetwork, padded_to
 
 _BAND_VALUES = 96_000
 _OVERLAPS_IN_A_BAND = 8  # at least, or too much would be computed twice
@@ -55,7 +55,7 @@ def _level_by_level(network: UNetNetwork, inputs: Tensor) -> Tensor:
 
         return _in_bands(stage, skip.shape[2:], rising_reach, config.stride)
 
-    skips = [encode(0, network.padded(inputs))]
+    skips = [encode(0, padded_to(inputs, config.alignment))]
     for level in range(1, config.depth + 1):
         skips.append(encode(level, skips[-1]))
     features = skips.pop()

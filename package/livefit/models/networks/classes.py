@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from livefit.models.networks.config import UNetConfig
 from livefit.models.networks.sight import local_mean
-from livefit.models.networks.unet import cropped_to, layer_class
+from livefit.models.networks.unet import cropped_to, layer_class, norm_layer
 
 
 class ClassNetwork(nn.Module):
@@ -18,7 +18,7 @@ class ClassNetwork(nn.Module):
         super().__init__()
         self.config, widths, stride = config, config.widths, config.stride
         self.encoders = nn.ModuleList(
-            nn.Sequential(_down(narrow, wide, config), ResidualBlock(wide, config))
+            nn.Sequential(_normed(narrow, wide, config, down=True), ResidualBlock(wide, config))
             for narrow, wide in pairwise([inputs, *widths])
         )
         self.whole = nn.Linear(widths[-1], widths[-1])
@@ -74,23 +74,10 @@ class ResidualBlock(nn.Module):
         return features + self.layers(features)
 
 
-def _down(inputs: int, outputs: int, config: UNetConfig) -> nn.Sequential:
-    kernel = tuple(max(k, 2 * s - 1) for k, s in zip(config.kernel, config.stride, strict=True))
-    return _normed(inputs, outputs, config, kernel, config.stride)
-
-
-def _normed(
-    inputs: int,
-    outputs: int,
-    config: UNetConfig,
-    kernel: tuple[int, ...] | None = None,
-    stride: tuple[int, ...] | int = 1,
-) -> nn.Sequential:
-    kernel = kernel or config.kernel
+def _normed(inputs: int, outputs: int, config: UNetConfig, *, down: bool = False) -> nn.Sequential:
+    stride = config.stride if down else (1,) * config.dims
+    kernel = tuple(max(k, 2 * s - 1) for k, s in zip(config.kernel, stride, strict=True))
     padding = tuple(size // 2 for size in kernel)
     conv = layer_class("Conv", config)(inputs, outputs, kernel, stride, padding, bias=False)
-    if config.norm == "group":
-        norm: nn.Module = nn.GroupNorm(math.gcd(8, outputs), outputs)
-    else:
-        norm = layer_class(f"{(config.norm or 'batch').title()}Norm", config)(outputs, affine=True)
+    norm = norm_layer(config.norm or "batch", outputs, config)
     return nn.Sequential(conv, norm, nn.ReLU(inplace=True))

@@ -26,17 +26,13 @@ class UNetNetwork(nn.Module):
             _pair_filters(next(self.encoders.parameters()))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        features, skips = self.padded(inputs), []
+        features, skips = padded_to(inputs, self.config.alignment), []
         for level in range(len(self.encoders)):
             features = self.encode(level, features)
             skips.append(features)
         for level in reversed(range(self.config.depth)):
             features = self.decode(level, skips[level], features)
         return cropped_to(self.head(features), inputs)
-
-    def padded(self, inputs: Tensor) -> Tensor:
-        """Pad the inputs to a whole number of the deepest level's cells."""
-        return padded_to(inputs, self.config.alignment)
 
     def encode(self, level: int, above: Tensor) -> Tensor:
         return self.encoders[level](self.pool(above) if level else above)
@@ -62,6 +58,12 @@ def layer_class(kind: str, config: UNetConfig) -> type[nn.Module]:
     return getattr(nn, f"{kind}{config.dims}d")
 
 
+def norm_layer(kind: str, channels: int, config: UNetConfig) -> nn.Module:
+    if kind == "group":
+        return nn.GroupNorm(math.gcd(8, channels), channels)
+    return layer_class(f"{kind.title()}Norm", config)(channels, affine=True)
+
+
 def _block(inputs: int, outputs: int, config: UNetConfig) -> nn.Sequential:
     centre = tuple(size // 2 for size in config.kernel)
     bias = config.bias and config.norm is None
@@ -72,10 +74,8 @@ def _block(inputs: int, outputs: int, config: UNetConfig) -> nn.Sequential:
             with torch.no_grad():
                 _start_near_identity(conv.get_parameter("weight"), centre)
         block.append(conv)
-        if config.norm == "group":
-            block.append(nn.GroupNorm(math.gcd(8, outputs), outputs))
-        elif config.norm:
-            block.append(layer_class(f"{config.norm.title()}Norm", config)(outputs, affine=True))
+        if config.norm:
+            block.append(norm_layer(config.norm, outputs, config))
         block.append(nn.ReLU(inplace=True))
     return block
 

@@ -3,23 +3,37 @@
 import cmath
 import math
 from contextlib import nullcontext, suppress
+from copy import deepcopy
 from typing import Any, ClassVar
 
+import numpy as np
+import torch
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
 from torch.utils.data import IterableDataset, default_collate, default_convert
 
 from livefit.errors import DataError
 from livefit.hooks import Source, call_hook
+from livefit.models.batches import keep_buffers, zero_loss
+from livefit.models.compat import shallow_copy
+from livefit.models.modes import evaluating
 from livefit.models.rebuilding import recipe_from_networks
-from livefit.models.skipping import keep_buffers, zero_loss
-from livefit.models.task import Finding, Notes, Outputs, Supervised, held_out, sample_pairs
+from livefit.models.task import Finding, Notes, Outputs, Pairs, Supervised, held_out, sample_pairs
 from livefit.models.upgrade import missing_notes
-from livefit.models.values.kinds import find_kind
-from livefit.models.values.label_checks import LabelChecks
-from livefit.models.values.targets import centre_cropped, is_classifier, masked_loss, masked_mse
+from livefit.models.values.targets import (
+    LabelChecks,
+    centre_cropped,
+    in_words,
+    is_classifier,
+    is_torchs,
+    masked_loss,
+    masked_mse,
+)
+from livefit.tasks.classes import NO_LABEL
 
 BATCH_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
+_DISTINCT_KEPT = 256
+_FEW_CLASSES = 32
 
 
 class Regression:
@@ -27,8 +41,8 @@ class Regression:
     optimizer: ClassVar[dict[str, object]] = {"kind": "adam"}
     scales_inputs = is_scheduled = False
 
-    def __init__(self, model: Supervised) -> None:
-        self.model = model
+    def __init__(self, model: Supervised, scaling: str | None = None) -> None:
+        self.model, self.scaling = model, scaling
 
     @property
     def gives_values(self) -> bool:
@@ -37,10 +51,6 @@ class Regression:
     @property
     def has_labels(self) -> bool:
         return (self.model.target_kind or self.model._found[0]) == "labels"
-
-    @property
-    def scaling(self) -> str | None:
-        return None
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.model.network(inputs)
@@ -213,3 +223,65 @@ def _is_uniform(target: Tensor) -> bool:
     """Whether the target holds at most one value besides NaN, as a batch without labels does."""
     known = target[~target.isnan()]
     return bool((known == known[:1]).all())
+
+
+def find_kind(model: Supervised, pairs: Pairs, *, refuses: bool) -> Finding:
+    """Return the model's `target_kind` if it is set, or else infer the kind from the targets.
+
+    Labels are small whole numbers, or whatever the loss passes to one of torch's classification
+    losses. With `refuses`, labels that the loss cannot take raise an error.
+    """
+    values, (inputs, target) = _distinct_targets(pairs), pairs[0]
+    if not len(values) or model.target_kind == "values":
+        return model.target_kind or "values", in_words(values)
+    are_classes = bool((~values.frac().bool() & ((values >= -1) | (values == NO_LABEL))).all())
+    # Under a distance loss such as the squared error, 255 is a brightness and not a label.
+    highest = _FEW_CLASSES - 1 if model._is_distance else 255
+    are_few = len(values) <= _FEW_CLASSES and bool(values[-1] <= highest)
+    are_labels = model.target_kind == "labels" or (are_classes and are_few)
+    if model._is_distance:
+        return "labels" if are_labels else "values", in_words(values)
+
+    checks, trial = LabelChecks(refuses=refuses), _batch_containing(values, target).to(model.device)
+    prediction = None
+    try:
+        with evaluating(model):
+            dtype = model.dtype if inputs.is_floating_point() else inputs.dtype
+            prediction = centre_cropped(
+                model(inputs[None].to(model.device, dtype, copy=True)), trial
+            )
+        are_labels |= are_classes and prediction.shape[1:] != target.shape
+        may_be_soft = values[0] >= 0 and values[-1] <= 1
+        if are_labels or may_be_soft or is_torchs(model.loss_fn):
+            copy = shallow_copy(model)  # its loss may keep a state, and gets the target unscaled
+            copy.loss_fn, copy.target_kind = deepcopy(model.loss_fn), "labels"
+            with torch.no_grad(), checks:
+                copy.loss(prediction.expand(len(trial), *prediction.shape[1:]), trial)
+    except Exception as error:  # of the user's network or loss; training reports it on a real batch
+        is_bad_label = isinstance(error, DataError) and prediction is not None
+        if is_bad_label and refuses:
+            raise
+        are_labels |= is_bad_label
+    if checks.labels is not None:
+        are_labels |= checks.labels.flatten().double().equal(trial.flatten().double())
+    return "labels" if are_labels else "values", in_words(values)
+
+
+def _distinct_targets(pairs: Pairs) -> Tensor:
+    """Return the distinct finite values, sorted. Of very many, keep the lowest and the highest."""
+    found = np.empty(0)
+    for _, target in pairs:
+        values = target.detach().double().cpu().numpy().ravel()
+        values = values[np.isfinite(values)]
+        if len(found) == _DISTINCT_KEPT:  # sorting them all would take a second
+            values = values[(values < found[0]) | (values > found[-1])]
+        found = np.union1d(found, values)
+        found = np.delete(found, slice(_DISTINCT_KEPT // 2, -_DISTINCT_KEPT // 2))
+    return torch.from_numpy(found)
+
+
+def _batch_containing(values: Tensor, like: Tensor) -> Tensor:
+    """Build the smallest batch of targets shaped as `like` that contains each of the values."""
+    rows = -(-len(values) // like.numel())
+    places = torch.arange(rows * like.numel()) % len(values)
+    return values[places].to(like.dtype).view(rows, *like.shape)
