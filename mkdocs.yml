@@ -45,6 +45,10 @@ nav:
           - guides/lightning.md
           - guides/training.md
           - guides/dashboard.md
+          - guides/media.md
+          - guides/samples.md
+          - guides/notify.md
+          - guides/other-logs.md
           - guides/steering.md
           - guides/debugging.md
           - guides/comparing.md
@@ -74,6 +78,9 @@ nav:
           - reference/lightning.md
           - reference/inside.md
           - reference/dashboard.md
+          - reference/media.md
+          - reference/samples.md
+          - reference/other-logs.md
           - reference/sweeps.md
           - reference/gpus.md
           - reference/clusters.md

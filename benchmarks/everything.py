@@ -26,7 +26,7 @@ elif not given.gpu:
     print("No surveys were named, so accuracy and the time to reach it are left out.")
 programs += [[name] for name in ("steering", "sweeps", "speed", "inside", "queueing", "dashboard")]
 programs += [["port"], ["reading"], ["large_surveys", "train"], ["large_surveys", "predict"]]
-programs += [["busy", *surveys]]
+programs += [["busy", *surveys], ["media"], ["other_logs"]]
 if given.gpu:
     programs = [["gpu"]]
 statuses = [

@@ -29,6 +29,7 @@ from .pipeline.pipeline import Pipeline as Pipeline
 from .pipeline.plugins import PipelinePlugin as PipelinePlugin
 from .plots.prediction import plot_prediction as plot_prediction
 from .prediction.streaming import predict as predict
+from .rank.recording.logbook import log as log
 from .run.comparing import compare as compare
 from .run.finding import list_runs as list_runs
 from .run.finding import open_run as open_run

@@ -31,14 +31,14 @@ def test_a_view_brings_only_what_it_imports():
     def folders(live):
         return {path.partition("/")[0] for path in paths_in(live.widget._esm)}
 
-    assert folders(Dashboard("run")) == {"card", "shared", "charts", "run"}
+    assert folders(Dashboard("run")) == {"card", "shared", "charts", "media", "run"}
     assert folders(lf.browse(np.ones((4, 5)))) == {"card", "shared", "survey"}
     assert folders(lf.annotate(np.ones((4, 5)), "a.zarr")) == {"card", "shared", "painting"}
 
 
 def test_every_module_is_used_and_sent_once():
     files = [file.relative_to(FRONTEND).as_posix() for file in FRONTEND.glob("*/*.js")]
-    assert sorted(paths_in(card._script(VIEWS))) == sorted(files)
+    assert sorted(paths_in(card.script(VIEWS))) == sorted(files)
 
 
 @pytest.mark.slow
@@ -51,5 +51,5 @@ def test_messages_that_come_before_the_modules_have_loaded_are_shown_in_order():
         {"part": "run", "kind": "state", "content": {"name": "second"}, "isNew": False},
     ]
     with browser_page("about:blank") as page:
-        page.evaluate(SHOW, [card._script(VIEWS), json.loads(json.dumps(sent))])
+        page.evaluate(SHOW, [card.script(VIEWS), json.loads(json.dumps(sent))])
         assert page.locator(".livefit-name").inner_text() == "second"

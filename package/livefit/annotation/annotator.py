@@ -24,7 +24,7 @@ from livefit.labels.volume import Labels
 from livefit.prediction.streaming import write_classes
 from livefit.progress_bar import progress_bar
 from livefit.run.run import Run
-from livefit.widgets.card import Card, Part
+from livefit.widgets.card import Page, Part
 from livefit.widgets.live import LiveWidget
 from livefit.widgets.still import Still
 
@@ -171,7 +171,7 @@ class Annotator(LiveWidget):
             raise RunError("The model has not trained yet. Paint some labels, and start it.")
         return network
 
-    def _build(self, card: Card) -> None:
+    def _build(self, card: Page) -> None:
         self._view.attach(Part(card, "painting"))
 
     def _draw(self) -> None:

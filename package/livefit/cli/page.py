@@ -4,7 +4,7 @@ from pathlib import Path
 
 from livefit.run.comparing import folder_finder
 from livefit.sweeps.sweep import open_sweep, sweeps_in
-from livefit.widgets.card import Card
+from livefit.widgets.card import Page
 from livefit.widgets.comparison import Comparison
 from livefit.widgets.sweep_view import SweepView
 
@@ -22,7 +22,7 @@ class FolderPage(Comparison):
         super()._find_runs()
         self._sweeps = {each.path.name: str(each.state) for each in sweeps_in(self._root)}
 
-    def _build(self, card: Card) -> None:
+    def _build(self, card: Page) -> None:
         super()._build(card)
         if self._sweep:
             self._sweep._build(card)

@@ -36,8 +36,10 @@ def run_rank(path: str, number: int, rank: int) -> None:
             f"CUDA_VISIBLE_DEVICES={os.environ['CUDA_VISIBLE_DEVICES']}"
         )
         _become_caller(directory)
+        from livefit.rank.recording.shown import log_what_is_shown
         from livefit.rank.working import work_on_a_copy, work_to_the_end
 
+        log_what_is_shown()
         load = partial(_load_as_caller, directory, rank, gpu=attempt.request.gpu)
         work_to_the_end(directory, attempt, rank, load, work_on_a_copy)
     except BaseException as error:  # the end of the user's code, however it came

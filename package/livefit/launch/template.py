@@ -86,6 +86,7 @@ def _import_libraries() -> bool:
         import scipy.signal  # noqa: F401  for the envelope
 
         import livefit.launch.job_file
+        import livefit.rank.recording.shown
         import livefit.rank.working
         from livefit.rank.compat.torch_internals import import_dynamo
         from livefit.records import build_all

@@ -16,6 +16,7 @@ from livefit.rank.compat.epoch_loop import count_from
 from livefit.rank.compat.logged_results import combining_by_name
 from livefit.rank.compat.replaced_methods import Replaced, in_range_test, loading_by
 from livefit.rank.hand_back import write_result
+from livefit.rank.recording.logbook import Logbook
 from livefit.rank.recording.step_metrics import StepMetrics
 from livefit.rank.resume_state import Checkpoint, ResumeState
 from livefit.rank.resuming.checkpoint_file import read_checkpoint
@@ -41,7 +42,8 @@ def evaluate(session: Session) -> Ending:
         raise NeedsOneRank("its data is divided by the user's own code")
     job.options["use_distributed_sampler"] = False
     loggers, checks = LoggerKeeper(session, None), SharingChecks(group, job.method)
-    ours: list[Callback] = [ModelSetup(recorder, session.settings.seed, True), loggers]
+    logbook = Logbook(session.directory, group.rank)
+    ours: list[Callback] = [ModelSetup(recorder, session.settings.seed, True), loggers, logbook]
     ours += [StepMetrics(recorder, session.seed), session.clock, *[checks] * is_shared]
     session.choose_threads(None)
     trainer = session.trainer(SharingStrategy if is_shared else RankStrategy)
@@ -59,6 +61,7 @@ def evaluate(session: Session) -> Ending:
     with (
         loading,
         attached(trainer, ours, recorder),
+        logbook.kept(trainer),
         combining_by_name(trainer, loop, group.gather)
         if is_shared and is_scored
         else nullcontext(),

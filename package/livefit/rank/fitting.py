@@ -15,6 +15,7 @@ from livefit.rank.graphs.replaying import Replaying
 from livefit.rank.held import Held
 from livefit.rank.recording.best_metric import BestTracker
 from livefit.rank.recording.layer_norms import LayerNorms
+from livefit.rank.recording.logbook import Logbook
 from livefit.rank.recording.previews import PreviewWriter
 from livefit.rank.recording.remarks import StartRemarks
 from livefit.rank.recording.step_metrics import StepMetrics
@@ -57,12 +58,15 @@ class Fit:
         self._failure = failure = FailureCheckpoint(session.group, saver)
         self._commands = RunCommands(session, held, best, saver, failure.forget, metrics.discount)
         self._loggers = LoggerKeeper(session, restorer.stored)
+        first_step = restorer.stored.position.step
+        self._logbook = Logbook(directory, session.group.rank, recorder, metrics, first_step)
         self._previews = self._replaying = norms = None
 
         self._callbacks: list[Callback] = [
             restorer,
             self._gathered,
             self._loggers,
+            self._logbook,
             HeldAtStart(directory, recorder, held, self._take_up()),
             self._commands,
             held,
@@ -109,9 +113,12 @@ class Fit:
             session.recorder.trainer = trainer
             if session.settings.tensorboard:
                 board = TensorBoard(session.directory.path)
-                undo.enter_context(board.recording(trainer, session.recorder))
+                undo.enter_context(
+                    board.recording(trainer, session.recorder, self._logbook.overheard)
+                )
                 self._callbacks.append(board)
             undo.enter_context(attached(trainer, self._callbacks, session.recorder))
+            undo.enter_context(self._logbook.kept(trainer))
             undo.enter_context(resuming(trainer, restorer.stored.position, hooks, replays=replays))
             undo.enter_context(restorer.loading_for(trainer))
             if session.group.size > 1:

@@ -37,7 +37,7 @@ Reading = SupportsFloat | Callable[[], float]
 class Recording(Protocol):
     """What the callbacks that every fit has, a watched one too, ask of a `Recorder`."""
 
-    def add(self, values: Mapping[str, Any]) -> None: ...
+    def add(self, values: Mapping[str, Any], step: int | None = None) -> None: ...
     def flush(self) -> None: ...
     def report(self, *, now: bool = False) -> None: ...
     def show(self, state: State) -> None: ...
@@ -88,9 +88,9 @@ class Recorder:
         if self._attempt.request.in_caller and self._attempt.is_gone:
             raise RunError(f"The folder {self._directory.path} was renamed or deleted.")
 
-    def add(self, values: Mapping[str, Any]) -> None:
+    def add(self, values: Mapping[str, Any], step: int | None = None) -> None:
         """Keep values for the next flush, since reading a tensor now would wait for the GPU."""
-        step = self.trainer.global_step
+        step = self.trainer.global_step if step is None else step
         self._rows.setdefault(step, {}).update(values)
         self._times[step] = time.time()
 

@@ -28,6 +28,7 @@ from livefit.run.starting import Plan, new_directory
 from livefit.run.weights import has_outdated_files, later_code
 from livefit.runs.attempt_records import Request
 from livefit.runs.directory import RunDirectory
+from livefit.runs.recorded.media import Media
 from livefit.runs.settings import Settings
 from livefit.runs.state import State
 from livefit.runs.status import read_status
@@ -43,6 +44,7 @@ class Evaluation(NamedTuple):
     """Where rank 0 has left its files."""
     weights: Path
     """For a stored run, a link to the checkpoint, which outlasts its deletion by that run."""
+    media: Media
 
 
 @contextmanager
@@ -64,7 +66,7 @@ def evaluated(run: RunHandle, *, output: bool = False) -> Iterator[Evaluation]:
             raise RunError(f"{directory.path.name} was stopped, so it has no result.")
         folder = directory.attempts()[-1].path
         result = read_result(folder, directory.manifest.package)
-        yield Evaluation(result, folder, directory.job / WEIGHTS)
+        yield Evaluation(result, folder, directory.job / WEIGHTS, directory.media)
     finally:
         shutil.rmtree(directory.path)
 
@@ -119,7 +121,11 @@ def merged_scores(results: list[dict[str, float]]) -> dict[str, float]:
 
 
 def keep_test_scores(
-    run: RunDirectory, tested: Chosen, data: TestedData, results: list[dict[str, float]]
+    run: RunDirectory,
+    tested: Chosen,
+    data: TestedData,
+    results: list[dict[str, float]],
+    media: Media,
 ) -> None:
     result = TestResult(
         **tested.saved._asdict(),
@@ -130,6 +136,7 @@ def keep_test_scores(
         newest=run.checkpoints.newest(),
     )
     run.tests.add(result)
+    run.media.take_from(media, tested.saved.step, f" (test on {data.name})")
 
 
 def tested_data(folder: Path) -> TestedData:

@@ -471,7 +471,7 @@ class Run:
         with evaluating.evaluated(Run(started)) as done:
             tested = evaluating.tested_data(done.folder)
             tested = evaluating.described(tested, name, directory, done.weights)
-            evaluating.keep_test_scores(directory, chosen, tested, done.result)
+            evaluating.keep_test_scores(directory, chosen, tested, done.result, done.media)
             return done.result
 
     def predict(

@@ -82,6 +82,7 @@ def abandon_after(
         file.unlink()
     checkpoints.forget_after(last_kept)
     directory.previews.forget_after(step or -1)
+    directory.media.forget_after(step or -1)
     directory.facts.remark("optimizers", "")  # the next start says it again, if it holds
     directory.facts.forget_after(step)
     directory.tests.forget_after(to)

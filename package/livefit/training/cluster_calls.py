@@ -19,6 +19,7 @@ from livefit.rank.setup.stop_reason import RunTrainer
 from livefit.run.evaluating import tested_data
 from livefit.run.run import Run
 from livefit.runs.manifest import UsersLoader
+from livefit.runs.recorded.media import Media
 from livefit.runs.settings import Settings
 from livefit.runs.test_results import TestedData
 from livefit.training.core import TrainerCore
@@ -48,6 +49,7 @@ class ClusterCalls(TrainerCore, RunTrainer):
     _shows_progress: bool
     _has_optimizers = True
     _tested_data: TestedData | None
+    _test_media: Media
     """What the last call on the cluster has noted of its data."""
     _data: dict[str, object]
     """The last call's loaders by stage, or the module that makes them."""
@@ -120,6 +122,8 @@ class ClusterCalls(TrainerCore, RunTrainer):
     def _take_back(self, job: Job, folder: Path, run: Run) -> str:
         self.strategy.connect(job.model.cpu())
         self._tested_data = tested_data(folder)
+        if job.method == "test":
+            run._directory.media.share_with(self._test_media, last_step=0)
         for data in (job.train_data, job.val_data):
             self.datamodule = data if is_a(data, "LightningDataModule") else self.datamodule
         source = job.train_data if is_a(job.train_data, "LightningDataModule") else job.model

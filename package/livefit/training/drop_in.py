@@ -24,6 +24,7 @@ from livefit.pickling.compat import compiled_whole
 from livefit.rank.compat.either_package import move_to_package
 from livefit.rank.compat.lightning_internals import is_only_tuning
 from livefit.rank.job import Job
+from livefit.rank.recording.logbook import logged_apart
 from livefit.rank.setup.compiling import Compiling
 from livefit.rank.setup.trainer import DDP_OPTIONS, USERS_COMPILE, listed
 from livefit.rank.surroundings import trainer_state
@@ -266,11 +267,12 @@ class Trainer(ClusterCalls):
         arguments = {"ckpt_path": ckpt_path, "verbose": verbose, "weights_only": weights_only}
         fit, self._tested_data = self._last_fit, None
         is_as_trained = fit and fit.has_its_attributes(model or self.lightning_module)
-        results = self._evaluate("test", model, dataloaders, datamodule, arguments)
-        tested = fit.checkpoint_of(self.lightning_module) if fit and is_as_trained else None
-        if fit and tested and results:
-            data = self._tested_data or identify_data(self.test_dataloaders)
-            keep_test_scores(fit.run._directory, tested, data, results)
+        with logged_apart(self, listens=bool(fit and self._is_here)) as self._test_media:
+            results = self._evaluate("test", model, dataloaders, datamodule, arguments)
+            tested = fit.checkpoint_of(self.lightning_module) if fit and is_as_trained else None
+            if fit and tested and results:
+                data = self._tested_data or identify_data(self.test_dataloaders)
+                keep_test_scores(fit.run._directory, tested, data, results, self._test_media)
         return results
 
     def predict(

@@ -21,6 +21,7 @@ from livefit.rank.clock import Clock
 from livefit.rank.compat.epoch_loop import Hooks, resuming
 from livefit.rank.held import Held
 from livefit.rank.recorder import Recorder
+from livefit.rank.recording.logbook import Logbook
 from livefit.rank.recording.step_metrics import StepMetrics
 from livefit.rank.resume_state import Position, ResumeState
 from livefit.rank.setup.stop_reason import RunTrainer
@@ -78,7 +79,7 @@ class Watch(Callback):
             self._fit = fit = _WatchedFit(trainer)
             ranks = fit.peers.gather(this_process(trainer.strategy.root_device))
             if trainer.is_global_zero:
-                self.run = fit.recording.open(self._root, self._name, ranks)
+                self.run = fit.open(self._root, self._name, ranks)
 
     def on_fit_end(self, trainer: Any, module: Any) -> None:
         self.on_exception(trainer, module, None)
@@ -99,9 +100,18 @@ class _WatchedFit:
         self._commands = _WatchCommands(self.peers, self.recording, clock, held, metrics.discount)
         hooks = Hooks(metrics.on_batch_done, metrics.before_fetch, metrics.after_fetch)
         ours = [self.recording, self._commands, held, metrics, clock]
+        self._metrics = metrics
         self._trainer, self._undo = trainer, ExitStack()
         self._undo.enter_context(attached(trainer, ours, self.recording))
         self._undo.enter_context(resuming(trainer, Position(), hooks, replays=False))
+
+    def open(self, root: Path, name: str | None, ranks: list[Placement]) -> Run | None:
+        trainer = self._trainer
+        if run := self.recording.open(root, name, ranks):
+            logbook = Logbook(RunDirectory(run.path), 0, self.recording, self._metrics)
+            self._undo.enter_context(logbook.kept(trainer))
+            logbook.setup(trainer, trainer.lightning_module, "fit")
+        return run
 
     def end(self, error: BaseException | None) -> None:
         loop, minimums = self._trainer.fit_loop, self._commands.minimums
@@ -183,8 +193,8 @@ class WatchedRecording(Callback):
         self._pass(lambda recorder: recorder.event("started", notice=""))
         self.report(now=True)
 
-    def add(self, values: Mapping[str, Any]) -> None:
-        self._pass(lambda recorder: recorder.add(values))
+    def add(self, values: Mapping[str, Any], step: int | None = None) -> None:
+        self._pass(lambda recorder: recorder.add(values, step))
 
     def flush(self) -> None:
         self._pass(Recorder.flush)

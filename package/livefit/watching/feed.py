@@ -16,7 +16,7 @@ Key = tuple[str, str]
 """A run's key in the view, and a metric's name."""
 Windows = Mapping[str, tuple[float, float | None]]
 
-_FEWEST_BINS, _MOST_BINS = 32, 1024
+_FEWEST_BINS = 32
 _LARGEST = 3e38  # bins travel as float32
 
 
@@ -45,15 +45,18 @@ class Feed:
     Args:
         windows: For each run, the first and the last step to send. None means to the end.
         budget: About how many bins all lines together may have.
+        most: How many one line may have.
     """
 
-    def __init__(self, windows: Windows | None = None, budget: int = 2**14) -> None:
-        self.windows, self._budget = windows or {}, budget
+    def __init__(
+        self, windows: Windows | None = None, budget: int = 2**14, most: int = 1024
+    ) -> None:
+        self.windows, self._budget, self._most = windows or {}, budget, most
         self._sent: dict[Key, _Sent] = {}
 
     def news(self, lines: Mapping[Key, Series]) -> News | None:
         long = sum(len(series) > _FEWEST_BINS for series in lines.values())
-        count = min(_MOST_BINS, max(_FEWEST_BINS, self._budget // max(1, long)))
+        count = min(self._most, max(_FEWEST_BINS, self._budget // max(1, long)))
         self._sent = {key: sent for key, sent in self._sent.items() if key in lines}
         headers, parts = [], []
         for key, series in lines.items():

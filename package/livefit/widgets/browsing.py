@@ -16,7 +16,7 @@ from livefit.plots.prediction import open_alike
 from livefit.plots.slices import describe_overlay, read_slices, survey_scales, thinned, within
 from livefit.plots.stills import plot_slices
 from livefit.tasks.class_options import Classes
-from livefit.widgets.card import Card, Part
+from livefit.widgets.card import Page, Part
 from livefit.widgets.live import LiveWidget
 from livefit.widgets.still import Still
 
@@ -105,7 +105,7 @@ class Browser(LiveWidget):
     def __repr__(self) -> str:
         return f"<Browser of {' × '.join(map(str, self._shape))} samples>"
 
-    def _build(self, card: Card) -> None:
+    def _build(self, card: Page) -> None:
         self._part, self._ending = Part(card, "survey"), None
         self._part.handlers |= {"slice": self._go_to, "trace": self._pick_trace}
         self._sent_trace: list[int] | None = None

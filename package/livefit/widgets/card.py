@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from itertools import count
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, Protocol, TypedDict
 
 from anywidget import AnyWidget
 
@@ -49,15 +49,19 @@ class _Module(TypedDict):
     """The path of each module that it imports, by its own name for it."""
 
 
+def front_end(path: str) -> str:
+    return (_FRONTEND / path).read_text("utf-8")
+
+
 @cache
-def _script(views: tuple[str, ...]) -> str:
+def script(views: tuple[str, ...]) -> str:
     """Return the loader, with the modules that these views import and no others."""
     modules: dict[str, _Module] = {}
 
     def add(path: str) -> None:
         if path in modules:
             return
-        source, folder = (_FRONTEND / path).read_text("utf-8"), posixpath.dirname(path)
+        source, folder = front_end(path), posixpath.dirname(path)
         imports = {e: posixpath.normpath(f"{folder}/{e}") for e in _SPECIFIER.findall(source)}
         for imported in imports.values():
             add(imported)
@@ -65,20 +69,32 @@ def _script(views: tuple[str, ...]) -> str:
 
     for path in ("card/link.js", "card/card.js", *(f"{name}/view.js" for name in views)):
         add(path)
-    loader = (_FRONTEND / "loader.js").read_text("utf-8")
+    loader = front_end("loader.js")
     return f"{loader}export default () => widget(...{json.dumps([list(modules.values()), views])});"
 
 
 @cache
-def _style() -> str:
+def style() -> str:
     """All cards get all sheets, since anywidget keeps one style on a page for a class."""
     sheets = (each for each in (_FRONTEND / "styles").iterdir() if each.name.endswith(".css"))
     return "".join(each.read_text("utf-8") for each in sorted(sheets, key=lambda e: e.name))
 
 
+class Page(Protocol):
+    """What a view is drawn on: a `Card`, or the transcript for a report."""
+
+    parts: dict[str, "Part"]
+    room: int
+    """How many bytes a report has for a view. It is 0 on a card, which can ask for more."""
+
+    def post(self, message: dict[str, object], buffers: Sequence[bytes] = ()) -> None: ...
+
+
 class Card(AnyWidget):
+    room = 0
+
     def __init__(self, views: tuple[str, ...], on_request: Callable[[Request], object]) -> None:
-        self._esm, self._css = _script(views), _style()
+        self._esm, self._css = script(views), style()
         super().__init__(layout={"flex": "1 1 auto", "min_width": "0"})  # for a user's HBox
         self._numbers = count()
         self.parts: dict[str, Part] = {}
@@ -109,8 +125,8 @@ class Card(AnyWidget):
 class Part:
     """One view in a card. Only what has changed in its state is sent."""
 
-    def __init__(self, card: Card, name: str) -> None:
-        self._card, self.name = card, name
+    def __init__(self, card: Page, name: str) -> None:
+        self._card, self.name, self.room = card, name, card.room
         card.parts[name] = self
         self.start_over()
 

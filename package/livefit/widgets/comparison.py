@@ -18,8 +18,9 @@ from livefit.watching.handle import RunHandle, wait_until
 from livefit.watching.scoreboard import Scoreboard, scoreboard
 from livefit.watching.watched_run import WatchedRun
 from livefit.watching.wording import for_buttons, one_line
-from livefit.widgets.card import Card, Part
+from livefit.widgets.card import Page, Part
 from livefit.widgets.curves import Curves, Plotted
+from livefit.widgets.gallery import Gallery
 from livefit.widgets.live import LiveWidget
 from livefit.widgets.run_view import OpenedRun
 from livefit.widgets.still import Still
@@ -148,15 +149,24 @@ class Comparison(LiveWidget):
             self._averaged_at = time.monotonic()
         return means
 
-    def _build(self, card: Card) -> None:
+    def _copy(self) -> "Comparison":
+        with self._lock:
+            self._find_runs()
+            return Comparison(self.runs, dict(self._unreadable), over=self._over)
+
+    def _listed_runs(self) -> dict[str, RunHandle]:
+        readable = [path for path in self._board.rows if path in self._followed]
+        return {str(self._number(path)): self._followed[path].run for path in readable}
+
+    def _build(self, card: Page) -> None:
         self._part = Part(card, "comparison")
         self._part.handlers["open"] = self._open
-        self._curves = Curves(self._part)
+        self._curves, self._gallery = Curves(self._part), Gallery(self._part)
         self._tabled: tuple[object, float] = (None, 0)
         self._opened.build(card)
 
     def _draw(self) -> None:
-        self._refresh_runs()
+        self._refresh_runs(whole=bool(self._part.room))
         runs = self._followed
         endings = (*(run.ending for run in runs.values()), len(self._unreadable) + 1)
         stamp = endings, {path: run.doing for path, run in runs.items()}, dict(self._unreadable)
@@ -169,8 +179,12 @@ class Comparison(LiveWidget):
             number = self._number(path)
             lines = lines_in_comparison(each, nth_colour(number))
             plotted[str(number)] = Plotted(each, self._board.rows[path]["run"], lines)
-        self._part.show(self._state() | self._curves.describe(plotted))
+        media = {str(self._number(p)): runs[p] for p in self._board.rows if p in runs}
+        self._part.show(
+            self._state() | self._gallery.describe(media) | self._curves.describe(plotted)
+        )
         self._curves.send_bins()
+        self._gallery.send(has_ended=all(endings))
         is_quiet = self._opened.draw()
         self._ending = endings if all(endings) and is_quiet and not self._expects_more() else None
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _IN_A_STILL = 4
 _DETAIL_BINS = 1536  # so that a zoom of one run costs less than 75 kB
+_REPORT_BINS = 2**14  # a zoom gets no finer ones there
 
 
 class Plotted(NamedTuple):
@@ -35,7 +36,8 @@ class _Zoom(NamedTuple):
 
 class Curves:
     def __init__(self, part: Part) -> None:
-        self._part, self._overview = part, Feed()
+        self._part = part
+        self._overview = Feed(None, part.room // 64, _REPORT_BINS) if part.room else Feed()
         self._zooms: list[_Zoom] = []
         self._runs: Mapping[str, Plotted] = {}
         self._epochs: dict[str, EpochScale] = {}

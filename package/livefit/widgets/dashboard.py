@@ -12,7 +12,7 @@ from livefit.errors import OptionError, RunError
 from livefit.watching.actions import Editable
 from livefit.watching.handle import RunHandle, wait_until
 from livefit.widgets import compat, kernel
-from livefit.widgets.card import Card, Part
+from livefit.widgets.card import Page, Part
 from livefit.widgets.clicks import ClickHandler, Planned
 from livefit.widgets.live import LiveWidget
 from livefit.widgets.run_view import RunView
@@ -153,7 +153,12 @@ class Dashboard(LiveWidget):
         finally:
             line.update({"text/plain": ""}, raw=True)
 
-    def _build(self, card: Card) -> None:
+    def _copy(self) -> "Dashboard":
+        if not self.run:
+            raise RunError(f"{self._title} has no run to report on yet. Start it first.")
+        return Dashboard(self._title, run=self.run)
+
+    def _build(self, card: Page) -> None:
         self._view.attach(Part(card, "run"))
 
     def _draw(self) -> None:

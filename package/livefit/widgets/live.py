@@ -8,23 +8,30 @@ import secrets
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 import numpy as np
 from IPython.display import display
 
+from livefit.errors import OptionError
+from livefit.files import PathLike
+from livefit.watching.handle import RunHandle
 from livefit.widgets import kernel
-from livefit.widgets.card import Card, Part, Request
+from livefit.widgets.card import Card, Page, Part, Request
+from livefit.widgets.report import Transcript, write_report
+from livefit.widgets.run_view import OpenedRun
 from livefit.widgets.still import Still
 
 _LIVE_SECONDS, _ENDED_SECONDS, _BEAT_SECONDS = 0.25, 1.0, 2.0
 _STILL_SECONDS = (20, 300)
 _MAX_ENDED_WIDGETS = 6
+_CARDS_IN_A_REPORT = 30
 _open: list["LiveWidget"] = []
 
 
@@ -62,7 +69,7 @@ class LiveWidget(ABC):
         """A token for the still that is being drawn."""
 
     @abstractmethod
-    def _build(self, card: Card) -> None:
+    def _build(self, card: Page) -> None:
         """Make new parts, so that the next `_draw` sends everything."""
 
     @abstractmethod
@@ -71,6 +78,34 @@ class LiveWidget(ABC):
 
     @abstractmethod
     def _still(self) -> Still: ...
+
+    def _copy(self) -> "LiveWidget":
+        """Return a view of the same, which nothing displays and which starts nothing."""
+        raise OptionError("Only a run, a comparison or a sweep can be written as a report.")
+
+    def _listed_runs(self) -> Mapping[str, RunHandle]:
+        """Return the runs that a click opens, by their keys, with the most wanted first."""
+        return {}
+
+    def report(self, path: PathLike) -> Path:
+        """Write one HTML file that shows this without a server, and return its absolute path."""
+        view = self._copy()
+        return write_report(path, repr(view).strip("<>"), view._views, view._record)
+
+    def _record(self, room: int) -> Iterator[tuple[str, Transcript]]:
+        is_list = self._views != ("run",)
+        self._build(transcript := Transcript(room // (1 + is_list)))
+        with np.errstate(all="ignore"):
+            self._draw()
+            Part(transcript, "card").show({"key": self._key, "trouble": "", "isLive": False})
+            yield "", transcript
+            runs = list(self._listed_runs().items())[:_CARDS_IN_A_REPORT]
+            for key, run in runs:
+                opened = OpenedRun(lambda: None)
+                opened.build(transcript := Transcript(room // 2 // len(runs)))
+                opened.open(run)
+                opened.draw()
+                yield key, transcript
 
     @property
     def widget(self) -> Any:

@@ -13,9 +13,10 @@ from livefit.watching.charts import lines_of_run
 from livefit.watching.handle import RunHandle
 from livefit.watching.hints import Hint, find_hints, last_redefinition
 from livefit.watching.watched_run import WatchedRun, folder_ahead
-from livefit.widgets.card import Card, Notice, Part
+from livefit.widgets.card import Notice, Page, Part
 from livefit.widgets.clicks import Click, ClickHandler, Planned
 from livefit.widgets.curves import Curves, Plotted
+from livefit.widgets.gallery import Gallery
 from livefit.widgets.notices import footer, notices
 from livefit.widgets.panes import Panes, last_printed
 from livefit.widgets.pictures import Pictures
@@ -25,6 +26,7 @@ _BUSY = {"start": "starting", "stop": "stopping", "pause": "pausing", "resume": 
 _BUSY |= {"resume_new": "resuming", "rewind": "rewinding", "find_lr": "searching"}
 _SLOW_SECONDS = 0.9
 _GREY_STRETCHES = 5
+_SETTINGS = "max_epochs", "batch_size", "devices", "seed"
 
 
 class _Device(TypedDict, total=False):
@@ -42,6 +44,7 @@ class RunView:
 
     def attach(self, part: Part) -> None:
         self.part, self._curves, self._panes = part, Curves(part), Panes(part)
+        self._gallery = Gallery(part)
         self.pictures = self.followed and Pictures(part, self.followed.directory.previews)
         self._hints: list[Hint] = []
         self._slow_for: Hashable = None
@@ -88,8 +91,11 @@ class RunView:
             return None if busy else ()
         plotted = {"0": Plotted(run, run.run.path.name, lines_of_run(run))}
         previews = self.pictures and self.pictures.show(run.ending is not None)
-        self.part.show(state | self._slow | self._curves.describe(plotted) | {"previews": previews})
+        state |= self._gallery.describe({"0": run}) | {"previews": previews}
+        state |= {"described": _described(run)} if self.part.room else {}
+        self.part.show(state | self._slow | self._curves.describe(plotted))
         self._curves.send_bins()
+        self._gallery.send(has_ended=run.ending is not None)
         self._panes.send(run)
         return None if busy else run.ending
 
@@ -165,7 +171,7 @@ class RunView:
             self.part.start_over()
             self.attach(self.part)
         if self.followed:
-            self.followed.refresh()
+            self.followed.refresh(whole=bool(self.part.room))
         return self.followed
 
     def _let_go(self, deleted: RunHandle) -> None:
@@ -233,7 +239,7 @@ class OpenedRun:
         self._wake, self._planned = wake, Planned(on_new_run=on_fork)
         self.view: RunView | None = None
 
-    def build(self, card: Card) -> None:
+    def build(self, card: Page) -> None:
         self.part = Part(card, "run")
         if self.view:
             self.view.attach(self.part)
@@ -254,6 +260,19 @@ class OpenedRun:
         except (LivefitError, OSError):  # its row says why
             self.open(None)
             return False
+
+
+def _described(run: WatchedRun) -> list[tuple[str, str]]:
+    """What a report lists of a run: the scores of its tests, and how it was set up."""
+    manifest, tests = run.manifest, run.directory.tests.current()
+    scores = {f"{n} on {e.data.name}": score(each) for e in tests for n, each in e.scores.items()}
+    own = {name: getattr(manifest.settings, name) for name in _SETTINGS}
+    own["batch_size"] = run.facts.batch_size or own["batch_size"]
+    given = {"model": manifest.model.name} | own | manifest.options | manifest.hyperparameters
+    changed = {f"{path} (changed)": value for path, value in run.held_values.items()}
+    notes = {"tags": ", ".join(run.directory.tags.tags), "notes": run.directory.tags.notes}
+    listed = scores | given | changed | notes
+    return [(name, str(value)[:2000]) for name, value in listed.items() if value not in (None, "")]
 
 
 def _slow_state(run: WatchedRun) -> dict[str, object]:

@@ -12,9 +12,10 @@ import numpy as np
 from livefit.errors import OptionError
 from livefit.plots.numbers import score
 from livefit.runs.state import State
+from livefit.watching.handle import RunHandle
 from livefit.watching.trials import ENDED, Standing, SweepHandle, Trial, parameters_text, value_text
 from livefit.watching.wording import Fact, duration, one_line
-from livefit.widgets.card import Button, Card, Notice, Part
+from livefit.widgets.card import Button, Notice, Page, Part
 from livefit.widgets.clicks import Click, ClickQueue
 from livefit.widgets.live import LiveWidget
 from livefit.widgets.run_view import OpenedRun
@@ -55,7 +56,16 @@ class SweepView(LiveWidget):
     def __repr__(self) -> str:
         return repr(self._sweep)
 
-    def _build(self, card: Card) -> None:
+    def _copy(self) -> "SweepView":
+        view = SweepView(self._sweep)
+        view._others = []
+        return view
+
+    def _listed_runs(self) -> dict[str, RunHandle]:
+        trials = [*self._now.ranked, *self._now.trials]
+        return {str(each.number): self._sweep._run_of(each) for each in trials if each.folder}
+
+    def _build(self, card: Page) -> None:
         self._part = Part(card, "sweep")
         self._part.handlers |= {"open": self._open, "click": self._click}
         self._opened.build(card)

@@ -148,7 +148,7 @@ class _Fetcher(threading.Thread):
             cause = "Fetching the run's last files."
             return replace(status, state=link.status.state, cause=cause) if has_ended else status
         for name in ours.keys() - theirs.keys():
-            is_pruned = name.startswith(("checkpoints/step-", "previews/step-"))
+            is_pruned = name.startswith(("checkpoints/step-", "previews/step-", "media/"))
             if is_pruned or name.endswith((".part", UNSYNCED)):
                 Path(root, name).unlink(missing_ok=True)
         if not has_ended:

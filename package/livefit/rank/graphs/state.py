@@ -16,6 +16,7 @@ from torch import Tensor
 from livefit.loading.seeding import RandomState
 from livefit.models.compat import version_of
 from livefit.models.knobs import LIGHTNINGS
+from livefit.rank.recording.logbook import Logbook
 
 _GENERATORS = random.Random, np.random.Generator, np.random.RandomState
 _MACHINERY = "livefit", "lightning", "pytorch_lightning", "torch", "distributed", "logging"
@@ -27,6 +28,7 @@ def pythons_state(module: LightningModule) -> dict[str, object]:
     """A step that changes one of these has effects, or draws numbers, outside the GPU."""
     of_python, of_numpy, of_torch, *_ = RandomState.now().plain()
     state: dict[str, object] = {name: marks_of(value) for name, value in _named_values(module)}
+    state["what is logged"] = Logbook.entries
     return state | {"the host's random numbers": (of_python, of_numpy, of_torch.tolist())}
 
 

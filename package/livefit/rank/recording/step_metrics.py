@@ -33,6 +33,11 @@ class StepMetrics(Callback):
         self._mark = time.perf_counter()
         self._weight, self._rate = 1.0, rate
         self._losses: list[Any] = []
+        self._step_before = -1
+
+    def step(self, trainer: Trainer) -> int:
+        """Return the step under which `self.log` would be recorded, which may be under way."""
+        return max(trainer.global_step, self._step_before + 1 if trainer.training else 0)
 
     def discount(self, seconds: float) -> None:
         """Time spent on a pause, a checkpoint or a preview is no part of a step."""

@@ -49,6 +49,7 @@ class Restorer(Callback):
         if group.rank == 0:
             checkpoints.forget_after(saved)
             directory.previews.forget_after(saved.step if saved else -1)
+            directory.media.forget_after(saved.step if saved else -1)
             for file in directory.path.glob(f"attempts/*/{FAILED_STEPS}"):
                 file.unlink()
 

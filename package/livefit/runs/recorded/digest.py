@@ -60,7 +60,8 @@ class Digest:
         if kind == "metrics":
             for name, value in event["values"].items():
                 self.series[name].set(step, value)
-            self.series[TIME].set(step, event["time"])
+            if "time" in event:  # another process than rank 0 has its own pace
+                self.series[TIME].set(step, event["time"])
         elif kind in ("started", "command"):
             control = ControlEvent(**event)
             if kind == "started":  # steps after the checkpoint are trained again

@@ -17,6 +17,8 @@ class Part {
     this.detail = new Map();
     this.detailId = null;
     this.images = {};
+    /** The latest of each tile of media, by its run and name. */
+    this.tiles = new Map();
     this.binsVersion = 0;
   }
 
@@ -30,6 +32,8 @@ class Part {
     else if (kind === "bins") this.takeBins(content, buffers);
     else this.latest[kind] = { ...content, buffers };
     if (kind === "preview") this.takeImages(content, [...buffers]);
+    if (kind !== "media") return;
+    for (const tile of content.tiles) this.tiles.set(`${tile.run} ${tile.name}`, tile);
   }
 
   takeBins({ lines, detail }, buffers) {

@@ -101,7 +101,7 @@ export class Charts {
     });
     this.downloads = [
       button("quiet", "PNG", "Download this chart", () => this.savePicture()),
-      button("quiet", "CSV", "Download every value of this chart", () => this.askForCsv()),
+      button("quiet csv", "CSV", "Download every value of this chart", () => this.askForCsv()),
     ];
   }
 

@@ -1,6 +1,7 @@
 // The comparison: charts of many runs, above a table that sorts, filters and hides them.
 
 import { Charts } from "../charts/charts.js";
+import { Gallery } from "../media/gallery.js";
 import {
   arrange,
   box,
@@ -45,7 +46,9 @@ export default class RunTable {
       sweeps.hidden = !all.length;
       sweeps.replaceChildren(span("muted", "Sweeps"), ...all.map((each) => this.sweepChip(each)));
     });
-    this.node = box("runs", sweeps, this.charts.node, tools, box("scores", table));
+    this.gallery = new Gallery();
+    const parts = [sweeps, this.charts.node, tools, box("scores", table), this.gallery.node];
+    this.node = box("runs", ...parts);
   }
 
   dispose() {
@@ -85,7 +88,13 @@ export default class RunTable {
         .sorted(keys, (key) => cellsOf(state[`row ${key}`]))
         .map((key) => this.row(key, state[`row ${key}`])),
     );
-    const shown = keys.filter((key) => !this.hidden.has(key)).length;
+    const visible = keys.filter((key) => !this.hidden.has(key));
+    const labelled = (key) => {
+      const { colour, label } = state[`row ${key}`];
+      return [key, () => box("who", swatch(colour), label)];
+    };
+    this.gallery.show(part, visible.map(labelled));
+    const shown = visible.length;
     this.all.checked = shown > 0;
     this.all.indeterminate = shown > 0 && shown < keys.length;
     const total = state.rows.length;

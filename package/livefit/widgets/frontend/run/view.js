@@ -1,6 +1,7 @@
 // The card of one run.
 
 import { Charts } from "../charts/charts.js";
+import { Gallery } from "../media/gallery.js";
 import { box, element, morph, setEnabled, setText, span, whenChanged } from "../shared/dom.js";
 import { backButton, factTile, listOf, Notices, showState } from "../shared/status.js";
 import { Confusion } from "./confusion.js";
@@ -17,6 +18,9 @@ function deviceChip({ name, about = "", load = null, detail }) {
   const parts = [name && element("b", "", {}, name), ...usage, detail && span("muted", detail)];
   return element("div", "", { title: about }, ...parts);
 }
+
+const describedRow = ([name, value]) =>
+  box("", element("dt", "muted", {}, name), element("dd", "", {}, value));
 
 export default class RunCard {
   constructor() {
@@ -41,6 +45,12 @@ export default class RunCard {
       this.picker.replaceChildren(...family.map(([folder, name]) => new Option(name, folder)));
     });
     this.notices = new Notices((action, target) => this.controls.click(action, target));
+    this.gallery = new Gallery();
+    const described = element("dl", "described");
+    this.showDescribed = whenChanged((pairs) => {
+      described.hidden = !pairs;
+      described.replaceChildren(...(pairs ?? []).map(describedRow));
+    });
     this.footer = box("footer");
     this.node = box(
       "run",
@@ -51,6 +61,8 @@ export default class RunCard {
       this.notices.node,
       this.search.node,
       this.charts.node,
+      this.gallery.node,
+      described,
       this.panes.node,
       this.footer,
     );
@@ -85,6 +97,8 @@ export default class RunCard {
     this.previews.show(part);
     this.confusion.show(part);
     this.charts.show(part, isLive);
+    this.gallery.show(part);
+    this.showDescribed(state.described);
     for (const node of this.notices.node.querySelectorAll(".livefit-resume_new")) {
       setEnabled(node, this.controls.valid.includes("resume_new"));
     }
