@@ -97,3 +97,17 @@ def test_a_deleted_run_frees_both_hosts(site, root):
     until(lambda: shutil.rmtree(run.path, ignore_errors=True) or not run.path.exists())
     assert_idle(site)
     assert (run.state, run.path.exists()) == ("lost", False)
+
+
+def test_notify_is_called_in_the_replica_and_its_failure_comes_home(site):
+    heard = site.shared / "heard"
+
+    def tell(run):
+        with heard.open("a") as file:
+            print(run.state, len(run.history()), file=file)
+        raise ValueError("no such channel")
+
+    run = start(site, Paced(), max_epochs=1, notify=tell).wait(120)
+    assert heard.read_text() == "finished 4\n"
+    assert "no such channel" in (run.path / "notify.log").read_text()
+    assert "See notify.log" in run.remarks[-1]

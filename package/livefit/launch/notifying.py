@@ -54,12 +54,20 @@ def save_notify(folder: Path, pickled: bytes) -> None:
 def notifying(attempt: Attempt, variables: dict[str, str] | None = None) -> Iterator[None]:
     """Have `notify` called after this block, or after this process if that dies first."""
     folder, shell = attempt.path.parents[1], None
-    command = [sys.executable, "-P", "-u", "-m", "livefit.cli.news", folder, str(attempt.number)]
+    command = [sys.executable, "-P", "-u", "-m", "livefit.cli.news"]
     own = environment()
     with suppress(OSError):  # training matters more
         if (folder / NOTIFY).exists():
             shell = subprocess.Popen(
-                ["/bin/sh", "-c", _STAND_BY, "livefit-notify", *command],
+                [
+                    "/bin/sh",
+                    "-c",
+                    _STAND_BY,
+                    "livefit-notify",
+                    *command,
+                    folder,
+                    str(attempt.number),
+                ],
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,

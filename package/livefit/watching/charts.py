@@ -43,6 +43,7 @@ def charts_of(lines: Iterable[Line]) -> list[Chart]:
     """Return the loss, then what is validated, then the rest, and last livefit's own timings."""
     lines = list(lines)
     validated = {line.chart for line in lines if metrics.is_validation(line.metric)}
+    validated -= {line.chart for line in lines if metrics.is_bookkeeping(line.metric)}
 
     def order(name: str) -> tuple[bool, ...]:
         return name != "loss", name not in validated, metrics.is_bookkeeping(name), name in _TIMINGS

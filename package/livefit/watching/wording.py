@@ -69,8 +69,10 @@ def progress_facts(run: WatchedRun | None) -> list[Fact]:
 def score_facts(run: WatchedRun | None) -> list[Fact]:
     """Return the training loss, the best checkpoint's score, and a second score of it."""
     if run and run.logs:
-        losses = [name for name in metrics.losses(run.series) if not metrics.is_validation(name)]
-        shown = [*sorted(losses, key=len)[:1], *metrics.scores(run.series)[:2]]
+        losses = [
+            n for n in run.series if metrics.family(n) == "loss" and not metrics.is_validation(n)
+        ]
+        shown = [*losses[:1], *metrics.scores(run.series)[:2]]
         return [Fact(f"last {name}", score(run.series[name].values[-1])) for name in shown]
     loss = run.latest("train_loss") if run else None
     facts = [Fact("training loss", "–" if loss is None else short(loss))]

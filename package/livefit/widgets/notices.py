@@ -63,7 +63,7 @@ def _of_status(run: WatchedRun) -> Iterator[Notice]:
     status = run.status
     if run.logs:
         said = f"{run.manifest.front} wrote these logs. They do not say whether training goes on."
-        yield Notice(kind="remark", text=said)
+        yield Notice(kind="remark", text=said + " They hold no wall times." * (not run.times))
     if status.state in (State.FAILED, State.LOST):
         yield _failure(status.cause, {"Traceback": status.traceback, **run.log_tails()})
         yield Notice(kind="note", text=wording.going_back(run))

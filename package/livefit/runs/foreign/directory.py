@@ -34,12 +34,13 @@ class ForeignDirectory(RunDirectory):
     def manifest(self) -> Manifest:
         named = (re.search(r"tfevents\.(\d{9,10})\.", each.name) for each in self._files())
         times = [float(each[1]) for each in named if each]
+        unknown: dict[str, Any] = dict.fromkeys(vars(Settings()))
         return Manifest.model_construct(
             name=self.path.name,
             front="TensorBoard" if self._has_events else "CSVLogger",
             created=min(times or [each.lstat().st_mtime for each in self.path.iterdir()]),
             model=ModelSummary.model_construct(name="", arguments=None),
-            settings=Settings(max_epochs=None),
+            settings=Settings(**unknown),
             hyperparameters={},
             options={},
             parent=None,

@@ -15,7 +15,9 @@ _FALLING = {"mae", "mse", "rmse"}
 # Beside one of these, a known word no longer says which way is better.
 _TWISTS = {"err", "error", "gap", "drop", "diff", "delta", "std", "var", "neg", "negative", "minus"}
 _TWISTS |= {"inv", "inverse", "scale", "weight", "threshold", "distance", "count"}
-_BOOKKEEPING = re.compile(r"(lr(_\d+)?|epoch|samples_per_second|time_\w+|gpu\d+_\w+)$")
+_BOOKKEEPING = re.compile(
+    r"(lr(_\d+)?|epoch|samples_per_second|time_\w+|gpu\d+_\w+|eval/(runtime|\w+_per_second))$"
+)
 _TITLES = {
     "r2": "R²",
     "miou": "mean IoU",
@@ -37,7 +39,7 @@ def without_loader(name: str) -> str:
 
 
 def is_bookkeeping(name: str) -> bool:
-    """Whether livefit records it for every run, such as a timing."""
+    """Whether livefit or Hugging Face records it for every run, such as a timing."""
     return bool(_BOOKKEEPING.match(name))
 
 
@@ -70,6 +72,7 @@ def plain_mode(name: str) -> Literal["min", "max"] | None:
 
 def scores(names: Iterable[str]) -> list[str]:
     """The validation metrics in the order to show them: losses, then those that should rise."""
+    names = (name for name in names if not is_bookkeeping(name))
     held_out = [n for n in names if is_validation(n) and not without_loader(n).endswith("_step")]
     return sorted(
         held_out, key=lambda n: (not is_plain_loss(n), not losses([n]), plain_mode(n) != "max")
