@@ -4,6 +4,7 @@ import ast
 import inspect
 import pickle
 import warnings
+from importlib import import_module
 from io import BytesIO
 from pathlib import Path
 from types import SimpleNamespace
@@ -77,6 +78,8 @@ ATTRIBUTES = {
     "_initialized": "assigned_by(MLFlowLogger)",
     "_id": "assigned_by(WandbLogger)",
     "_wandb_init": "assigned_by(WandbLogger)",
+    "_get_file_writer": "import_module('torch.utils.tensorboard').SummaryWriter",
+    "_caption": "assigned_by(import_module('wandb.sdk.data_types.base_types.media').Media)",
     "_modules": "module",
     "_forward_hooks": "module",
     "_forward_pre_hooks": "module",
@@ -133,7 +136,8 @@ REPLACED = {
     **dict.fromkeys(
         ("save_checkpoint", "load_checkpoint", "remove_checkpoint"), "trainer.strategy"
     ),
-    "batch_to_device": "trainer.strategy",
+    **dict.fromkeys(("batch_to_device", "process_dataloader"), "trainer.strategy"),
+    "setup": "module",
     "run": "loop.automatic_optimization",
 }
 IMPORTS = {
@@ -187,6 +191,7 @@ def live():
             "MarimoComm": MarimoComm,
             "omegaconf": omegaconf,
             "ZMQStream": ZMQStream,
+            "import_module": import_module,
         }
     )
 
@@ -273,7 +278,8 @@ def replaced_in(file):
     methods.remove("optimizers")  # on a trainer it is a property
     for node in ast.walk(ast.parse(file.read_text())):
         if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "replacing":
-            yield from {node.args[1].value} - {"write"}  # that is of Python's own streams
+            # "write" is of Python's own streams, and the loggers' taps have tests of their own.
+            yield from {getattr(node.args[1], "value", None)} - {"write", None}
         elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
             is_own = getattr(node.value, "id", "") == "self"
             yield from () if is_own else {node.attr} & {*methods, "__bases__"}

@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader
 
 import livefit as lf
 from livefit.errors import OptionError
-from livefit.rank.recording.encoding import encode
+from livefit.rank.encoding import encode
 from livefit.runs.recorded import media
 from support.here import fit_here, train_here
 from support.toys import Regressor, StopAt, points

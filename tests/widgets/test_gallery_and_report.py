@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 import livefit as lf
 from livefit.errors import MissingFileError, OptionError, RunError
-from livefit.rank.recording.encoding import encode
+from livefit.rank.encoding import encode
 from livefit.widgets.dashboard import Dashboard
 from support.cards import assert_fits_600_pixels, button, drag, plot, point, steps_shown
 from support.lab import browser_page, find_chromium, free_port, serving

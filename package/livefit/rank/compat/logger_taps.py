@@ -14,7 +14,7 @@ from PIL import Image
 
 from livefit.lightning_packages import is_a
 from livefit.rank.compat.replaced_methods import Replaced, replacing
-from livefit.rank.recording.encoding import (
+from livefit.rank.encoding import (
     Encoded,
     histogram,
     is_instance,

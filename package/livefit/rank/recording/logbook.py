@@ -15,8 +15,8 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from livefit.errors import OptionError
 from livefit.rank.compat.logger_taps import listen_to
+from livefit.rank.encoding import encode, is_number
 from livefit.rank.recorder import Recording
-from livefit.rank.recording.encoding import encode, is_number
 from livefit.rank.recording.step_metrics import StepMetrics
 from livefit.runs.directory import RunDirectory
 from livefit.runs.recorded.events import EventWriter

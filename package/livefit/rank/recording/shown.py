@@ -14,7 +14,7 @@ from matplotlib.backend_bases import FigureManagerBase
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
-from livefit.rank.recording.encoding import is_instance
+from livefit.rank.encoding import is_instance
 from livefit.rank.recording.logbook import log
 
 _DRAWN = "matplotlib.figure.Figure", "PIL.Image.Image", "pandas.DataFrame"
