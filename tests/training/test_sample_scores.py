@@ -16,7 +16,7 @@ from torch.utils.data import (
     TensorDataset,
     random_split,
 )
-from torchmetrics import MeanMetric, MetricCollection
+from torchmetrics import MeanMetric, MetricCollection, R2Score
 from torchmetrics.classification import MulticlassAccuracy, MulticlassRecall
 
 import livefit as lf
@@ -117,6 +117,16 @@ def test_scores_are_each_samples_own_while_the_run_trains_and_follow_a_rewind(cl
 
 @pytest.mark.slow
 def test_a_run_on_two_ranks_scores_its_data_modules_split_or_several_loaders(cluster):
+    class WithR2(Classifier):
+        def __init__(self):
+            super().__init__()
+            self.r2 = R2Score()
+
+        def validation_step(self, batch, number, dataloader_idx=0):
+            super().validation_step(batch, number)
+            self.r2(batch[0].mean((1, 2, 3)), batch[1])
+            self.log("val_r2", self.r2)
+
     class Data(LightningDataModule):
         def setup(self, stage):
             if stage == "fit":
@@ -130,12 +140,14 @@ def test_a_run_on_two_ranks_scores_its_data_modules_split_or_several_loaders(clu
             return DataLoader(self.val, 3)
 
     trainer = lf.Trainer(devices=2, accelerator="cpu", max_epochs=1, limit_val_batches=1)
-    trainer.fit(Classifier(), datamodule=(data := Data()))
+    trainer.fit(WithR2(), datamodule=(data := Data()))
     (run,) = lf.list_runs()
     data.setup("fit")
     own = run.score_samples()
     assert len(own) == 7
-    assert_as_in_lightning(own, run.model(), data.val)
+    assert own["val_r2"].isna().all()
+    (plain := Classifier()).load_state_dict(run.model().state_dict())
+    assert_as_in_lightning(own, plain, data.val)
 
     some = DataLoader(data.val, 2, sampler=SubsetRandomSampler([5, 2]))
     both = run.score_samples([DataLoader(data.val, 4), some])

@@ -5,8 +5,10 @@ One rank does it all, so that no collective can mix one sample's value with anot
 
 import hashlib
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -79,13 +81,20 @@ def score_samples(session: Session) -> Ending:
     return Ending(State.FINISHED)
 
 
+def _or_nan(compute: Callable[[], Any]) -> Any:
+    try:
+        return compute()
+    except ValueError:  # one sample has no R², for example
+        return torch.tensor(math.nan)
+
+
 class _Scorer(Callback):
     def __init__(self, seed: int, limit: float) -> None:
         self.rows: list[Row] = []
         self.digest = hashlib.blake2s(digest_size=6)
         self._seed, self._limit = seed, limit
         self._loaders: list[tuple[list[tuple[int, str]], bool]] = []
-        self._logged: dict[str, list[tuple[Any, float, str]]] = {}
+        self._logged: dict[str, list[tuple[Any, float, Any]]] = {}
         self._outputs: list[Any] = []
         self._place: tuple[int, str] = (0, "")
         self._first = self._next = self._most_wrong = 0
@@ -106,6 +115,8 @@ class _Scorer(Callback):
     def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
         if not takes_loaders_in_turn(trainer):
             raise DataError("A step gets samples of several loaders at once. Pass one as data.")
+        for meter in (each for each in module.modules() if isinstance(each, Metric)):
+            meter.compute = partial(_or_nan, meter.compute)  # type: ignore[method-assign]
         # The step may prepare its input, so only the output that it got itself is surely right.
         networks = [each for each in module.children() if list(each.parameters())]
         has_forward = is_overridden("forward", module) or len(networks) != 1
@@ -116,7 +127,7 @@ class _Scorer(Callback):
             self._outputs.append(forward(*arguments, **named))
             return self._outputs[-1]
 
-        network.forward = overheard  # type: ignore[method-assign]
+        network.forward = overheard
 
     def on_validation_batch_start(
         self, trainer: Trainer, module: Any, batch: Any, number: int, dataloader_idx: int = 0

@@ -70,7 +70,7 @@ def _start(run: Any, which: str | int) -> None:
         return ""
 
     def work() -> None:
-        _notes[run.path] = str(kernel.attempt(score).error or "")
+        _notes[run.path] = str(kernel.attempt(score).error or "").partition("\n")[0]
 
     if _notes.get(run.path, "") is not None:
         _notes[run.path] = None
@@ -115,10 +115,9 @@ def as_html(table: Any, scored: Scored, *before: Scored) -> str:
             lines = [f"{row.get('name') or f'#{number}'}: {short(row[metric], 3)}"]
             for part in row.filter(["label", "predicted"]).dropna().index:
                 lines.append(f"{part} {about.classes[int(row[part])]}")
+            lines += [", ".join(title for title, _ in images)] * (len(images) > 1)
             style = "width:96px;height:96px;margin:0 2px 0 0;image-rendering:pixelated"
-            drawn = "".join(
-                f'<img src="{e}" title="{n}" alt="{n}" style="{style}">' for n, e in images
-            )
+            drawn = "".join(f'<img src="{e}" alt="{n}" style="{style}">' for n, e in images)
             tiles.append(f"<div><div>{drawn}</div>{'<br>'.join(map(escape, lines))}</div>")
         layout = "display:flex;flex-wrap:wrap;gap:10px;font-size:12px;margin-bottom:8px"
         parts.append(f"<b>{title}</b><div style='{layout}'>{''.join(tiles)}</div>")

@@ -56,7 +56,7 @@ def summarise(rows: list[Row], digest: str, names: list[str] | None) -> tuple[Sc
         digest = hashlib.blake2s(repr(labels).encode(), digest_size=6).hexdigest()
     seen = [number for each in rows for pair in each.pixels for number in pair]
     seen += table.filter(["label", "predicted"]).max().tolist()
-    classes = names or [str(number) for number in range(int(max(seen, default=-1)) + 1)]
+    classes = names or [str(number) for number in range(int(np.nanmax([-1, *seen])) + 1)]
     arrays = {f"table/{n}": table[n].to_numpy(str if n == "name" else None) for n in table}
     arrays |= {f"{e.facts['sample']}/{n}": part for e in rows for n, part in e.preview.items()}
     return Scoring(data=digest, count=len(rows), modes=_modes(table), classes=classes), arrays

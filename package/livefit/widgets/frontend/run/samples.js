@@ -81,7 +81,13 @@ export class SamplesPane {
       }),
     );
     this.tiles = box("tiles");
-    const spread = box("spread", element("b", "", {}, "Distribution"), this.bars, this.ends);
+    const spread = box(
+      "spread",
+      element("b", "", {}, "Distribution"),
+      span("muted", " with counts on a log scale"),
+      this.bars,
+      this.ends,
+    );
     spread.append(this.summary, this.missing);
     const tools = box("tools", this.order.node, this.place, this.all, ...this.turners);
     this.body = box(
@@ -119,7 +125,8 @@ export class SamplesPane {
     const before = others.find(({ id }) => id === this.against.select.value);
     this.metric.offer(shared(before ?? now).map((name) => [name, name]));
     const ids = before ? [now.id, before.id] : [now.id];
-    const sent = this.fetch("tables", { ids });
+    const isHere = `${this.sent?.ids}` === `${ids}`;
+    const sent = isHere ? this.sent : this.fetch("tables", { ids });
     this.body.inert = !sent;
     if (sent && sent !== this.sent) {
       Object.assign(this, { sent, modes: now.modes, tables: tablesIn(sent) });
@@ -175,7 +182,7 @@ export class SamplesPane {
 
   /** `filter` may have a `cell` of the confusion matrix, and a `bin` or `isMissing`. */
   narrow(filter, isWorst = this.isWorst, page = 0) {
-    Object.assign(this, { filter, isWorst, page, drawn: undefined });
+    Object.assign(this, { filter, isWorst, page, isDrawn: false });
     const [metric, [now, before]] = [this.metric.select.value, this.tables];
     const [mode, own, old] = [this.modes[metric], now.get(metric), before?.get(metric)];
     if (!own) return; // the tables that have it are on their way
@@ -251,9 +258,9 @@ export class SamplesPane {
   /** The old tiles stay until the pictures of the new ones have come. */
   showTiles() {
     const samples = this.rows.map((row) => this.tables[0].get("sample")[row]);
-    const answer = this.fetch("tiles", { ids: this.sent.ids, samples });
-    if (!answer || answer === this.drawn) return;
-    this.drawn = answer;
+    const answer = !this.isDrawn && this.fetch("tiles", { ids: this.sent.ids, samples });
+    if (!answer) return;
+    this.isDrawn = true;
     this.tiles.replaceChildren(...this.rows.map((row, n) => this.tile(row, answer.images[n])));
   }
 
@@ -281,7 +288,7 @@ export class SamplesPane {
       const isRight = label === guesses.at(-1);
       const guessed = [...new Set(guesses)].map(named).join(" → ");
       tile.append(
-        box("", `is ${named(label)}`),
+        box("", `label ${named(label)}`),
         box("limits", `${isRight ? "✓" : "✗"} ${guessed}`),
       );
       tile.dataset.isRight = isRight;
