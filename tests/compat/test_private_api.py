@@ -112,6 +112,7 @@ ATTRIBUTES = {
     "_val": "omegaconf.AnyNode()",
     "_close": "distributed.Client",
     "_recv_callback": "assigned_by(ZMQStream)",
+    "_publish_status": "import_module('ipykernel.kernelbase').Kernel",
     "_closed": "assigned_by(MarimoComm)",
 }
 # A private method that livefit overrides, its class, its parameters, and a method that calls it.
@@ -137,7 +138,7 @@ REPLACED = {
         ("save_checkpoint", "load_checkpoint", "remove_checkpoint"), "trainer.strategy"
     ),
     **dict.fromkeys(("batch_to_device", "process_dataloader"), "trainer.strategy"),
-    "setup": "module",
+    **dict.fromkeys(("setup", "forward"), "module"),
     "run": "loop.automatic_optimization",
 }
 IMPORTS = {

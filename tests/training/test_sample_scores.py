@@ -234,3 +234,22 @@ def test_the_pane_scores_opens_a_cell_and_sets_checkpoints_against_each_other(cl
         button(page, "Got better").click()
         expect_tiles(changes[changes < 0])
         assert page.locator("img[src=x]").count() == 0
+
+
+def test_our_datasets_name_their_images_and_lines(tmp_path):
+    from PIL import Image
+
+    from support.segy import write_segy
+
+    def names(data):
+        return [name for _, name in singly(DataLoader(data), 1.0)[1]]
+
+    cube, lines = np.ones((2, 4, 8), "f4"), [(i, j) for i in (400, 402) for j in range(1, 5)]
+    write_segy(tmp_path / "survey.sgy", cube.reshape(8, 8), lines)
+    data = lf.PairedDataset("survey.sgy", cube, patch=(2, 8))
+    assert names(data) == ["inline 400"] * 2 + ["inline 402"] * 2
+    assert names(data.livefit_cutting(2, [2, 3]).held_out(None, False)) == ["inline 402"] * 2
+    (tmp_path / "images").mkdir()
+    for name in ("cat", "dog"):
+        Image.fromarray(255 * np.eye(4, dtype="u1")).save(f"images/{name}.png")
+    assert names(Subset(lf.ImageDataset("images", "images"), [1, 0])) == ["dog", "cat"]

@@ -45,6 +45,9 @@ class HeldOut(IndexedDataset[tuple[Tensor, Tensor]]):
         largest = max(1, _BATCH_VALUES // math.prod(shapes.pop())) if len(shapes) == 1 else 1
         return self.pairs.livefit_facts()._replace(largest_batch=largest)
 
+    def livefit_sample_name(self, index: int) -> str | None:
+        return self.pairs._section_name(self.sections[index // len(self.tiles)])
+
     def livefit_is_plain(self) -> bool:
         return self.pairs.livefit_is_plain()
 

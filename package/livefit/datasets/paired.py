@@ -173,6 +173,11 @@ class PairedDataset(IndexedDataset[Pair]):
             axes["whole_traces"] = False
         return axes
 
+    def livefit_sample_name(self, index: int) -> str | None:
+        if type(self).__len__ is not PairedDataset.__len__:  # a subclass numbers them otherwise
+            return None
+        return self._section_name(self._grid.place(index, random=False)[0])
+
     def livefit_times(self) -> tuple[float, float] | None:
         return self.inputs.time_base
 
@@ -269,6 +274,15 @@ class PairedDataset(IndexedDataset[Pair]):
         has_warned = vars(self).pop("warned")
         self._derive()
         self._masking.has_warned = has_warned
+
+    def _section_name(self, number: int) -> str | None:
+        if not self._inputs.leading or self._inputs.dims == 1:
+            return None
+        if self.inputs.of_images:
+            return self.inputs.of_images[number]
+        if (lines := self.inputs.numbers_along(0)) is not None:
+            return f"{self.inputs.axes[0]} {lines[number]:.12g}"
+        return f"{'volume' if self._inputs.dims == 3 else 'section'} {number}"
 
     def _find_places(self) -> None:
         mark = self.ignore if self.ignore is not None else assumed_mark(self._targets)

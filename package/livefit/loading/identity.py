@@ -33,13 +33,13 @@ def identify_data(loaders: Any) -> TestedData:
                 samples = [dataset[chosen[place]] for place in dict.fromkeys(places)]
                 size = f"{len(chosen):,} samples"
         sizes.append(size)
-        for part in _bytes_in([size, samples]):
+        for part in bytes_in([size, samples]):
             digest.update(part)
     name = f"{' + '.join(sizes)} #{digest.hexdigest()[:4]}"
     return TestedData(digest=digest.hexdigest(), name=name)
 
 
-def _bytes_in(item: Any, depth: int = 6) -> Iterator[bytes | memoryview]:
+def bytes_in(item: Any, depth: int = 6) -> Iterator[bytes | memoryview]:
     if isinstance(item, _TEXTS):
         yield repr(item).encode()
     elif torch.is_tensor(item):
@@ -50,4 +50,4 @@ def _bytes_in(item: Any, depth: int = 6) -> Iterator[bytes | memoryview]:
     elif depth:
         parts = item if isinstance(item, list | tuple | Mapping) else getattr(item, "__dict__", ())
         for each in parts.values() if isinstance(parts, Mapping) else parts:
-            yield from _bytes_in(each, depth - 1)
+            yield from bytes_in(each, depth - 1)

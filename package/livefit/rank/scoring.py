@@ -21,12 +21,12 @@ from torchmetrics import Metric, MetricCollection
 from livefit.errors import DataError
 from livefit.hooks import call_hook
 from livefit.lightning_packages import is_a
-from livefit.loading.identity import _bytes_in
+from livefit.loading.identity import bytes_in
 from livefit.loading.seeding import seed_all
 from livefit.loading.single_samples import singly
 from livefit.rank.attaching import attached
 from livefit.rank.compat.lightning_internals import takes_loaders_in_turn
-from livefit.rank.compat.single_samples import one_by_one
+from livefit.rank.compat.single_samples import one_by_one, overhear
 from livefit.rank.evaluating import stored_weights
 from livefit.rank.hand_back import write_result
 from livefit.rank.job import SCORED_DATA
@@ -120,14 +120,7 @@ class _Scorer(Callback):
         # The step may prepare its input, so only the output that it got itself is surely right.
         networks = [each for each in module.children() if list(each.parameters())]
         has_forward = is_overridden("forward", module) or len(networks) != 1
-        network = module if has_forward else networks[0]
-        forward = network.forward
-
-        def overheard(*arguments: Any, **named: Any) -> Any:
-            self._outputs.append(forward(*arguments, **named))
-            return self._outputs[-1]
-
-        network.forward = overheard
+        overhear(module if has_forward else networks[0], self._outputs.append)
 
     def on_validation_batch_start(
         self, trainer: Trainer, module: Any, batch: Any, number: int, dataloader_idx: int = 0
@@ -143,8 +136,9 @@ class _Scorer(Callback):
             self.end_row(module)
             facts = {"sample": self._first + index} | ({"name": name} if name else {})
             self.rows.append(Row(facts | ({"loader": dataloader_idx} if self._loaders[1:] else {})))
-        self._place, self._outputs = (dataloader_idx, name), []
-        for part in _bytes_in([index, batch]):
+        self._place = dataloader_idx, name
+        self._outputs.clear()
+        for part in bytes_in([index, batch]):
             self.digest.update(part)
         seed_all(self._seed, "validation", index)
 

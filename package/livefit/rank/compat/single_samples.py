@@ -27,3 +27,14 @@ def one_by_one(
         ):
             stack.enter_context(change)
         yield
+
+
+def overhear(network: Any, hear: Callable[[Any], None]) -> None:
+    """A forward hook would miss a step that calls `forward` itself."""
+    forward = network.forward
+
+    def overheard(*arguments: Any, **named: Any) -> Any:
+        hear(output := forward(*arguments, **named))
+        return output
+
+    network.forward = overheard

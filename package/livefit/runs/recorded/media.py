@@ -58,7 +58,7 @@ class Media:
 
     def by_name(self) -> dict[str, list[Item]]:
         """A name's list is the same object for as long as its folder does not change."""
-        known, self._read = self._read, {}
+        known, read = self._read, {}
         with suppress(FileNotFoundError), os.scandir(self.path) as folders:
             for folder in folders:
                 with suppress(FileNotFoundError, NotADirectoryError):  # it has no name yet
@@ -67,8 +67,9 @@ class Media:
                     if not shelf or read_at != changed:
                         shelf = _read_shelf(folder.path, shelf)
                     is_settled = time.time_ns() > changed + _SETTLED_NS
-                    self._read[folder.name] = changed if is_settled else None, shelf
-        return dict(sorted(shelf for _, shelf in self._read.values() if shelf.items))
+                    read[folder.name] = changed if is_settled else None, shelf
+        self._read = read  # at once, since a view's thread reads too
+        return dict(sorted(shelf for _, shelf in read.values() if shelf.items))
 
     def items(self) -> list[tuple[str, int, Kind, Path]]:
         shelves = self.by_name().items()

@@ -272,6 +272,7 @@ export class Charts {
     const reasons = [
       [drawn.length, "No metric matches the filter."],
       [state.charts?.length && !this.isSingle, "None of the runs that are shown has such a curve."],
+      [state.charts?.length && this.axis !== "step", `This run has no ${this.axis}s.`],
       [
         true,
         this.isLive || !state.plotted
