@@ -103,6 +103,18 @@ def test_each_cause_is_told_apart_and_told_once(facts, kind, is_fault, words):
     assert words in str(finding)
 
 
+@pytest.mark.parametrize("in_container", [False, True])
+@pytest.mark.parametrize("machine", [NO_GPU, NO_DRIVER, replace(NO_GPU, in_wsl=True)])
+def test_a_cpu_build_is_named_even_where_no_gpu_shows(machine, in_container):
+    for_cuda = replace(machine, in_container=in_container)
+    for_cpu = replace(for_cuda, torch="2.13.0+cpu", torch_cuda=None)
+    plain, told = only_finding(for_cuda, for_cuda), only_finding(for_cpu, for_cpu)
+    assert (told.kind, told.is_fault, told.command) == (plain.kind, plain.is_fault, plain.command)
+    assert "torch 2.13.0+cpu is a CPU build" in str(told)
+    assert "CPU build" not in str(plain)
+    assert ("--gpus all" in str(told)) == in_container
+
+
 @pytest.mark.parametrize("mask", [None, "0", "GPU-aa", "MIG-1234", "0,-1"])
 def test_a_valid_mask_and_a_working_gpu_give_no_finding(mask):
     facts = replace(WORKING, mask=mask)

@@ -27,7 +27,7 @@ def explain(facts: Facts) -> Finding | None:
     if facts.hung:
         fix = "If this hangs too, the driver is stuck and the machine needs a restart:"
         return Finding("hung", str(facts.error), fix, "nvidia-smi")
-    rules = (_no_torch, _no_driver, cpu_build, empty_mig, masked, old_driver, no_kernels)
+    rules = (_no_torch, _out_of_sight, cpu_build, empty_mig, masked, old_driver, no_kernels)
     found = (rule(facts) for rule in (*rules, busy, shadowed, wsl_driver_fails))
     return next(filter(None, found), None) or Finding(
         "unknown",
@@ -104,6 +104,21 @@ def shadowed(facts: Facts, folder_name: str | None = None) -> Finding | None:
         f"export LD_LIBRARY_PATH={shlex.quote(kept)}" if kept else "unset LD_LIBRARY_PATH",
         is_fault=not facts.works,
     )
+
+
+def _out_of_sight(facts: Facts) -> Finding | None:
+    """Explain why no GPU shows, and say so if torch could not use one anyway."""
+    finding = _no_driver(facts)
+    if not finding or facts.torch_cuda or finding.kind == "cpu-fails":
+        return finding
+    # Which build fits depends on the card and the driver, and neither is known yet.
+    note = (
+        f" torch {facts.torch} is a CPU build, so an NVIDIA GPU alone will not help. Once one "
+        "shows, `livefit doctor` names the build to install."
+    )
+    if finding.command:  # which must follow the fix
+        return replace(finding, cause=finding.cause + note)
+    return replace(finding, fix=finding.fix + note)
 
 
 def _no_driver(facts: Facts) -> Finding | None:
