@@ -1,6 +1,7 @@
 """Loaders whose batches depend only on the seed, the epoch and the place in it."""
 
 import logging
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -26,7 +27,9 @@ KEPT_OPTIONS = (
     "persistent_workers",
     "prefetch_factor",
     "timeout",
+    "multiprocessing_context",
 )
+_QUICKEST_START = "fork" if sys.platform == "linux" else None
 
 
 class Loader:
@@ -43,8 +46,8 @@ class Loader:
         self.num_workers = options["num_workers"]
         self.collate_fn = options.get("collate_fn", default_collate)
         if self.num_workers:
-            # Forked, because classes from notebook cells cannot be sent to a spawned process.
-            options = {"persistent_workers": True, **options, "multiprocessing_context": "fork"}
+            start = options.get("multiprocessing_context") or _QUICKEST_START
+            options = {"persistent_workers": True, **options, "multiprocessing_context": start}
         if isinstance(read_from, Batches):
             options.update(sampler=batches, batch_size=None, collate_fn=None)
         else:

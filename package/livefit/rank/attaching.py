@@ -8,6 +8,7 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 
 from livefit.lightning_packages import in_lightning, is_a
+from livefit.pickling.spawning import spawning_by_value
 from livefit.rank.compat.replaced_methods import tapping_metrics
 from livefit.rank.recorder import Recording
 
@@ -48,7 +49,7 @@ def attached(trainer: Any, ours: list[Callback], recorder: Recording) -> Iterato
                 recorder.flush()
 
     try:
-        with tapping_metrics(trainer, record):
+        with tapping_metrics(trainer, record), spawning_by_value():
             yield
     finally:
         own = set(map(id, ours))

@@ -33,10 +33,11 @@ from livefit.pickling.picklers import (
     dumps_or_none,
     loads,
 )
+from livefit.pickling.spawning import is_stand_in
 from livefit.rank.attributes import Changes, LeftBehind, Snapshot, references
 from livefit.rank.compat.lightning_internals import Progress, progress_of, set_metrics, set_progress
 from livefit.rank.compat.torch_internals import hooks_of
-from livefit.rank.job import Job, is_stand_in
+from livefit.rank.job import Job
 
 RESULT = "result.pkl"
 """What the trainer's method returned or raised."""

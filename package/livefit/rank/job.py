@@ -82,8 +82,3 @@ class Job:
             if name.isidentifier() and (module == "__main__" or module not in sys.modules):
                 setattr(modules.setdefault(module, ModuleType(module)), name, definition)
         sys.modules.update(modules)
-
-
-def is_stand_in(module: ModuleType) -> bool:
-    """Whether `install_definitions` made it. The caller's module of that name may differ."""
-    return module.__spec__ is None and not hasattr(module, "__file__")

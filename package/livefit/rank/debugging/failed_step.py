@@ -19,8 +19,8 @@ from livefit.loading.seeding import RandomState
 from livefit.models.compat import version_of
 from livefit.models.knobs import module_knobs
 from livefit.pickling.picklers import Pickler
+from livefit.pickling.spawning import is_stand_in
 from livefit.rank.compat.epoch_loop import epoch_loop
-from livefit.rank.job import is_stand_in
 from livefit.rank.layer_states import has_finite_weights
 from livefit.rank.recorder import Recorder
 from livefit.runs.settable import Setting

@@ -20,8 +20,8 @@ from livefit.lightning_packages import classes
 from livefit.loading.seeding import own_randomness
 from livefit.models.modes import evaluating
 from livefit.pickling.picklers import CANNOT_PICKLE, dumps, dumps_error, loads
+from livefit.pickling.spawning import is_stand_in
 from livefit.rank.group import Group
-from livefit.rank.job import is_stand_in
 from livefit.runs.commands import ProfileRow, Replies, Reply
 
 _MOST_ROWS = 300
