@@ -16,11 +16,12 @@ from livefit.cluster.cluster import Cluster
 from livefit.errors import OptionError, RunError
 from livefit.files import PathLike
 from livefit.imports import refuse_start_by_import, trial_folder
-from livefit.launch.notifying import Notify
+from livefit.launch.notifying import Notify, pickled_notify, save_notify
 from livefit.lightning_packages import class_in, common_package, is_a
 from livefit.loading.identity import identify_data
 from livefit.loading.seeding import RandomState
 from livefit.pickling.compat import compiled_whole
+from livefit.pickling.spawning import spawning_by_value
 from livefit.rank.compat.either_package import move_to_package
 from livefit.rank.compat.lightning_internals import is_only_tuning
 from livefit.rank.job import Job
@@ -43,6 +44,7 @@ from livefit.run.run import Run
 from livefit.run.starting import Plan, new_directory, run_name
 from livefit.runs.facts import checked_tags
 from livefit.runs.manifest import UsersLoader
+from livefit.runs.saved import Saved
 from livefit.runs.settings import Settings
 from livefit.runs.state import State
 from livefit.training.cluster_calls import ClusterCalls
@@ -104,6 +106,8 @@ class Trainer(ClusterCalls):
         notes: Any text to keep with the runs.
         notify: A function that is given the run each time that it ends, however it ends. It is
             called in a process of its own, also if yours has gone.
+        resume: Whether to go on with the run of this `name`, if there is one. `fit` then stops with
+            a checkpoint on a batch system's warning, and returns only if the run has finished.
         **options: The arguments of `lightning.Trainer`.
 
     Example:
@@ -135,6 +139,7 @@ class Trainer(ClusterCalls):
         tags: Iterable[str] = (),
         notes: str = "",
         notify: Notify = None,
+        resume: bool = False,
         **options: Any,
     ) -> None:
         options = plain(options)
@@ -168,7 +173,7 @@ class Trainer(ClusterCalls):
             shuffle=False,
         )
         _check(settings, options | {"plugins": travelling}, compile)
-        self._set_up(cluster, root, name, checked_tags(tags, notes), notify)
+        self._set_up(cluster, root, name, checked_tags(tags, notes), notify, resume)
         self._settings, self._data = settings, {}
         self._become_lightnings(options, hardware)
         if self._is_here and self._accelerator_given != "auto":
@@ -229,14 +234,20 @@ class Trainer(ClusterCalls):
             return
         self.fit_loop.max_epochs, earlier = self._epoch_limit(), self.run
         try:
-            if self._is_here:
-                self._fit_here(job, partial(super().fit, *given, **arguments))
-            else:
-                self._fit_on_cluster(job, *self._settings_for(job))
+            with self._blocking():
+                if self._is_here:
+                    self._fit_here(job, partial(super().fit, *given, **arguments))
+                else:
+                    self._fit_on_cluster(job, *self._settings_for(job))
         finally:
             run = self.run
             if run and run is not earlier and run.state in (State.FINISHED, State.STOPPED):
                 self._last_fit = EndOfFit(run, job.model, self)
+
+    @property
+    def received_sigterm(self) -> bool:
+        """As in Lightning, unless `resume=True` has turned the signal into a stop."""
+        return super().received_sigterm and not (self._job_end and self._job_end.number)
 
     def validate(
         self,
@@ -366,7 +377,7 @@ class Trainer(ClusterCalls):
             self._last_fit.refuse_if_outdated("save_checkpoint", self.lightning_module, None)
         if not (weights_only or self._has_optimizers):
             raise RunError(
-                "The optimizers could not be pickled, so they stayed in the training process. "
+                "The optimizers could not be pickled or made again, and are not in this process. "
                 "Pass weights_only=True, or copy the file at trainer.run.checkpoint_path('last')."
             )
         super().save_checkpoint(filepath, weights_only, storage_options)
@@ -394,12 +405,26 @@ class Trainer(ClusterCalls):
         check_loss(job)
         settings, loader = self._settings_for(job)
         name, cluster = run_name(self._name, job.model), self._backend().choice
-        with new_directory(self._root, name) as directory:
-            attempt = open_own_attempt(directory, [this_process(self.strategy.root_device)])
-            self._fill(directory, job, seeded(settings), name, cluster, True, loader=loader)
+        ranks, settings = [this_process(self.strategy.root_device)], seeded(settings)
+        with self._turn(job, settings) as (earlier, details):
+            if earlier and earlier.state == State.FINISHED:
+                self.run = earlier
+                self._take_checkpoint(job, earlier)
+                return
+            if earlier:
+                attempt = open_own_attempt(directory := earlier._directory, ranks)
+                directory.amend(settings=settings)
+                directory.tests.forget_after(directory.checkpoints.newest() or Saved(0))
+                save_notify(directory.path, pickled_notify(self._notify))
+            else:
+                with new_directory(self._root, name) as directory:
+                    attempt, details["loader"] = open_own_attempt(directory, ranks), loader
+                    self._fill(directory, job, settings, name, cluster, True, **details)
+            attempt.beat("rank-0")  # after a slow start, another machine would take it for lost
         assert job.start
         RandomState(*job.start["random"]).restore()  # pickling may have drawn
         self.run = run = Run(directory)
+        self._stop_on_warning(run)
 
         def show(shown: ExitStack) -> Callable[[], object]:
             if not (self._shows_progress and in_notebook()):
@@ -424,9 +449,12 @@ class Trainer(ClusterCalls):
         self, method: str, model: Any, data: Any, datamodule: Any, arguments: dict[str, Any]
     ) -> Any:
         if self._is_here:
+            if self._went_on and data is None:  # no fit of Lightning's may have attached it
+                datamodule = datamodule or self.datamodule
             if model is not None:
                 self._adopt_package(compiled_whole(model)[0])
-            return getattr(super(), method)(model, data, datamodule=datamodule, **arguments)
+            with spawning_by_value():
+                return getattr(super(), method)(model, data, datamodule=datamodule, **arguments)
         if model is None:
             if (model := self.lightning_module) is None:
                 raise TypeError(f"{method}() needs a model, since this trainer has not had one.")
