@@ -3,7 +3,8 @@
 import shlex
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,20 +32,26 @@ def follow(work: Any) -> None:
     (terminal.follow_sweep if hasattr(work, "_standing") else terminal.follow)(work)
 
 
-def start_and_follow(start: Callable[[Any], Any], config: "Values", detach: bool) -> None:
+@contextmanager
+def cluster_of(config: "Values", detach: bool = False) -> Iterator[Any]:
     from livefit.cli.config.trainer import open_cluster
 
     cluster = open_cluster(config["cluster"], config["trainer"]["use_gpu"])
     try:
+        yield cluster
+    finally:
+        if not detach:
+            cluster.backend.shutdown_if_unshared()
+
+
+def start_and_follow(start: Callable[[Any], Any], config: "Values", detach: bool) -> None:
+    with cluster_of(config, detach) as cluster:
         work = start(cluster)
         print(f"Started {work.path}", flush=True)
         if detach:
             print(f"Follow it with: livefit watch {shlex.quote(str(work.path))}")
         else:
             _follow_until_ended(work)
-    finally:
-        if not detach:
-            cluster.backend.shutdown_if_unshared()
 
 
 def _follow_until_ended(work: Any) -> None:

@@ -33,6 +33,7 @@ def tell(path: Path, number: int, seconds: float = NOTIFY_SECONDS) -> None:
     if isinstance(directory, RunDirectory):  # the error itself may quote a secret address
         failure = f"notify failed, or took over {seconds:g} s. See {_LOG} in the run's folder."
         directory.facts.remark("notify", failure if call.exitcode else "")
+    (attempt.path / "notified").write_text("done")
     attempt.sign_off("notify")
 
 

@@ -15,6 +15,7 @@ from distributed import Client, LocalCluster, Nanny, Security
 
 from livefit.cluster.children import warm_up
 from livefit.cluster.host_records import HostPlan, HostRecord
+from livefit.cluster.job_end import HOST_FOLDER, end_unless_spared, is_spared
 from livefit.cluster.queues import abandon_queues
 from livefit.files import read_json
 from livefit.records import validated
@@ -44,14 +45,17 @@ def main(folder: Path) -> None:
     dask.config.set({"distributed.diagnostics.nvml": plan.dashboard and plan.has_nvml})
     if not plan.dashboard:  # TLS does not cover the HTTP pages, so there are none
         dask.config.set({"distributed.scheduler.http.routes": []})
+    os.environ[HOST_FOLDER] = str(folder)
     security = Security.temporary()
     options = _cluster_options(plan, security, folder)
     cluster, kind, remark = start_cluster(plan.uuids, plan.workers, options)
     terminated = threading.Event()
-    signal.signal(signal.SIGTERM, lambda *_: terminated.set())
+    end_unless_spared()
+    signal.signal(signal.SIGTERM, lambda *_: None if is_spared() else terminated.set())
     with cluster, Client(cluster, set_as_default=False) as client:
         client.wait_for_workers(plan.workers, timeout=60)
         client.run(warm_up)
+        client.run(end_unless_spared)
         HostRecord(
             address=cluster.scheduler_address,
             process=identify(),

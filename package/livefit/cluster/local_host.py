@@ -20,6 +20,7 @@ from livefit.cluster.allocation import container, cpu_mask, current_job, visible
 from livefit.cluster.compat import QuietClient
 from livefit.cluster.gpu_search import Search, is_due, no_gpu_error, plan_workers
 from livefit.cluster.host_records import HostPlan, HostRecord, private_folder
+from livefit.cluster.job_end import SPARING
 from livefit.errors import ClusterError, FormatError, on_failure
 from livefit.gpus.machine import installed_versions
 from livefit.imports import environment
@@ -79,6 +80,8 @@ class LiveHost(NamedTuple):
     def end(self) -> None:
         """End the host with its workers. Their children leave when their input closes."""
         process = self.record.process
+        for file in self.folder.glob(SPARING):
+            file.unlink(missing_ok=True)
         for number, timeout in ((signal.SIGTERM, 15), (signal.SIGKILL, 5)):
             deadline = time.monotonic() + timeout
             if is_alive(process):

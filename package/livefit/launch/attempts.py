@@ -54,9 +54,9 @@ def open_attempt(
     *,
     gpu: bool,
     restarts: int = 0,
-    sweep: str = "",
+    **details: Any,
 ) -> Attempt | None:
-    """Return None if another process has opened attempt `number` first."""
+    """Return None if another process has opened it first. `details` go into its `Request`."""
     directory.make_folders()
     if number > 1:  # end a rank that was only out of touch, so that two never train at once
         previous = directory.attempt(number - 1)
@@ -65,7 +65,7 @@ def open_attempt(
     attempt = directory.attempt(number)
     first, now = len(directory.commands.since(0)), time.time()
     request = Request(ranks=ranks, gpu=gpu, restarts=restarts, first_command=first, time=now)
-    if not attempt.open(request.changed(sweep=sweep) if sweep else request):
+    if not attempt.open(request.changed(**{name: each for name, each in details.items() if each})):
         return None
     drop_mirror(directory)
     return attempt

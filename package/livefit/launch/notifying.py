@@ -18,8 +18,8 @@ from livefit.runs.directory import NOTIFY
 
 Notify = Callable[[Any], object] | None
 # A shell waits for a line or for the pipe's end, since hundreds may be queued, and each Python
-# would take 50 MB. It outlasts the SIGTERM with which a batch system announces a job's end.
-_STAND_BY = 'trap "" TERM HUP; exec 3<&0; (read line <&3; exec "$@" 3<&-) &'
+# would take 50 MB. It outlasts the signals with which a batch system announces a job's end.
+_STAND_BY = 'trap "" TERM HUP USR1 USR2; exec 3<&0; (read line <&3; exec "$@" 3<&-) &'
 
 
 def pickled_notify(function: Notify) -> bytes:

@@ -21,6 +21,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NoReturn, TypedDict
 
+from livefit.cluster.job_end import WARNINGS, end_unless_spared
 from livefit.imports import environment
 from livefit.runs.processes import kill_descendants
 
@@ -49,6 +50,7 @@ def main() -> None:
     requests = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     _forget_other_launchers()
+    end_unless_spared()
     is_clean = sys.platform == "linux" and _import_libraries()
     children: dict[int, socket.socket] = {}
     used = time.monotonic()
@@ -105,6 +107,8 @@ def _import_libraries() -> bool:
 
 
 def _become_child(line: socket.socket, pipe: list[int], is_clean: bool) -> NoReturn:
+    for each in WARNINGS:
+        signal.signal(each, signal.SIG_DFL)
     if pipe:  # its reading end stays open, or a dead worker would show as the child's broken pipe
         os.dup2(pipe[1], 1)
         os.dup2(pipe[1], 2)

@@ -46,9 +46,8 @@ def check_options(settings: Settings, trainer_options: dict[str, object]) -> Non
             problems.append(f"{name} belongs to the model: UNet(learning_rate=...).")
         elif name not in known:
             meant = OTHER_WORDS.get(name, name)
-            close = get_close_matches(
-                meant, known | {"cluster", "root", "name", "tags", "notes", "notify"}, n=1
-            )
+            others = {"cluster", "root", "name", "tags", "notes", "notify", "resume"}
+            close = get_close_matches(meant, known | others - {name}, n=1)
             advice = f"Did you mean {close[0]}?" if close else "See lightning.Trainer's options."
             problems.append(f"There is no option {name}. {advice}")
     if isinstance(how := trainer_options.get("compile"), str) and how not in get_args(Mode):

@@ -9,9 +9,11 @@ from contextlib import contextmanager, suppress
 import torch
 
 from livefit.cluster.usage import Meter
+from livefit.errors import RunError
+from livefit.launch.attempts import open_attempt
 from livefit.launch.failures import conclude_failed
 from livefit.runs.attempt import Attempt
-from livefit.runs.attempt_records import Placement, RankClaim, Request
+from livefit.runs.attempt_records import Placement, RankClaim
 from livefit.runs.directory import RunDirectory
 from livefit.runs.processes import identify
 from livefit.runs.state import State
@@ -30,9 +32,10 @@ def this_process(device: torch.device) -> Placement:
 
 def open_own_attempt(directory: RunDirectory, ranks: list[Placement]) -> Attempt:
     """Call this on rank 0, before the run is published, so that it never reads as lost."""
-    attempt, now = directory.attempt(1), time.time()
-    gpu, folder = bool(ranks[0].gpu), str(directory.path)
-    attempt.open(Request(ranks=ranks, gpu=gpu, first_command=0, time=now, in_caller=True))
+    now, folder, attempts = time.time(), str(directory.path), len(directory.attempts())
+    attempt = open_attempt(directory, attempts + 1, ranks, gpu=bool(ranks[0].gpu), in_caller=True)
+    if attempt is None:
+        raise RunError(f"Another process has just resumed {directory.path.name}. Try again.")
     for number, each in enumerate(ranks):
         claim = RankClaim(worker=ranks[0].worker, phase="training", began=now, folder=folder)
         attempt.claim(number, claim.changed(pid=each.worker.pid))

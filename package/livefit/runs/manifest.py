@@ -89,6 +89,8 @@ class Manifest(Record):
     plan: Plan | None = None
     trial: TrialOrigin | None = None
     """What a sweep chose for this run."""
+    identity: dict[str, str] = Field(default_factory=dict)
+    """With `resume=True`, what tells its data, its layers and their attributes from others."""
 
     @property
     def is_watched(self) -> bool:

@@ -7,17 +7,22 @@ from pathlib import Path
 from typing import Any
 
 import lightning.pytorch as lightning
+import torch
 
 from livefit.errors import RunError, warn
+from livefit.launch.job_file import read_runs_checkpoint
 from livefit.lightning_packages import is_a, overrides
 from livefit.loading.loaders import flattened
 from livefit.loading.seeding import generators_of
+from livefit.rank.compat.lightning_internals import progress_of, set_metrics, set_progress
 from livefit.rank.compat.logger_internals import wandb_run
 from livefit.rank.hand_back import read_result, shared_objects, take_changes
 from livefit.rank.job import Job
+from livefit.rank.resume_state import ResumeState
 from livefit.rank.setup.stop_reason import RunTrainer
 from livefit.run.evaluating import tested_data
 from livefit.run.run import Run
+from livefit.run.weights import load_last_into
 from livefit.runs.manifest import UsersLoader
 from livefit.runs.recorded.media import Media
 from livefit.runs.settings import Settings
@@ -119,21 +124,51 @@ class ClusterCalls(TrainerCore, RunTrainer):
             for logger in open_loggers:
                 _ = logger.experiment
 
-    def _take_back(self, job: Job, folder: Path, run: Run) -> str:
+    def _attach(self, job: Job) -> None:
         self.strategy.connect(job.model.cpu())
-        self._tested_data = tested_data(folder)
-        if job.method == "test":
-            run._directory.media.share_with(self._test_media, last_step=0)
         for data in (job.train_data, job.val_data):
             self.datamodule = data if is_a(data, "LightningDataModule") else self.datamodule
         source = job.train_data if is_a(job.train_data, "LightningDataModule") else job.model
         stage = "val" if job.method in ("fit", "validate") else job.method
         given = {stage: job.val_data} | ({"train": job.train_data} if job.method == "fit" else {})
         self._data = {name: source if each is None else each for name, each in given.items()}
+
+    def _take_back(self, job: Job, folder: Path, run: Run) -> str:
+        self._attach(job)
+        self._tested_data = tested_data(folder)
+        if job.method == "test":
+            run._directory.media.share_with(self._test_media, last_step=0)
         returned = take_changes(folder, job.shared or [], self, run._directory.manifest.package)
         if job.method == "fit" and returned.trainer:
             self._has_optimizers = returned.trainer.optimizers is not None
         return returned.left_behind
+
+    def _take_checkpoint(self, job: Job, run: Run) -> None:
+        """Leave the model and this trainer as the run's last checkpoint has them."""
+        if (saved := (directory := run._directory).checkpoints.newest()) is None:
+            return
+        self._attach(job)
+        job.model.trainer, self._has_optimizers = self, False
+        load_last_into(job.model, directory)
+        content = read_runs_checkpoint(directory.checkpoints.file(saved), directory.job)
+        for callback in self.callbacks:
+            if state := content["callbacks"].get(callback.state_key):
+                if is_a(callback, "callbacks.ModelCheckpoint"):
+                    callback.dirpath = callback.dirpath or state["dirpath"]
+                callback.load_state_dict(state)
+        metrics = ResumeState(**content["livefit"]).position.metrics.items()
+        set_metrics(self, {"callback_metrics": {name: torch.tensor(e) for name, e in metrics}})
+        set_progress(self, progress_of(self) | content["loops"])
+        with suppress(
+            Exception
+        ):  # `configure_optimizers` may need a fit. `save_checkpoint` says so.
+            self.strategy.setup_optimizers(self)
+            self.strategy.load_optimizer_state_dict(content)
+            for each, state in zip(
+                self.lr_scheduler_configs, content["lr_schedulers"], strict=True
+            ):
+                each.scheduler.load_state_dict(state)
+            self._has_optimizers = True
 
     def _do_without_changes(self, job: Job, run: Run) -> None:
         warn(

@@ -2,8 +2,8 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -14,6 +14,8 @@ from livefit.caller import Caller
 from livefit.cluster.backend import Backend
 from livefit.cluster.choosing import default_backend
 from livefit.cluster.cluster import Cluster
+from livefit.cluster.job_end import JobEnd, sparing
+from livefit.cluster.local_host import live_hosts
 from livefit.errors import DiskFullError, OptionError, warn
 from livefit.files import PathLike, absolute
 from livefit.hooks import call_hook
@@ -46,6 +48,8 @@ from livefit.runs.state import State
 from livefit.training.earlier_runs import Origin
 from livefit.training.given_callbacks import as_given, refuse_pruning_callback
 from livefit.training.interrupts import Interrupts
+from livefit.training.resubmitting import await_other_job, check_resume, ending_with_job, turn_at
+from livefit.training.same_run import FREE_SETTINGS, identity_of, refuse_another
 from livefit.watching.actions import Editable, describe_start
 from livefit.watching.terminal import follow
 from livefit.widgets.kernel import in_notebook
@@ -56,10 +60,23 @@ if TYPE_CHECKING:
 
 class TrainerCore:
     _front: ClassVar[Front]
+    _job_end: JobEnd | None = None
+    """What hears the batch system's warning, during a blocking fit with `resume=True`."""
+    _went_on = False
+    """Whether `run` was there before."""
+    _unplanned: Any = None
+    """The training data as it was given, if the model has planned for it."""
 
     def _set_up(
-        self, cluster: Cluster | None, root: PathLike, name: str | None, tags: Tags, notify: Notify
+        self,
+        cluster: Cluster | None,
+        root: PathLike,
+        name: str | None,
+        tags: Tags,
+        notify: Notify,
+        resume: bool,
     ) -> None:
+        check_resume(resume, name)
         if not isinstance(cluster, Cluster | None):
             raise OptionError(
                 f"cluster must be a livefit Cluster, but is a {type(cluster).__name__}. "
@@ -72,7 +89,7 @@ class TrainerCore:
         self._launched: Run | None = None
         """The same, also if it only evaluates."""
         self._root: Path = absolute(root)
-        self._name, self._tags, self._notify = name, tags, notify
+        self._name, self._tags, self._notify, self._resume = name, tags, notify, resume
 
     def _start_fit(
         self,
@@ -87,8 +104,62 @@ class TrainerCore:
         check_batch_size_change(loader, settings.batch_size, changed.batch_size)
         if job.plan and changed.batch_size != settings.batch_size:
             job = replace(job, plan=job.plan.without("batch_size"))
-        self.run = self._launch(job, changed, name, {"loader": loader}, learning_rate)
-        return self.run
+        with self._turn(job, changed, learning_rate) as (run, details):
+            if run is None:
+                run = self._launch(job, changed, name, details | {"loader": loader}, learning_rate)
+            elif run.state.has_ended and run.state != State.FINISHED:
+                stored, now = vars(run._directory.manifest.settings), vars(changed)
+                free = {each: now[each] for each in FREE_SETTINGS if now[each] != stored[each]}
+                self._launched = run.resume(
+                    cluster=self.cluster or Cluster(self._backend()), notify=self._notify, **free
+                )
+        self.run = run
+        return run
+
+    @contextmanager
+    def _turn(
+        self, job: Job, settings: Settings, rate: float | None = None
+    ) -> Iterator[tuple[Run | None, dict[str, Any]]]:
+        """Yield the run to go on with, if any, and what the manifest of a new one must hold."""
+        if not self._resume:
+            yield None, {}
+            return
+        refuse_start_by_import()
+        while True:
+            with turn_at(self._root, str(self._name)) as run:
+                if run and (plan := run.plan):
+                    call_hook(job.model, "follow", plan)
+                identity = identity_of(job, self._unplanned if job.plan else job.train_data)
+                if run:
+                    run._steering.prepare_to("resume")
+                    refuse_another(run._directory, job, seeded(settings), identity, rate)
+                has_ended = not run or run.state.has_ended
+                if run and has_ended and run._directory.manifest.identity != identity:
+                    run._directory.amend(identity=identity)
+                if has_ended or not self._job_end:
+                    self._went_on = run is not None
+                    yield run, {"identity": identity}
+                    return
+            await_other_job(run, self._job_end)  # type: ignore[arg-type]
+
+    @contextmanager
+    def _blocking(self) -> Iterator[None]:
+        """With `resume=True`, the program goes on after this block only if its run has finished."""
+        if not self._resume:
+            yield
+            return
+        self.run, self._job_end = None, JobEnd()
+        try:
+            with ending_with_job(self._job_end, lambda: self.run):
+                yield
+        finally:
+            self._job_end = None
+
+    def _stop_on_warning(self, run: Run) -> None:
+        if end := self._job_end:
+            end.on_warning = lambda: run._directory.commands.stop(end.cause)
+            if end.number:
+                end.on_warning()
 
     def _take_back(self, job: Job, folder: Path, run: Run) -> str:
         """Apply what rank 0 has handed back, and return what it says of the rest."""
@@ -98,9 +169,13 @@ class TrainerCore:
         self, job: Job, run: Run, *, progress: bool = True, output: bool = False
     ) -> None:
         """Wait for a fit on the cluster. An interrupt stops the run first."""
-        interrupts = Interrupts(run._directory, run._directory.attempts()[-1])
+        interrupts = Interrupts(run._directory, attempt := run._directory.attempts()[-1])
+        self._stop_on_warning(run)
         try:
             with interrupts.handled(), ExitStack() as shown:
+                for host in live_hosts() if self._resume else ():
+                    if host.record.process == attempt.request.ranks[0].cluster:
+                        shown.enter_context(sparing(host.folder))
                 on_poll = self._show(job, run, shown) if progress else lambda: None
                 follow(run, on_poll, progress=progress and not in_notebook(), output=output)
             run.wait()
@@ -109,7 +184,13 @@ class TrainerCore:
             raise
         finally:
             if run.path.exists() and run.state in (State.FINISHED, State.STOPPED):
-                self._receive(job, run._directory.attempts()[-1].path, run)
+                if self._went_on:  # the ranks have copies of an earlier program's objects
+                    self._take_checkpoint(job, run)
+                else:
+                    self._receive(job, run._directory.attempts()[-1].path, run)
+
+    def _take_checkpoint(self, job: Job, run: Run) -> None:
+        self._do_without_changes(job, run)
 
     def _receive(self, job: Job, folder: Path, run: Run) -> None:
         if not (folder / CHANGES).exists():
@@ -218,6 +299,8 @@ class TrainerCore:
         """Write a run that a sweep will start."""
         if self._notify:
             raise OptionError("A trial's trainer takes no notify. Give it to sweep() or grid().")
+        if self._resume:
+            raise OptionError("A trial's trainer takes no resume. Use open_sweep(name).resume().")
         check_loss(job)
         for logger in listed(job.options.get("logger")):
             close_wandb(logger)

@@ -56,6 +56,7 @@ from livefit.training.lightning_arguments import (
     suits_the_caller,
     uses_gpu,
 )
+from livefit.training.resubmitting import requeue_as_lightning_would
 from livefit.training.tested_step import EndOfFit
 from livefit.widgets.kernel import in_notebook
 
@@ -154,6 +155,7 @@ class Trainer(ClusterCalls):
         # Lightning's own environment only says that no batch system starts the processes.
         plugins, local = listed(options.get("plugins")), _PLAIN_ENVIRONMENT
         travelling = [e for e in plugins if not is_a(e, ENVIRONMENT if self._is_here else local)]
+        self._environment = next((each for each in plugins if is_a(each, ENVIRONMENT)), None)
         self._accelerator_given = hardware["accelerator"]
         settings = Settings(
             use_gpu=None if self._is_here else uses_gpu(self._accelerator_given),
@@ -435,6 +437,8 @@ class Trainer(ClusterCalls):
             return self._show(job, run, shown)
 
         fit_in_caller(self, call, job, directory, attempt, show)
+        if self._job_end and self._job_end.number:
+            requeue_as_lightning_would(self._environment, self._job_end.number)
 
     def _evaluate(
         self, method: str, model: Any, data: Any, datamodule: Any, arguments: dict[str, Any]

@@ -1,7 +1,7 @@
 """`LightningTrainer`: a model and its options, from which runs are started."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -91,6 +91,8 @@ class LightningTrainer(TrainerCore):
         notes: Any text to keep with the runs.
         notify: A function that is given the run each time that it ends, however it ends. It is
             called in a process of its own, also if yours has gone.
+        resume: Whether to go on with the run of this `name`, if there is one. `fit` then stops with
+            a checkpoint on a batch system's warning, and returns only if the run has finished.
         **trainer_options: `compile`, `data_on_device`, and options of `lightning.Trainer`.
 
     Example:
@@ -132,10 +134,11 @@ class LightningTrainer(TrainerCore):
         tags: Iterable[str] = (),
         notes: str = "",
         notify: Notify = None,
+        resume: bool = False,
         **trainer_options: Any,
     ) -> None:
         check_model(model)
-        self._set_up(cluster, root, name, checked_tags(tags, notes), notify)
+        self._set_up(cluster, root, name, checked_tags(tags, notes), notify, resume)
         self.model = model
         self._loaded: tuple[Run, int] | None = None
         trainer_options = plain(trainer_options)  # Lightning refuses NumPy's numbers
@@ -167,11 +170,7 @@ class LightningTrainer(TrainerCore):
         Example:
             >>> trainer.fit(train, val).history().tail()
         """
-        job, settings, loader = self._prepare(train_data, val_data)
-        job = replace(job, shared=self._shared())
-        run = self._start_fit(job, settings, loader)
-        self._await_fit(job, run)
-        return run
+        return self._fit(train_data, val_data)
 
     def dashboard(
         self, train_data: Any, val_data: Any = None, autostart: bool = False
@@ -240,12 +239,20 @@ class LightningTrainer(TrainerCore):
         settings, loader = with_loaders_size(self._settings, train)
         plan = None
         if loader is None and hasattr(self.model, "livefit_plan"):
-            budget = budget_of(settings, self._options, self.cluster)
+            budget, self._unplanned = budget_of(settings, self._options, self.cluster), train
             plan, train = call_hook(self.model, "plan", train, budget) or (None, train)
         if plan and plan.batch_size:
             settings = replace(settings, batch_size=plan.batch_size)
         job = Job(self.model, train, as_scored(self.model, val), self._options, plan=plan)
         return job, settings, loader
+
+    def _fit(self, train: Any, val: Any, on_start: Callable[[Run], object] = id) -> Run:
+        job, settings, loader = self._prepare(train, val)
+        job = replace(job, shared=self._shared())
+        with self._blocking():
+            on_start(run := self._start_fit(job, settings, loader))
+            self._await_fit(job, run)
+        return run
 
     def _start(self, train: Any, val: Any, **changes: Any) -> Run:
         return self._start_fit(*self._prepare(train, val), **changes)

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from livefit.cli.arguments import with_options
-from livefit.cli.following import start_and_follow
+from livefit.cli.following import cluster_of, start_and_follow
 
 _NEEDS_TORCH = (
     "whether torch accepts the optimizer's values and Lightning the trainer's; "
@@ -65,6 +65,9 @@ def train(
     settings: _Settings = None,
     detach: _Detach = False,
     check: _Check = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with the run of this name, as a batch job.")
+    ] = False,
     **options: Any,
 ) -> None:
     """Train from a config file or from flags, which override the file.
@@ -93,8 +96,11 @@ def train(
         _report(
             plan.config, f"Not checked until a run starts: {unchecked}the cluster and its GPUs."
         )
+    elif resume and not detach:
+        with cluster_of(plan.config) as cluster:
+            print(experiment.finish(cluster))
     else:
-        start_and_follow(experiment.start, plan.config, detach)
+        start_and_follow(partial(experiment.start, resume=resume), plan.config, detach)
 
 
 def sweep(

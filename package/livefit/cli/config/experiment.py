@@ -27,12 +27,19 @@ class Experiment:
     train_data: Any
     val_data: Any
 
-    def trainer(self, cluster: Any) -> Any:
+    def trainer(self, cluster: Any, resume: bool = False) -> Any:
         shared = {name: self.config[name] for name in ("name", "root", "seed", "precision")}
+        shared["resume"] = resume
         return lf.LightningTrainer(self.model, cluster=cluster, **shared, **self.config["trainer"])
 
-    def start(self, cluster: Any) -> Any:
-        run = self.trainer(cluster).start(self.train_data, self.val_data)
+    def start(self, cluster: Any, resume: bool = False) -> Any:
+        return self._noted(self.trainer(cluster, resume).start(self.train_data, self.val_data))
+
+    def finish(self, cluster: Any) -> Any:
+        """Start or continue the run of this name, and return only once it has finished."""
+        return self.trainer(cluster, True)._fit(self.train_data, self.val_data, self._noted)
+
+    def _noted(self, run: Any) -> Any:
         write_json(run.path / STORED_NAME, self.config, sync=True)
         return run
 

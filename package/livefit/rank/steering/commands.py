@@ -6,8 +6,10 @@ from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 
+from livefit.cluster.job_end import JobEnd
 from livefit.errors import DivergedError, OptionError
 from livefit.files import appearing_whole
+from livefit.imports import is_rank
 from livefit.lightning_packages import is_a
 from livefit.rank.compat.epoch_loop import epoch_loop
 from livefit.rank.group import Group
@@ -51,6 +53,10 @@ class RunCommands(CommandLoop):
         self._has_validated = False
         self._is_validation_mixed = False
         """Whether a call has changed the model since this validation began."""
+        self._job_end = JobEnd()
+        self._heeds_job_end = is_rank() and bool(self._directory.manifest.identity)
+        if self._heeds_job_end:  # before the loaders' workers are forked
+            self._job_end.listen()
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._best.start(trainer)
@@ -58,6 +64,8 @@ class RunCommands(CommandLoop):
         self._first_epoch = trainer.current_epoch
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
+        if self._heeds_job_end:  # SIGTERM was reset as training began
+            self._job_end.listen()
         if trainer.current_epoch > self._first_epoch:
             self._end_epoch(trainer)
         super().on_train_epoch_start(trainer, module)
@@ -150,6 +158,8 @@ class RunCommands(CommandLoop):
                 commands.append(OwnCommand(name="stop", value=cause))
         elif now > self._saved + settings.checkpoint_seconds:
             commands.append(OwnCommand(name="checkpoint"))
+        if self._job_end.number:
+            commands.append(OwnCommand(name="stop", value=self._job_end.cause))
         return commands
 
     def _obey(self, trainer: Trainer, command: Command) -> None:
