@@ -6,10 +6,11 @@ It has no state of its own, so where it is restored without a kernel, it shows n
 import json
 import posixpath
 import re
+import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
-from itertools import count
 from typing import Any, Literal, NotRequired, Protocol, TypedDict
 
 from anywidget import AnyWidget
@@ -18,6 +19,7 @@ from livefit.widgets import compat
 
 _FRONTEND = files("livefit.widgets") / "frontend"
 _SPECIFIER = re.compile(r' from "(\.[\w./-]+\.js)";$', re.MULTILINE)
+_KEEPING_SECONDS = 15
 
 
 class Request(TypedDict):
@@ -96,10 +98,12 @@ class Card(AnyWidget):
     def __init__(self, views: tuple[str, ...], on_request: Callable[[Request], object]) -> None:
         self._esm, self._css = script(views), style()
         super().__init__(layout={"flex": "1 1 auto", "min_width": "0"})  # for a user's HBox
-        self._numbers = count()
+        self._on_request, self._posting = on_request, threading.Lock()
+        self._posted, self._keeps_until = 0, 0.0
+        self._kept: list[compat.Message] = []
         self.parts: dict[str, Part] = {}
-        self.on_msg(lambda _card, content, _buffers: on_request(content))
-        compat.hear_at_once(self.model_id, on_request)
+        self.on_msg(lambda _card, request, _buffers: [self.send(*e) for e in self._hear(request)])
+        compat.hear_at_once(self.model_id, self._hear)
         self.post({})
 
     @property
@@ -108,7 +112,24 @@ class Card(AnyWidget):
 
     def post(self, message: dict[str, object], buffers: Sequence[bytes] = ()) -> None:
         """Messages are numbered, so that a browser which has missed one asks for all again."""
-        self.send(message | {"number": next(self._numbers)}, list(buffers))
+        with self._posting:
+            numbered = message | {"number": self._posted}, list(buffers)
+            self._posted += 1
+            self._kept = [*self._kept, numbered] if time.monotonic() < self._keeps_until else []
+            self.send(*numbered)
+
+    def _hear(self, request: Any) -> list[compat.Message]:
+        """Return the reply. Only a request for news has one, with what the page has missed.
+
+        Colab is reported to show nothing that a thread sends while no cell runs.
+        """
+        if request["kind"] != "news":
+            self._on_request(request)
+            return []
+        with self._posting:
+            missed = [each for each in self._kept if each[0]["number"] >= request["expected"]]
+            self._kept, self._keeps_until = [], time.monotonic() + _KEEPING_SECONDS
+            return [*missed, ({"kind": "news", "number": self._posted}, [])]
 
     def handle(self, request: Request) -> None:
         """A request for what is no longer shown has no handler, and is dropped."""

@@ -142,7 +142,8 @@ class LiveWidget(ABC):
                 began = time.monotonic()
                 self._refresh(*filter(None, requests))
                 cost = time.monotonic() - began
-                if self._ending is None and began > beat + _BEAT_SECONDS:
+                # A page that hears nothing, of a live view or after a request, asks for news.
+                if any(requests) or (self._ending is None and began > beat + _BEAT_SECONDS):
                     beat = began
                     card.post({})
                 if token := self._order_still():  # it takes a second, which the curves must not

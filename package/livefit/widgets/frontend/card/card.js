@@ -85,6 +85,7 @@ export function mount(link, el, classes) {
   // No event tells of a change of theme, and a canvas does not follow one by itself.
   const followTheme = whenChanged(() => (current?.charts ?? current)?.repaint());
   const timer = setInterval(() => {
+    link.askIfQuiet();
     setText(silent, silence(link));
     followTheme(getComputedStyle(card).color);
   }, 500);

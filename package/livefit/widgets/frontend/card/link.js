@@ -3,6 +3,8 @@
 import { restoreOutputs } from "./compat.js";
 
 const GREETING_MS = 300;
+/** How long a page waits before it asks for news: for a live view, a request, and the news. */
+const [QUIET_MS, REPLY_MS, NEWS_MS] = [4000, 1500, 10000];
 
 /** One of the views in a card. */
 class Part {
@@ -70,6 +72,9 @@ export class Link {
     this.expected = 0;
     this.heardAt = performance.now();
     this.askedAt = null;
+    /** When the oldest request since the last message was sent. */
+    this.sentAt = null;
+    this.news = { askedAt: 0, isAwaited: false, isNeeded: false };
     // ipywidgets gives this event when the kernel restarts or dies.
     model.on("comm_live_update", () => this.tell(true));
     // A page that was opened after the widget was made gets nothing unless it asks.
@@ -77,6 +82,7 @@ export class Link {
   }
 
   send(message) {
+    if (message.kind !== "news") this.sentAt ??= performance.now();
     try {
       this.model.send(message);
     } catch {
@@ -84,13 +90,32 @@ export class Link {
     }
   }
 
+  /** Some hosts pass on only the kernel's replies. The longer nothing happens, the rarer it asks. */
+  askIfQuiet() {
+    const { news, sentAt } = this;
+    const since = (time) => performance.now() - time;
+    const isQuiet = (this.parts.card?.state.isLive ?? true) && since(this.heardAt) > QUIET_MS;
+    const isUnanswered = sentAt !== null && since(sentAt) > REPLY_MS;
+    if (this.isLost || !(news.isNeeded || isQuiet || isUnanswered)) return;
+    const gap = since(sentAt ?? this.heardAt) / 4 + (news.isAwaited ? NEWS_MS : 0);
+    if (since(news.askedAt) < gap) return;
+    Object.assign(news, { askedAt: performance.now(), isAwaited: true });
+    this.send({ kind: "news", expected: this.expected });
+  }
+
   receive({ number, part, kind, content, isNew }, views) {
+    const isEndOfNews = kind === "news"; // it has the number of the next message
+    const isKnown = number < this.expected + isEndOfNews;
+    if (!isKnown) this.news.isNeeded = this.news.isAwaited;
+    if (isEndOfNews) this.news.isAwaited = false;
+    if (isKnown) return;
+    this.heardAt = performance.now();
+    this.sentAt = null;
     if (number > this.expected) {
       this.parts = {};
       this.send({ kind: "hello" });
     }
-    this.expected = number + 1;
-    this.heardAt = performance.now();
+    this.expected = number + !isEndOfNews;
     if (kind === "outputs") restoreOutputs(this.model, content);
     if (isNew) this.parts[part] = new Part(this, part);
     const copy = (view) => view.buffer.slice(view.byteOffset, view.byteOffset + view.byteLength);
