@@ -2,12 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 LOWEST := .venv-lowest$(KEEP:%=-%)
+PYTEST := pytest --numprocesses 2 --dist loadfile --ignore tests/browsers
 EXTRAS := lab,ui,dev,docs
 ifeq ($(shell uname -s),Linux)
 EXTRAS := $(EXTRAS),gpu
 endif
 
-.PHONY: lab demo test test-slow test-lowest lint docs bench install
+.PHONY: lab demo test test-slow test-lowest test-browsers lint docs bench install
 
 lab: $(READY)
 	$(BIN)/jupyter lab $(ARGS) notebooks/01_envelope.ipynb
@@ -16,15 +17,21 @@ demo: $(READY)
 	$(BIN)/livefit demo $(ARGS)
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow" $(ARGS)
+	$(BIN)/$(PYTEST) -m "not slow" $(ARGS)
 
 test-slow: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m slow $(ARGS)
+	$(BIN)/$(PYTEST) -m slow $(ARGS)
 
 # uv compiles nothing, so Python must be allowed to keep what it compiles.
 test-lowest: export PYTHONDONTWRITEBYTECODE =
 test-lowest: $(LOWEST)/.installed
-	$(LOWEST)/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(LOWEST)/bin/$(PYTEST) $(ARGS)
+
+# WebKit has no headless mode.
+SCREEN = xvfb-run --auto-servernum --server-args='-screen 0 1400x1300x24' dbus-run-session
+test-browsers: $(READY)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt "selenium>=4.30,<5"
+	$(SCREEN) $(BIN)/pytest tests/browsers $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

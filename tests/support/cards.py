@@ -6,14 +6,14 @@ from playwright.sync_api import expect
 
 from support.waiting import until
 
-_CUT_OFF = """card => [...card.querySelectorAll(
+CUT_OFF = """card => [...card.querySelectorAll(
     ":is(button, input, select):not(.livefit-scores *, .livefit-chart-title), .livefit-facts b"
 )].filter(part => part.offsetParent && (
     (part.matches("button:not(:empty)") && part.scrollWidth > part.clientWidth + 1)
     || part.getBoundingClientRect().right > card.getBoundingClientRect().right
 )).map(part => part.outerHTML)"""
 # The lightness of the paper, of the text, and of the labels along a chart's lower edge.
-_LIGHTNESS = """card => {
+LIGHTNESS = """card => {
     const pen = document.createElement("canvas").getContext("2d")
     const of = colour => {
         pen.clearRect(0, 0, 1, 1)
@@ -80,8 +80,8 @@ def tab_to(target):
 def assert_readable(card, *, dark):
     """Its text and its charts' labels stand out from the theme's paper, and nothing is cut off."""
     expected = [not dark, dark, dark]
-    until(lambda: [shade > 128 for shade in card.evaluate(_LIGHTNESS)] == expected)
-    assert (cut_off := card.evaluate(_CUT_OFF)) == [], cut_off
+    until(lambda: [shade > 128 for shade in card.evaluate(LIGHTNESS)] == expected)
+    assert (cut_off := card.evaluate(CUT_OFF)) == [], cut_off
 
 
 def assert_fits_600_pixels(card, *, dark):

@@ -22,7 +22,7 @@ _SETTINGS = {
     "notebook-extension/tracker": {"windowingMode": "none"},
 }
 _OFFLINE = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-_KERNEL_IS_READY = """() => {
+KERNEL_IS_READY = """() => {
     const context = window.jupyterapp?.shell.currentWidget?.sessionContext
     return context?.isReady && context.session?.kernel?.status === "idle"
 }"""
@@ -139,7 +139,7 @@ def _report_frames(on_frame, socket):
 
 
 def wait_for_kernel(page):
-    page.wait_for_function(_KERNEL_IS_READY)
+    page.wait_for_function(KERNEL_IS_READY)
 
 
 def command(page, name):
