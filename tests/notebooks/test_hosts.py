@@ -77,6 +77,8 @@ def test_clicks_get_a_status_and_a_page_asks_for_news_only_if_none_comes(tmp_pat
         until(Path("waits").exists)
         page.evaluate(LISTEN)
         obeys("Pause", then="paused")
+        (slider := card.get_by_role("slider", name="Smoothing")).press("ArrowRight")
+        expect(slider).to_have_value("7")  # JupyterLab would keep that key
         assert page.evaluate(STATES) == ["busy", "busy"]  # to the page, and to the culler
         expect(page.locator(".jp-InputPrompt").nth(1)).to_contain_text("*")
         command(page, "notebook:interrupt-kernel")

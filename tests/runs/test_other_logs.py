@@ -172,3 +172,13 @@ def test_nothing_is_written_built_or_steered(tmp_path):
     for command in ("watch", "delete", "tag", "stop"):
         assert "only reads" in str(CliRunner().invoke(app, [command, str(folder)]).exception)
     assert (files(), Path("made").exists()) == (before, False)
+
+
+def test_folders_of_several_are_compared_and_a_file_points_to_its_folder():
+    for folder in ("old", "new"):
+        for _ in range(2):
+            (logger := CSVLogger(folder)).log_metrics({"loss": 1}, 0)
+            logger.save()
+    assert len(lf.compare(["old", "new"]).runs) == 4
+    with pytest.raises(MissingFileError, match="Name the run's folder"):
+        lf.open_run(Path(logger.log_dir, "metrics.csv"))

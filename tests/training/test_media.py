@@ -63,6 +63,9 @@ def test_each_kind_of_value_is_kept_as_it_was():
         lf.log("tensor", torch.from_numpy(PIXELS).permute(2, 0, 1) / 255)
         lf.log("batch", torch.ones(3, 1, 4, 4, dtype=torch.bfloat16))
         lf.log("section", np.array([[-2, 0], [2, np.nan]]))
+        lf.log("mask", np.array([[0, 1], [2, 3]], np.uint8))
+        with pytest.raises(OptionError, match="its own step"):
+            lf.log("step", 3)
         lf.log("figure", Figure().subplots())
         lf.log(f"../{MARKUP}", ["é\n", MARKUP])
         lf.log("histogram", torch.tensor([0, 0, 1, torch.inf], requires_grad=True))
@@ -76,6 +79,7 @@ def test_each_kind_of_value_is_kept_as_it_was():
     np.testing.assert_array_equal(found["batch"], np.full((3, 4, 4), 255))
     assert found["section"][0].tolist() == [[[0, 255], [128, 255]], [[255, 255], [0, 0]]]
     assert found[f"../{MARKUP}"] == ["é\n", MARKUP]
+    assert found["mask"][0].tolist() == [[0, 85], [170, 255]]
     (bars,) = found["histogram"]
     assert (bars["low"], bars["high"], bars["not_finite"]) == (0, 1, 1)
     assert bars["counts"] == [2, *[0] * 46, 1]

@@ -22,10 +22,14 @@ from torchmetrics.classification import MulticlassAccuracy, MulticlassRecall
 import livefit as lf
 from livefit.loading.single_samples import singly
 from livefit.rank.recording import sample_rows
+from livefit.rank.recording.preview_samples import predict_sample
 from livefit.rank.recording.sample_rows import Row, summarise
+from livefit.run import evaluating
 from livefit.runs.sample_scores import scorings
 from support.cards import button
+from support.here import fit_here
 from support.lab import browser_page, find_chromium, free_port, serving
+from support.toys import Regressor, points
 from support.views import MARKUP
 from support.waiting import until
 
@@ -253,3 +257,27 @@ def test_our_datasets_name_their_images_and_lines(tmp_path):
     for name in ("cat", "dog"):
         Image.fromarray(255 * np.eye(4, dtype="u1")).save(f"images/{name}.png")
     assert names(Subset(lf.ImageDataset("images", "images"), [1, 0])) == ["dog", "cat"]
+
+
+def test_a_flattened_reconstruction_of_labelled_images_is_no_row_of_logits():
+    batch, module = (torch.rand(1, 1, 4, 4), torch.tensor([3])), LightningModule()
+    predicted = predict_sample(module, batch, batch[0].flatten(1))
+    assert not predicted.has_labels
+    assert torch.equal(predicted.prediction, batch[0][0])
+    assert torch.equal(predicted.target, batch[0][0])
+    assert predict_sample(module, batch, torch.rand(1, 10)).has_labels
+    told = type("Told", (LightningModule,), {"livefit_gives_values": lambda self: True})()
+    assert not predict_sample(told, batch, torch.rand(1, 10)).has_labels
+
+
+def test_a_checkpoint_that_a_live_run_deletes_meanwhile_is_still_scored(cluster, monkeypatch):
+    run, check = fit_here(Regressor(), points(4), points(3), max_epochs=1), evaluating.check_job
+
+    def check_as_the_run_goes_on(job):
+        for file in run.path.glob("checkpoints/*.ckpt"):
+            file.unlink()
+        check(job)
+
+    monkeypatch.setattr(evaluating, "check_job", check_as_the_run_goes_on)
+    best = run.best.value
+    assert run.score_samples(cluster=cluster).val_loss.mean() == pytest.approx(best, 1e-5)

@@ -75,3 +75,9 @@ def test_a_loss_that_the_module_logs_itself_is_drawn_once():
         "train/loss",
         "loss_epoch",
     ]
+
+
+def test_the_last_batch_of_each_validation_is_not_drawn_beside_their_means():
+    run = Logged().log(val_loss_step=[9], val_loss_epoch=[2], acc_step=[1], acc_epoch=[1]).end()
+    drawn = {line["metric"] for line in card_of(run)["lines 0"]["lines"]}
+    assert drawn == {"val_loss_epoch", "acc_step", "acc_epoch"}

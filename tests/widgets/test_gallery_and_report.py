@@ -47,7 +47,9 @@ def messages_in(report):
 def test_a_chosen_step_stays_as_the_run_goes_on_and_only_what_changed_is_sent():
     logged = telling("first")
     dashboard = Dashboard("first", run=logged.run)
-    assert card_of(dashboard)["media"] == {"0": [MARKUP, "picture", "said", "weights"]}
+    assert card_of(dashboard)["media"] == {
+        "0": {MARKUP: "table", "picture": "image", "said": "text", "weights": "histogram"}
+    }
 
     def ask(place):
         request = {"kind": "media", "tiles": [["0", "said"], ["0", "picture"]], "place": place}
@@ -64,7 +66,10 @@ def test_a_chosen_step_stays_as_the_run_goes_on_and_only_what_changed_is_sent():
 
 
 def test_a_report_stays_under_its_limit_and_holds_no_code_or_folder():
-    logged, rng = Logged("big"), np.random.default_rng(0)
+    logged, rng = (
+        Logged("big", options={"default_root_dir": str(Path.cwd())}),
+        np.random.default_rng(0),
+    )
     for _ in range(300):
         logged.log(**{f"metric{n}": rng.random(20) for n in range(8)})
         put(logged, "noise", rng.integers(0, 255, (128, 128, 3), np.uint8))
@@ -100,7 +105,11 @@ def use_the_gallery(card):
     button(card, "first").click()
     expect(said).to_have_text([f"first at 300 {HOSTILE}"])
     expect(card.locator(".livefit-media-tile:visible td")).to_have_text(HOSTILE)
-    expect(card.locator(".livefit-media-tile:visible figcaption")).to_have_text("30 values")
+    expect(card.locator(".livefit-media-tile:visible figcaption")).to_have_text(
+        "30 values · back to step 100"
+    )
+    expect(card.locator(".livefit-older:visible b")).to_have_text(["step 200", "step 100"])
+    expect(card.locator(".livefit-ridges:visible path")).to_have_count(3)
     assert (
         card.locator(".livefit-media-tile:visible img").evaluate("each => each.naturalWidth") == 8
     )

@@ -16,6 +16,7 @@ from livefit.runs.recorded.media import Kind
 
 _CHANNELS = (1, 3, 4)
 _BINS = 48
+_DARK = 32  # bytes below this are all but black, as a mask of classes is
 _TAKEN = (
     "It takes a number, a text, an image (an array of 2 or 3 axes, or one of PIL), a matplotlib "
     "figure, an array of 1 axis for a histogram, a DataFrame, or a list of these."
@@ -130,7 +131,7 @@ def _of_pixels(pixels: np.ndarray, *, is_torch: bool) -> Encoded:
             " For several grey images, log a list of them. For a histogram, flatten it."
         )
     caption, known = "", np.isfinite(pixels)
-    if pixels.dtype != np.uint8:
+    if pixels.dtype != np.uint8 or pixels.max() < _DARK:
         pixels = pixels.astype(np.float64)
         low, high = (pixels[known].min(), pixels[known].max()) if known.any() else (0, 1)
         if low < 0 or high > 1:

@@ -49,7 +49,8 @@ def compare(
             )
         path = run.path if isinstance(run, Run) else run
         try:
-            found.append(open_run(path))
+            is_one = isinstance(run, Run) or (absolute(path) / MANIFEST).exists()
+            found += (not is_one and find_runs(path)) or [open_run(path)]
         except FormatError as error:
             unreadable[absolute(path)] = str(error)
     if not found and unreadable:

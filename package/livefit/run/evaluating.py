@@ -75,6 +75,16 @@ def start_evaluation(
     run: RunDirectory, method: str, data: Any, weights: Path, cluster: Cluster | None
 ) -> RunDirectory:
     """Start "test", "predict" or "score" with a stored run's job and one of its checkpoints."""
+    with new_directory(run.path.parent, f"{run.manifest.name}-{method}") as directory:
+        link_or_copy(weights, directory.job / WEIGHTS)  # first, as a live run may delete it
+        plan = _write_evaluation(directory, run, method, data, cluster)
+    plan.launch(directory)
+    return directory
+
+
+def _write_evaluation(
+    directory: RunDirectory, run: RunDirectory, method: str, data: Any, cluster: Cluster | None
+) -> Plan:
     manifest = run.manifest
     if data is not None:
         check_dataset(data, "data")
@@ -102,17 +112,15 @@ def start_evaluation(
         plan = plan if has_ended else _beside(run.attempts()[-1].request, plan)
     else:
         plan = Plan.make(backend, settings, None)
-    changes = ChangedOptions(options)
-    with new_directory(run.path.parent, name := f"{manifest.name}-{method}") as directory:
-        for file in set(run.job.iterdir()) - set(later_code(run, weights)):
-            link_or_copy(file, directory.job / file.name)
-        link_or_copy(weights, directory.job / WEIGHTS)
-        changes.save(directory.job)
-        directory.facts.update(loggers=run.facts.read().loggers)
-        caller = manifest.caller.with_path_of(Caller.here())
-        directory.publish(**manifest.changed(name=name, parent=None, caller=caller).as_json())
-    plan.launch(directory)
-    return directory
+    for file in set(run.job.iterdir()) - set(later_code(run, directory.job / WEIGHTS)):
+        link_or_copy(file, directory.job / file.name)
+    ChangedOptions(options).save(directory.job)
+    directory.facts.update(loggers=run.facts.read().loggers)
+    caller = manifest.caller.with_path_of(Caller.here())
+    directory.publish(
+        **manifest.changed(name=f"{manifest.name}-{method}", parent=None, caller=caller).as_json()
+    )
+    return plan
 
 
 def merged_scores(results: list[dict[str, float]]) -> dict[str, float]:

@@ -83,6 +83,8 @@ def find_runs(root: PathLike, known: Mapping[Path, Run] = {}) -> "RunList":
 
 
 def _open(folder: Path) -> Run:
+    if folder.is_file():
+        raise MissingFileError(f"{folder} is a file. Name the run's folder, {folder.parent}.")
     logs = list(islice(foreign_folders(folder), 2))
     if folder in logs or (len(logs) == 1 and not any(folder.glob(f"*/{MANIFEST}"))):
         return ForeignRun(ForeignDirectory(logs[0]))

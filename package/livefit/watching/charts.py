@@ -84,6 +84,10 @@ def lines_in_comparison(run: WatchedRun | MeanRun, colour: str) -> list[Line]:
 def _drawn(run: WatchedRun | MeanRun) -> list[str]:
     left_out = ("epoch", *(_SAME_AS_TRAIN_LOSS if "train_loss" in run.series else ()))
     names = [name for name in run.series if name not in left_out]
+    # A run has only the last batch of each validation, which is no curve beside their means.
+    means = {name.removesuffix("_epoch") for name in names if metrics.is_validation(name)}
+    if not (isinstance(run, WatchedRun) and run.logs):
+        names = [n for n in names if not (n.endswith("_step") and n.removesuffix("_step") in means)]
     ours = run.series.get("train_loss")
     losses = [name for name in names if name != "train_loss" and metrics.family(name) == "loss"]
     if ours and any(_end_alike(ours, run.series[name]) for name in losses):

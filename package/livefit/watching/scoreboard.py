@@ -120,7 +120,9 @@ def settings_of(run: WatchedRun) -> dict[str, object]:
     until = run.best.step if run.best else run.status.step
     held = next((rate for step, rate in reversed(changes) if step < until), None)
     rate = first_rate(run) if held is None else held
-    steered = (f"{'auto' if r is None else f'{r:g}'} from {step:,}" for step, r in changes)
+    steered = (
+        f"{'auto' if r is None else f'{r:g}'} from {step:,}" for step, r in dict(changes).items()
+    )
     has_own_loaders = manifest.is_watched or manifest.front == "Trainer" or manifest.loader
     unknown = ("shuffle", "num_workers") if has_own_loaders else ()
     return {

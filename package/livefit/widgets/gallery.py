@@ -22,6 +22,7 @@ from livefit.widgets.card import Part
 
 _BYTES_PER_SECOND = 200_000
 _IN_A_TILE, _CHARACTERS, _ROWS, _COLUMNS, _CELL = 16, 20_000, 100, 30, 500
+_EARLIER = {"histogram": 15, "text": 5}
 _PIXELS, _LOSSLESS_BYTES = 1024, 60_000
 _step = attrgetter("step")
 
@@ -31,6 +32,8 @@ class _Tile(TypedDict):
     name: str
     step: int | None
     items: list[dict[str, object]]
+    earlier: list[dict[str, object]]
+    """Some of earlier steps, to show beside a single histogram or text."""
     count: int
 
 
@@ -57,7 +60,8 @@ class Gallery:
     def describe(self, runs: Mapping[str, WatchedRun]) -> dict[str, object]:
         """Take the runs by their keys, and return the gallery's share of the state."""
         self._shelves = {key: run.media for key, run in runs.items()}
-        return {"media": {key: list(names) for key, names in self._shelves.items() if names}}
+        kinds = {key: {n: e[-1].kind for n, e in own.items()} for key, own in self._shelves.items()}
+        return {"media": {key: names for key, names in kinds.items() if names}}
 
     def send(self, *, has_ended: bool) -> None:
         if self._part.room:
@@ -71,7 +75,8 @@ class Gallery:
         step = max(steps, default=0) if self._chosen is None else self._chosen
         shown = {key: _latest(items, step) for key, items in shelves.items()}
         slider = {"step": step, "place": bisect_right(steps, step) - 1, "places": len(steps)}
-        tiles = [_tile(*key, items) for key, items in shown.items() if items != self._sent.get(key)]
+        changed = (key for key in shown if shown[key] != self._sent.get(key))
+        tiles = [_tile(*key, shelves[key], step) for key in changed]
         if tiles or slider != self._slider:
             self._part.send("media", slider | {"tiles": tiles})
             self._sent, self._slider = shown, slider
@@ -82,11 +87,11 @@ class Gallery:
         shelves = [(run, *each) for run, names in self._shelves.items() for each in names.items()]
         tiles: list[_Tile] = []
         for left, (run, name, items) in zip(range(len(shelves), 0, -1), shelves, strict=True):
-            steps, last = sorted({each.step for each in items}), _latest(items, items[-1].step)
-            size = len(str(_tile(run, name, last)))
+            steps = sorted({each.step for each in items})
+            size = len(str(_tile(run, name, items, steps[-1])))
             count = min(len(steps), max(room // left // size, size <= room))
             for place in np.linspace(len(steps) - 1, 0, max(0, count)).round().astype(int)[::-1]:
-                tiles.append(_tile(run, name, _latest(items, steps[place])))
+                tiles.append(_tile(run, name, items, steps[place]))
                 room -= len(str(tiles[-1]))
         self._part.send("allMedia", {"tiles": tiles})
 
@@ -97,14 +102,26 @@ def _latest(items: Sequence[Item], step: int) -> list[Item]:
     return list(items[bisect_left(items, items[end - 1].step, key=_step) : end]) if end else []
 
 
-def _tile(run: str, name: str, items: list[Item]) -> _Tile:
+def _tile(run: str, name: str, shelf: list[Item], until: int) -> _Tile:
+    items, earlier = _latest(shelf, until), []
+    if len(items) == 1 and (most := _EARLIER.get(kind := items[0].kind)):
+        end = bisect_left(shelf, items[0].step, key=_step)
+        places = np.linspace(0, end, min(end, most), endpoint=False, dtype=int)
+        earlier = [shelf[place] for place in places if shelf[place].kind == kind]
+    step, shown = items[0].step if items else None, _contents(items[:_IN_A_TILE])
+    return _Tile(
+        run=run, name=name, step=step, items=shown, earlier=_contents(earlier), count=len(items)
+    )
+
+
+def _contents(items: list[Item]) -> list[dict[str, object]]:
     shown, has_ranks = [], any(each.rank for each in items)
-    pixels = _PIXELS // math.ceil(math.sqrt(min(len(items), _IN_A_TILE) or 1))
-    for each in items[:_IN_A_TILE]:
+    pixels = _PIXELS // math.ceil(math.sqrt(len(items) or 1))
+    for each in items:
         with suppress(OSError, ValueError, KeyError):  # thinned out, or damaged by a power cut
-            shown.append(_content(each, pixels) | {"rank": each.rank if has_ranks else None})
-    step = items[0].step if items else None
-    return _Tile(run=run, name=name, step=step, items=shown, count=len(items))
+            place = {"step": each.step, "rank": each.rank if has_ranks else None}
+            shown.append(_content(each, pixels) | place)
+    return shown
 
 
 @lru_cache(256)
@@ -113,7 +130,8 @@ def _content(item: Item, pixels: int) -> dict[str, object]:
     if item.kind == "text":
         return {"kind": "text", "text": _cut(stored.decode(errors="replace"), _CHARACTERS)}
     if item.kind == "histogram":
-        return {"kind": "histogram", **json.loads(stored, parse_constant=str)}
+        bars = json.loads(stored, parse_constant=str)
+        return {"kind": "histogram", **bars, "counts": [round(e, 2) for e in bars["counts"]]}
     if item.kind == "table":
         table = json.loads(stored)
         rows = [table["columns"], *table["data"][:_ROWS]]

@@ -271,5 +271,8 @@ def _close_old_widgets(newest: LiveWidget) -> None:
 
 
 def _confirm_stills(_result: object = None) -> None:
+    """A browser gets other cells' stills from their threads, so no cell need wait for those."""
+    now = kernel.execution()
     for live in [each for each in _open if each._displays]:
-        live._confirm_still()
+        if now.cell is None or any(shown.execution == now for shown in live._displays):
+            live._confirm_still()

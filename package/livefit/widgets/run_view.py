@@ -12,6 +12,7 @@ from livefit.watching.actions import describe_start, editable_settings, valid_ac
 from livefit.watching.charts import lines_of_run
 from livefit.watching.handle import RunHandle
 from livefit.watching.hints import Hint, find_hints, last_redefinition
+from livefit.watching.scoreboard import settings_of
 from livefit.watching.watched_run import WatchedRun, folder_ahead
 from livefit.widgets.card import Notice, Page, Part
 from livefit.widgets.clicks import Click, ClickHandler, Planned
@@ -26,7 +27,7 @@ _BUSY = {"start": "starting", "stop": "stopping", "pause": "pausing", "resume": 
 _BUSY |= {"resume_new": "resuming", "rewind": "rewinding", "find_lr": "searching"}
 _SLOW_SECONDS = 0.9
 _GREY_STRETCHES = 5
-_SETTINGS = "max_epochs", "batch_size", "devices", "seed"
+_SETTINGS = "max_epochs", "batch_size", "seed"
 
 
 class _Device(TypedDict, total=False):
@@ -266,12 +267,9 @@ def _described(run: WatchedRun) -> list[tuple[str, str]]:
     """What a report lists of a run: the scores of its tests, and how it was set up."""
     manifest, tests = run.manifest, run.directory.tests.current()
     scores = {f"{n} on {e.data.name}": score(each) for e in tests for n, each in e.scores.items()}
-    own = {name: getattr(manifest.settings, name) for name in _SETTINGS}
-    own["batch_size"] = run.facts.batch_size or own["batch_size"]
-    given = {"model": manifest.model.name} | own | manifest.options | manifest.hyperparameters
-    changed = {f"{path} (changed)": value for path, value in run.held_values.items()}
-    notes = {"tags": ", ".join(run.directory.tags.tags), "notes": run.directory.tags.notes}
-    listed = scores | given | changed | notes
+    unasked = vars(manifest.settings).keys() - {*_SETTINGS, *manifest.hyperparameters}
+    given = {name: value for name, value in settings_of(run).items() if name not in unasked}
+    listed = scores | given | {"notes": run.directory.tags.notes}
     return [(name, str(value)[:2000]) for name, value in listed.items() if value not in (None, "")]
 
 

@@ -106,6 +106,8 @@ class Logbook(Callback):
     def write(self, name: str, value: Any) -> None:
         if self._metrics and self._metrics not in self._trainer.callbacks:
             return  # a search has taken the callbacks away, and its steps will be undone
+        if name in ("step", "epoch") and is_number(value):
+            raise OptionError(f"A run counts its own {name}. Log this number under another name.")
         Logbook.entries += 1
         step = max(self._metrics.step(self._trainer) if self._metrics else 0, self._first_step)
         if is_number(value) and self._recorder and self._rank == 0:

@@ -69,8 +69,11 @@ def predict_sample(module: LightningModule, batch: Any, output: Any = None) -> P
 
 
 def _read_output(module: nn.Module, given: Tensor, wanted: Tensor, output: Tensor) -> Predicted:
-    if wanted.numel() == 1 and output.shape == given.shape:  # an autoencoder on labelled data
-        wanted = given
+    is_flattened = given.ndim > 1 and output.shape == (given.numel(),)
+    if wanted.numel() == 1 and (output.shape == given.shape or is_flattened):
+        wanted, output = given, output.reshape(given.shape)  # an autoencoder on labelled data
+    if call_hook(module, "gives_values"):
+        return Predicted(given, wanted, output)
     is_a_class = wanted.numel() == 1 and not wanted.is_floating_point()
     if is_a_class and output.ndim == 1 and 0 <= wanted < len(output) and len(output) > 1:
         return Predicted(given, wanted.reshape(1).float(), output.argmax()[None], True)

@@ -37,6 +37,16 @@ function ignoreRunKeys(event) {
   event.stopPropagation();
 }
 
+/** JupyterLab keeps the arrow keys from a slider. */
+function moveSlider(event) {
+  const way = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1 }[event.key];
+  if (!way || event.target.type !== "range" || event.altKey || event.metaKey) return;
+  event.preventDefault();
+  event.stopPropagation();
+  event.target.stepUp(way);
+  for (const kind of ["input", "change"]) event.target.dispatchEvent(new Event(kind));
+}
+
 /** `classes` has the class of each view, by its part's name. Return what takes the card down. */
 export function mount(link, el, classes) {
   const [trouble, silent, hiding] = [
@@ -53,6 +63,7 @@ export function mount(link, el, classes) {
   card.classList.add("livefit", "tex2jax_ignore", "mathjax_ignore");
   card.dataset.lmSuppressShortcuts = "true"; // or JupyterLab would take keys such as 0 and d
   card.addEventListener("keydown", ignoreRunKeys, { capture: true });
+  card.addEventListener("keydown", moveSlider);
   const views = {};
   let current;
 

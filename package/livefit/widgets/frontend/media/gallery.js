@@ -6,6 +6,8 @@ import { drawItem } from "./items.js";
 
 const TILES = 12;
 const SIDE_BY_SIDE = 12;
+const ORDER = ["image", "figure", "text", "table", "histogram"];
+const byName = new Intl.Collator("en", { numeric: true });
 
 export class Gallery {
   constructor() {
@@ -45,7 +47,9 @@ export class Gallery {
     const having = runs.filter(([key]) => media[key]);
     this.node.hidden = !having.length;
     const columns = having.slice(0, SIDE_BY_SIDE);
-    const all = [...new Set(columns.flatMap(([key]) => media[key]))].sort();
+    const kinds = new Map(columns.flatMap(([key]) => Object.entries(media[key])));
+    const place = (name) => ORDER.indexOf(kinds.get(name));
+    const all = [...kinds.keys()].sort((a, b) => place(a) - place(b) || byName.compare(a, b));
     const names = all.filter(this.filter.matches);
     const each = Math.floor(TILES / Math.max(1, columns.length));
     const pages = Math.ceil(names.length / each);
@@ -89,10 +93,10 @@ export class Gallery {
     if (!this.tiles.has(key)) this.tiles.set(key, newTile(name, label?.()));
     const [tile, sent] = [this.tiles.get(key), this.part.tiles.get(key)];
     if (sent && sent !== tile.sent) {
-      const { step, items, count } = sent;
+      const { step, items, earlier, count } = sent;
       const some = count > items.length ? `${items.length} of ${grouped(count)} · ` : "";
       setText(tile.step, step === null ? "" : `${some}step ${grouped(step)}`);
-      tile.items.replaceChildren(...items.map((item) => drawItem(item, name)));
+      tile.items.replaceChildren(...items.map((item) => drawItem(item, name, earlier)));
       if (!items.length) tile.items.append(span("muted", "Nothing up to this step."));
       tile.items.style.setProperty("--across", Math.ceil(Math.sqrt(items.length)) || 1);
       tile.node.dataset.kind = items[0]?.kind ?? "";

@@ -33,7 +33,13 @@ export class Confusion {
     this.node = box("confusion", box("chart-heading", heading, help), this.table);
     this.draw = whenChanged(({ classes, counts }) => {
       const tops = classes.map(([name, colour]) =>
-        element("th", "", { scope: "col", title: name, ariaLabel: name }, swatch(colour)),
+        element(
+          "th",
+          "",
+          { scope: "col", title: name, ariaLabel: name },
+          box("", name),
+          swatch(colour),
+        ),
       );
       const rows = classes.map((each, n) => confusionRow(each, counts[n], classes, n, onCell));
       this.table.replaceChildren(element("tr", "", {}, element("td"), ...tops), ...rows);

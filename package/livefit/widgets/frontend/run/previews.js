@@ -60,7 +60,7 @@ export class Previews {
   showCaption({ image, limits }, truth, predicted) {
     const node = image.parentNode;
     setText(node.firstChild, predicted);
-    setText(limits.firstChild, truth === predicted ? "✓" : `✗ ${truth}`);
+    setText(limits.firstChild, truth === predicted ? "✓" : `✗ truly ${truth}`);
     node.dataset.isRight = truth === predicted;
     node.title = image.alt = `Predicted ${predicted}, truly ${truth}`;
   }

@@ -289,7 +289,7 @@ export class SamplesPane {
       const guessed = [...new Set(guesses)].map(named).join(" → ");
       tile.append(
         box("", `label ${named(label)}`),
-        box("limits", `${isRight ? "✓" : "✗"} ${guessed}`),
+        box("limits", `${isRight ? "✓" : "✗"} gave ${guessed}`),
       );
       tile.dataset.isRight = isRight;
     }
