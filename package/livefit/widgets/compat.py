@@ -25,7 +25,7 @@ def hear_at_once(comm_id: str, listener: Callable[[Any], list[Message]]) -> None
     """
     global _tapped
     _listeners[comm_id] = listener
-    kernel = getattr(shell(), "kernel", None)
+    kernel: Any = getattr(shell(), "kernel", None)
     stream: Any = getattr(kernel, "shell_stream", None)
     if stream is not _tapped and (forward := getattr(stream, "_recv_callback", None)):
         stream._recv_callback = lambda frames: None if _take(kernel, frames) else forward(frames)
