@@ -150,7 +150,7 @@ class ClusterCalls(TrainerCore, RunTrainer):
         self._attach(job)
         job.model.trainer, self._has_optimizers = self, False
         load_last_into(job.model, directory)
-        content = read_runs_checkpoint(directory.checkpoints.file(saved), directory.job)
+        content: Any = read_runs_checkpoint(directory.checkpoints.file(saved), directory.job)
         for callback in self.callbacks:
             if state := content["callbacks"].get(callback.state_key):
                 if is_a(callback, "callbacks.ModelCheckpoint"):
