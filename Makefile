@@ -8,7 +8,7 @@ ifeq ($(shell uname -s),Linux)
 EXTRAS := $(EXTRAS),gpu
 endif
 
-.PHONY: lab demo test test-slow test-lowest test-browsers lint docs bench install
+.PHONY: lab demo test test-slow test-lowest test-browsers test-slurm lint docs bench install
 
 lab: $(READY)
 	$(BIN)/jupyter lab $(ARGS) notebooks/01_envelope.ipynb
@@ -32,6 +32,9 @@ SCREEN = xvfb-run --auto-servernum --server-args='-screen 0 1400x1300x24' dbus-r
 test-browsers: $(READY)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt "selenium>=4.30,<5"
 	$(SCREEN) $(BIN)/pytest tests/browsers $(ARGS)
+
+test-slurm: $(READY)
+	LIVEFIT_SLURM=1 $(BIN)/pytest tests/slurm $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

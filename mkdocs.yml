@@ -55,6 +55,7 @@ nav:
           - guides/sweeps.md
           - guides/gpus.md
           - guides/clusters.md
+          - guides/batch-jobs.md
           - guides/pipelines.md
           - guides/preloading.md
           - guides/sequences.md

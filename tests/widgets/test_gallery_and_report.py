@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 import livefit as lf
-from livefit.errors import MissingFileError, OptionError, RunError
+from livefit.errors import MissingFileError, OptionError
 from livefit.rank.encoding import encode
 from livefit.widgets.dashboard import Dashboard
 from support.cards import assert_fits_600_pixels, button, drag, plot, point, steps_shown
@@ -85,14 +85,12 @@ def test_a_report_stays_under_its_limit_and_holds_no_code_or_folder():
     assert (steps[0], steps[-1], steps) == (20, 6000, sorted(steps))
 
 
-def test_a_report_replaces_only_html_and_needs_a_run():
+def test_a_report_replaces_only_html():
     run = Logged().end()
     with pytest.raises(OptionError, match=r"ends in \.html"):
         run.report(run.path / "run.json")
     with pytest.raises(MissingFileError, match="Make it"):
         run.report("absent/run.html")
-    with pytest.raises(RunError, match="Start it"):
-        Dashboard("planned").report("run.html")
 
 
 def use_the_gallery(card):

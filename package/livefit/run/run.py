@@ -235,7 +235,7 @@ class Run:
         from livefit.widgets.dashboard import Dashboard
 
         self._steering.up_to_date()
-        return Dashboard(self.name, run=self).report(path)
+        return Dashboard(self.name, run=self)._report(path)
 
     def logs(self, tail: int | None = 50, rank: int = 0) -> str:
         """Return the last `tail` lines that a rank has printed, or with None all that are kept."""

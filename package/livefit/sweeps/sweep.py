@@ -142,7 +142,7 @@ class Sweep:
         """
         from livefit.widgets.sweep_view import SweepView
 
-        return SweepView(self).report(path)
+        return SweepView(self)._report(path)
 
     def wait(self, timeout: float | None = None) -> Self:
         """Wait for the sweep to end, and return it. A failed or lost one raises its cause.

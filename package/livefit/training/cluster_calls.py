@@ -159,9 +159,8 @@ class ClusterCalls(TrainerCore, RunTrainer):
         metrics = ResumeState(**content["livefit"]).position.metrics.items()
         set_metrics(self, {"callback_metrics": {name: torch.tensor(e) for name, e in metrics}})
         set_progress(self, progress_of(self) | content["loops"])
-        with suppress(
-            Exception
-        ):  # `configure_optimizers` may need a fit. `save_checkpoint` says so.
+        # `configure_optimizers` may need a fit, and then `save_checkpoint` says so.
+        with suppress(Exception):
             self.strategy.setup_optimizers(self)
             self.strategy.load_optimizer_state_dict(content)
             for each, state in zip(

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from livefit.colours import nth_colour
 from livefit.errors import LivefitError
+from livefit.files import PathLike
 from livefit.plots.numbers import score
 from livefit.watching.charts import lines_in_comparison
 from livefit.watching.grouping import group_runs
@@ -88,6 +89,13 @@ class Comparison(LiveWidget):
             self._refresh_runs(whole=True)
             return pd.DataFrame(list(self._scoreboard().rows.values()))
 
+    def report(self, path: PathLike) -> Path:
+        """Write one HTML file that shows this without a server, and return its absolute path."""
+        with self._lock:
+            self._find_runs()
+            fresh = Comparison(self.runs, dict(self._unreadable), over=self._over)
+        return fresh._report(path)
+
     def __await__(self) -> Generator[Any, None, Self]:
         yield from wait_until(self._has_ended, "The runs go on.")
         self._confirm_still()
@@ -148,11 +156,6 @@ class Comparison(LiveWidget):
         if is_due:
             self._averaged_at = time.monotonic()
         return means
-
-    def _copy(self) -> "Comparison":
-        with self._lock:
-            self._find_runs()
-            return Comparison(self.runs, dict(self._unreadable), over=self._over)
 
     def _listed_runs(self) -> dict[str, RunHandle]:
         readable = [path for path in self._board.rows if path in self._followed]

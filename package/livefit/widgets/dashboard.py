@@ -153,11 +153,6 @@ class Dashboard(LiveWidget):
         finally:
             line.update({"text/plain": ""}, raw=True)
 
-    def _copy(self) -> "Dashboard":
-        if not self.run:
-            raise RunError(f"{self._title} has no run to report on yet. Start it first.")
-        return Dashboard(self._title, run=self.run)
-
     def _build(self, card: Page) -> None:
         self._view.attach(Part(card, "run"))
 

@@ -19,7 +19,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from IPython.display import display
 
-from livefit.errors import OptionError
 from livefit.files import PathLike
 from livefit.watching.handle import RunHandle
 from livefit.widgets import kernel
@@ -79,18 +78,13 @@ class LiveWidget(ABC):
     @abstractmethod
     def _still(self) -> Still: ...
 
-    def _copy(self) -> "LiveWidget":
-        """Return a view of the same, which nothing displays and which starts nothing."""
-        raise OptionError("Only a run, a comparison or a sweep can be written as a report.")
-
     def _listed_runs(self) -> Mapping[str, RunHandle]:
         """Return the runs that a click opens, by their keys, with the most wanted first."""
         return {}
 
-    def report(self, path: PathLike) -> Path:
-        """Write one HTML file that shows this without a server, and return its absolute path."""
-        view = self._copy()
-        return write_report(path, repr(view).strip("<>"), view._views, view._record)
+    def _report(self, path: PathLike) -> Path:
+        """Call this on a new view, since it takes over the parts."""
+        return write_report(path, repr(self).strip("<>"), self._views, self._record)
 
     def _record(self, room: int) -> Iterator[tuple[str, Transcript]]:
         is_list = self._views != ("run",)

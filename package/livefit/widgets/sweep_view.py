@@ -56,11 +56,6 @@ class SweepView(LiveWidget):
     def __repr__(self) -> str:
         return repr(self._sweep)
 
-    def _copy(self) -> "SweepView":
-        view = SweepView(self._sweep)
-        view._others = []
-        return view
-
     def _listed_runs(self) -> dict[str, RunHandle]:
         trials = [*self._now.ranked, *self._now.trials]
         return {str(each.number): self._sweep._run_of(each) for each in trials if each.folder}
@@ -128,7 +123,7 @@ class SweepView(LiveWidget):
 
     def _offers(self) -> Iterator[Notice]:
         """Running a sweep's cell again starts another, and takes away the card of the first."""
-        for other in self._others:
+        for other in () if self._part.room else self._others:
             if not (state := other.status.state).has_ended:
                 name = other.path.name
                 labels = {"stop": f"Stop {name}", "show": "Show it"}

@@ -9,7 +9,6 @@ from typing import Any
 
 import matplotlib
 from IPython import display
-from IPython.core import display_functions
 from matplotlib.backend_bases import FigureManagerBase
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
@@ -22,7 +21,7 @@ _DRAWN = "matplotlib.figure.Figure", "PIL.Image.Image", "pandas.DataFrame"
 
 def log_what_is_shown() -> None:
     matplotlib.use(f"module://{__name__}")
-    vars(display_functions)["print"] = _display  # which is all that `display` calls without a shell
+    display.display.__globals__["print"] = _display  # which is all that it calls without a shell
     vars(builtins).setdefault("display", display.display)  # as in a notebook
 
 
