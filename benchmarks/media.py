@@ -1,4 +1,4 @@
-"""Logging 10,000 images and stepping through them, here and in TensorBoard's writer and reader."""
+"""Logging 10,000 images beside TensorBoard's writer, and stepping through them."""
 
 import sys
 import time
@@ -9,7 +9,6 @@ from tempfile import TemporaryDirectory
 import torch
 from lightning.pytorch import Callback
 from measuring import in_turns, show
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.utils.data import DataLoader, TensorDataset
 from torch.utils.tensorboard import SummaryWriter
 
@@ -49,12 +48,6 @@ def ours(path: Path, places: list[int | None]) -> float:
     return seconds
 
 
-def theirs() -> float:
-    began = time.perf_counter()
-    assert len(EventAccumulator("board", {"images": 0}).Reload().Images("sample")) == COUNT
-    return time.perf_counter() - began
-
-
 with TemporaryDirectory() as folder, chdir(folder):
     with SummaryWriter("board") as board:
         options = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
@@ -67,7 +60,7 @@ with TemporaryDirectory() as folder, chdir(folder):
     }
     show("Milliseconds to log an image of 64 × 64, in each tenth of the run", means, {})
     path = trainer.run.path
-    rivals = {"livefit's card": lambda: ours(path, [None]), "EventAccumulator": theirs}
-    show(f"Seconds to open {COUNT:,} images", in_turns(rivals, 5), {})
+    opening = in_turns({"livefit": lambda: ours(path, [None])}, 5)
+    show(f"Seconds to open the card of {COUNT:,} images", opening, {})
     moves = [1e3 * ours(path, [None, place]) for place in range(0, COUNT, COUNT // 9)]
     show("Milliseconds to answer the slider", {"livefit": moves}, {})

@@ -132,11 +132,12 @@ def _of_pixels(pixels: np.ndarray, *, is_torch: bool) -> Encoded:
         )
     caption, known = "", np.isfinite(pixels)
     if pixels.dtype != np.uint8 or pixels.max() < _DARK:
-        pixels = pixels.astype(np.float64)
-        low, high = (pixels[known].min(), pixels[known].max()) if known.any() else (0, 1)
+        pixels = pixels.astype(np.result_type(pixels, np.float32))
+        finite = pixels if known.all() else pixels[known]
+        low, high = (float(finite.min()), float(finite.max())) if finite.size else (0, 1)
         if low < 0 or high > 1:
             caption = f"{short(low, 3)} (black) to {short(high, 3)} (white)"
-            pixels = (pixels - low) / (high - low or 1)
+            pixels = (pixels.astype(np.float64) - low) / (high - low or 1)
         pixels = (np.where(known, pixels, 0) * 255).round().astype(np.uint8)
     image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
     if not known.all():
