@@ -129,3 +129,9 @@ def test_any_arrays_come_back_as_they_were(tmp_path_factory, kinds):
                 before.shape,
             )
             assert (after == before).all()
+
+
+def test_a_function_that_shares_a_public_name_comes_back_as_itself(tmp_path):
+    (folder := tmp_path / "run" / "job").mkdir(parents=True)
+    save_job(Job(nn.Module(), [lf.log, lf.norms.log], None, {}), folder, tmp_path)
+    assert load_job(folder).train_data == [lf.log, lf.norms.log]

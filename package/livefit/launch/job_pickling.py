@@ -98,7 +98,9 @@ class References:
             return "trainer", ""
         is_ours = isinstance(item, type | FunctionType) and _is_livefits(item)
         name = item.__qualname__ if is_ours else None
-        return ("livefit", name) if name in _PARTS or name in livefit.__all__ else None
+        public = getattr(livefit, str(name)) if name in livefit.__all__ else None
+        is_public = public and public.__module__ == item.__module__  # `norms.log` is not `log`
+        return ("livefit", name) if name in _PARTS or is_public else None
 
     def note_trained(self, model: torch.nn.Module) -> None:
         """Keep its trained weights out of the packs, so that runs can share the frozen ones."""

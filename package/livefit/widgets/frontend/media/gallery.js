@@ -13,7 +13,7 @@ export class Gallery {
   constructor() {
     const slider = { type: "range", min: 0, ariaLabel: "Step of the media" };
     this.slider = element("input", "", { ...slider, oninput: () => this.choose() });
-    this.moment = span("moment muted");
+    this.moment = span("media-step muted");
     this.filter = filterField("Filter media", () => this.turnTo(0));
     this.pageText = span("muted");
     this.pager = box(
@@ -78,7 +78,7 @@ export class Gallery {
     this.showSlider(part.latest.media);
   }
 
-  showSlider({ step, place, places } = { places: 0 }) {
+  showSlider({ step, place, places } = { step: 0, places: 0 }) {
     this.slider.hidden = this.moment.hidden = places < 2;
     this.slider.max = places - 1;
     // An answer to an earlier place must not pull the slider from under the hand.
